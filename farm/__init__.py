@@ -1,0 +1,22 @@
+"""A Ray-distributed activation store and probe farm."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.runner import run
+    from farm.store import Store
+    from farm.sweep import Sweep
+
+__all__ = ["FarmError", "Store", "Sweep", "run"]
+
+# Imported on first use, so that querying a store loads neither torch nor Ray.
+_HOMES = {"run": "farm.runner", "Store": "farm.store", "Sweep": "farm.sweep"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'farm' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,48 @@
+"""Prompts, and the places in them that can be read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Split = Literal["train", "validation", "test"]
+Side = Literal["pos", "neg", "single"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+
+
+class Span(NamedTuple):
+    """A half-open range of characters or of tokens."""
+
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One text for a model. Within a study, dataset, example, variant and side identify it."""
+
+    dataset: str
+    example_id: str
+    group_id: str
+    variant: str
+    side: Side
+    split: Split
+    label: int
+    text: str
+    origin: str
+    """Where the text came from, as an error message would name it."""
+    spans: Mapping[str, Span] = field(default_factory=dict)
+    """Named ranges of characters."""
+    extra: Mapping[str, object] = field(default_factory=dict)
+    """The study's own columns."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a vector is read: the last token, or the mean, of a named span or the whole text."""
+
+    name: str
+    span: str | None = None
+    pool: Literal["last", "mean"] = "last"
+
+
+LAST = Position("last")

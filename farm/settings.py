@@ -1,0 +1,100 @@
+"""The base of everything that a sweep file can set."""
+
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+Value = TypeVar("Value", bound=Hashable)
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = get_close_matches(str(key), cls.model_fields, n=1)
+                known = ", ".join(cls.model_fields)
+                remedy = f'Did you mean "{close[0]}"?' if close else f"The keys here are {known}"
+                raise ValueError(f'unknown key "{key}". {remedy}')
+        return given
+
+
+def beside_sweep(path: Path, info: ValidationInfo) -> Path:
+    """`path`, taken from the folder of the sweep file that is being read."""
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return (folder / path.expanduser()).resolve()
+
+
+def first_repeat(values: Iterable[Value]) -> Value | None:
+    return next((value for value, count in Counter(values).items() if count > 1), None)
+
+
+def _distinct(values: tuple[Value, ...]) -> tuple[Value, ...]:
+    if (repeat := first_repeat(values)) is not None:
+        raise ValueError(f'"{repeat}" is listed twice. Remove one')
+    return values
+
+
+def _as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+class _BareValueToo:
+    """Has the JSON Schema of a list accept a single item as well."""
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Any:
+        listed = handler(core)
+        return {"anyOf": [listed["items"], listed]}
+
+
+OneOrMore = Annotated[
+    tuple[Value, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_list),
+    AfterValidator(_distinct),
+    _BareValueToo(),
+]
+InputPath = Annotated[Path, AfterValidator(beside_sweep)]
+Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Count = Annotated[int, Field(strict=True, ge=1)]
+
+
+def describe(error: ValidationError, *, omit: Container[object] = ()) -> str:
+    """The first fault that pydantic found, as `key: what is wrong.`
+
+    `omit` holds the tags of unions, which pydantic puts in a key's path.
+    """
+    fault = error.errors()[0]
+    path = (step for step in fault["loc"] if step not in omit)
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "missing":
+        message = "this key is required. Add it"
+    elif fault["type"] in ("tuple_type", "too_short"):
+        message = "this should be a list of one or more entries"
+    elif fault["type"] == "union_tag_not_found":
+        message = f"the key {fault['ctx']['discriminator']} is required. Add it"
+    elif fault["type"] == "union_tag_invalid":
+        message = 'unknown kind "{tag}". The kinds are {expected_tags}'.format(**fault["ctx"])
+    elif fault["type"] != "value_error" and not isinstance(fault["input"], dict | list):
+        message = f"{message}, not {fault['input']!r:.80}"
+    return (f"{key}: " if key else "") + message + ("" if message.endswith("?") else ".")
