@@ -1,0 +1,1 @@
+"""From text to vectors: checkpoints, tokens, prefix trees and the forward pass."""

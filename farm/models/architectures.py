@@ -1,0 +1,68 @@
+"""All that we know about particular architectures."""
+
+from typing import Any, Literal
+
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from farm.errors import FarmError
+
+Windows = Literal["none", "every-layer", "by-layer-type"]
+
+# Architectures that honour a tree mask and position ids, and which of their layers apply
+# `sliding_window`. Config keys alone mislead: Llama, for one, ignores that key. Every entry is
+# tested against one prompt at a time; whatever is not listed runs in padded batches.
+TREE_ARCHITECTURES: dict[str, Windows] = {
+    "gemma": "none",
+    "gemma2": "by-layer-type",
+    "gemma3_text": "by-layer-type",
+    "gpt2": "none",
+    "gpt_neox": "none",
+    "llama": "none",
+    "mistral": "every-layer",
+    "mixtral": "every-layer",
+    "olmo": "none",
+    "olmo2": "none",
+    "opt": "none",
+    "phi3": "every-layer",
+    "qwen2": "by-layer-type",
+    "qwen3": "by-layer-type",
+}
+
+
+def context_length(config: PreTrainedConfig) -> int | None:
+    limit = getattr(config, "max_position_embeddings", getattr(config, "max_seq_len", None))
+    stretch = (_rope(config, "dynamic") or {}).get("factor", 1)
+    return int(limit * stretch) if limit else None
+
+
+def rope_regime(config: PreTrainedConfig, length: int) -> int:
+    """Prompts may share a forward pass only if their regimes are equal.
+
+    Scaled rotary embeddings pick their frequencies from the longest prompt in the pass.
+    """
+    if _rope(config, "dynamic"):
+        return max(length, int(config.max_position_embeddings))
+    if rope := _rope(config, "longrope"):
+        return int(length > rope["original_max_position_embeddings"])
+    return 0
+
+
+def remembers_length(config: PreTrainedConfig) -> bool:
+    """Whether the frequencies of a long pass linger until a short pass resets them."""
+    return _rope(config, "dynamic") is not None
+
+
+def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
+    depth = network.config.get_text_config().num_hidden_layers
+    for module in network.get_decoder().modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise FarmError(f"{type(network).__name__} has no list of {depth} blocks. Use another model.")
+
+
+def _rope(config: PreTrainedConfig, kind: str) -> dict[str, Any] | None:
+    """The rotary settings of that kind, whether given once or for each type of layer."""
+    given = getattr(config, "rope_parameters", None) or {}
+    candidates = [given, *(value for value in given.values() if isinstance(value, dict))]
+    return next((rope for rope in candidates if rope.get("rope_type") == kind), None)

@@ -1,0 +1,71 @@
+"""Finds a model on the Hub or in a folder, without loading its weights."""
+
+import hashlib
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+)
+
+from farm.errors import FarmError, first_line
+from farm.keys import digest
+from farm.models.architectures import context_length
+from farm.models.model import Checkpoint
+
+
+def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
+    """The checkpoint that `name`, a Hub id or an absolute path, stands for today."""
+    is_folder = Path(name).is_absolute()
+    folder = Path(name) if is_folder else _hub_snapshot(name, revision)
+    if not (folder / "config.json").is_file():
+        raise FarmError(f"{name} has no config.json. Name a folder written by save_pretrained.")
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise FarmError(f"{name}: transformers cannot read it ({first_line(error)}).") from error
+    kind = type(config)
+    # Encoders such as BERT can be loaded with a causal head, but each token would see later ones.
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING or kind in MODEL_FOR_MASKED_LM_MAPPING:
+        raise FarmError(f"{name} is a {config.model_type} model. Name a causal language model.")
+    text = config.get_text_config()
+    return Checkpoint(
+        source=name,
+        revision=revision,
+        commit=_hash_folder(folder) if is_folder else folder.name,
+        is_folder=is_folder,
+        layers=text.num_hidden_layers,
+        width=text.hidden_size,
+        context=context_length(text),
+    )
+
+
+def _hub_snapshot(name: str, revision: str | None) -> Path:
+    """The cache folder, named after the commit, that holds the model's configuration."""
+    if Path(name).exists():
+        # transformers would load that folder, while the store recorded the Hub's commit.
+        raise FarmError(
+            f'"{name}" is in the current folder, but paths are relative to the sweep file. '
+            "Give its full path."
+        )
+    try:
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
+    except (OSError, ValueError) as error:
+        at = f" at revision {revision}" if revision else ""
+        raise FarmError(
+            f'Model "{name}" is not a folder, and the Hub did not supply it{at}. '
+            "Check the name and your connection; for a gated model, run `hf auth login`."
+        ) from error
+
+
+def _hash_folder(folder: Path) -> str:
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+    if not weights:
+        raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
+    hashes = {}
+    for path in [folder / "config.json", *sorted(folder.glob("*.index.json")), *weights]:
+        with path.open("rb") as file:
+            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest(hashes)

@@ -1,0 +1,27 @@
+"""A sequence of tokens to run, and what to take from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from farm.keys import digest
+from farm.prompts import Span
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    """How an error names the prompt."""
+    tokens: tuple[int, ...]
+    reads: tuple[Span, ...] = ()
+    """Each gives a vector at every layer: the mean over those tokens."""
+    answers: tuple[Span, ...] = ()
+    """Each gives the summed log-probability of those tokens."""
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for passes that compute the same thing, whatever is taken from them."""
+        return digest(self.tokens)
+
+    def key(self, model_key: str, span: Span) -> str:
+        """The address in the store of the vector or log-probability at `span`."""
+        return digest(model_key, self.identity, span)

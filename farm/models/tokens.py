@@ -1,0 +1,106 @@
+"""Turns prompts into tokens, and ranges of characters into ranges of tokens."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Int
+from transformers import AutoTokenizer
+
+from farm.errors import FarmError, first_line
+from farm.models.model import Checkpoint
+from farm.models.trees import shared_length
+from farm.prompts import Position, Prompt, Span
+
+TEXTS_PER_CALL = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A prompt's tokens. Positions come from the whole text, as a token may span any join."""
+
+    name: str
+    prompt: Prompt
+    tokens: tuple[int, ...]
+    offsets: Int[np.ndarray, "token 2"]
+    body: Span
+    """The tokens of the text itself, without those that the tokenizer puts around it."""
+
+    def span(self, name: str) -> Span:
+        """The tokens that overlap a named range of characters."""
+        start, stop = self.prompt.spans[name]
+        (hits,) = np.nonzero((self.offsets[:, 0] < stop) & (self.offsets[:, 1] > start))
+        if not len(hits):
+            raise FarmError(f'{self.name}: no token is left in "{name}". Shorten the text.')
+        return Span(int(hits[0]), int(hits[-1]) + 1)
+
+    def locate(self, position: Position) -> Span:
+        start, stop = self.span(position.span) if position.span else self.body
+        return Span(start if position.pool == "mean" else stop - 1, stop)
+
+
+def answer_spans(first: Encoding, second: Encoding, answer: str) -> tuple[Span, Span]:
+    """The tokens whose log-probabilities compare two answers to the same question.
+
+    Both ranges start where the sequences part, which is before the answer if a token spans the
+    join, and end with the answer.
+    """
+    spans = first.span(answer), second.span(answer)
+    fork = min(shared_length(first.tokens, second.tokens), spans[0].start, spans[1].start)
+    if fork == 0:
+        raise FarmError(f"{first.name}: its two answers follow no common token. Check the text.")
+    return Span(fork, spans[0].stop), Span(fork, spans[1].stop)
+
+
+class Tokenizer:
+    """A checkpoint's tokenizer, with its default special tokens and its length limit."""
+
+    def __init__(self, checkpoint: Checkpoint, *, truncate: bool = False) -> None:
+        self._checkpoint = checkpoint
+        self._truncate = truncate
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(
+                checkpoint.source, revision=checkpoint.pinned_revision, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise FarmError(
+                f"{checkpoint.source}: its tokenizer does not load ({first_line(error)})."
+            ) from error
+        if not self._tokenizer.is_fast:
+            raise FarmError(f"{checkpoint.source}: its tokenizer gives no offsets. Use another.")
+
+    def encode(self, prompts: Sequence[Prompt]) -> list[Encoding]:
+        return [
+            encoding
+            for start in range(0, len(prompts), TEXTS_PER_CALL)
+            for encoding in self._encode(prompts[start : start + TEXTS_PER_CALL])
+        ]
+
+    def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
+        batch = self._tokenizer([prompt.text for prompt in prompts], verbose=False)
+        for prompt, encoded in zip(prompts, batch.encodings, strict=True):
+            name = f"{prompt.origin} ({prompt.variant})"
+            (body,) = np.nonzero(np.logical_not(encoded.special_tokens_mask))
+            if not len(body):
+                raise FarmError(
+                    f"{name}: the tokenizer of {self._checkpoint.source} gives no tokens. "
+                    "Check the text, and that the model comes with its tokenizer."
+                )
+            start, stop = int(body[0]), int(body[-1]) + 1
+            tokens, offsets = encoded.ids, encoded.offsets
+            excess = self._excess(name, len(tokens))
+            del tokens[start : start + excess], offsets[start : start + excess]
+            yield Encoding(
+                name, prompt, tuple(tokens), np.array(offsets, np.int32), Span(start, stop - excess)
+            )
+
+    def _excess(self, name: str, length: int) -> int:
+        context = self._checkpoint.context
+        if context is None or length <= context:
+            return 0
+        if not self._truncate:
+            raise FarmError(
+                f"{name}: {length:,} tokens, but {self._checkpoint.source} takes {context:,}. "
+                "Shorten the text, or set `truncate: true` on the model to drop its start."
+            )
+        return length - context
