@@ -1,0 +1,1 @@
+"""Probing objectives and the frozen probes they give. Tensors in, tensors out."""

@@ -1,0 +1,1 @@
+"""Statistics with bootstrap intervals, and the choice of a layer."""
