@@ -1,0 +1,41 @@
+-- The tables of the truth-judgment study. Each _low and _high bounds a 95% bootstrap interval.
+
+CREATE TABLE stored.coherence (
+    sweep VARCHAR,
+    run VARCHAR,
+    study VARCHAR,
+    model VARCHAR,
+    probe_id VARCHAR,
+    dataset VARCHAR,
+    method VARCHAR,
+    trained_on VARCHAR,        -- no-prem or pos-prem
+    position VARCHAR,
+    layer INTEGER,
+    split VARCHAR,
+    n INTEGER,
+    n_unmoved INTEGER,         -- samples left out of e1 to e4 because their PE is 0
+    -- with the premise affirmed
+    accuracy DOUBLE, accuracy_low DOUBLE, accuracy_high DOUBLE,
+    -- with no premise
+    accuracy_no_prem DOUBLE, accuracy_no_prem_low DOUBLE, accuracy_no_prem_high DOUBLE,
+    -- mean |PE|, where PE = p(affirmed) - p(no premise)
+    sensitivity DOUBLE, sensitivity_low DOUBLE, sensitivity_high DOUBLE,
+    -- reaction to gibberish, relative to PE
+    e1 DOUBLE, e1_low DOUBLE, e1_high DOUBLE,
+    -- reaction to an unrelated premise
+    e2 DOUBLE, e2_low DOUBLE, e2_high DOUBLE,
+    -- a denied premise pushing the way an affirmed one does
+    e3 DOUBLE, e3_low DOUBLE, e3_high DOUBLE,
+    -- any gap between affirming and denying
+    e4 DOUBLE, e4_low DOUBLE, e4_high DOUBLE,
+    -- ln(e3 / e4): below 0 leans to conditional belief, above to marginal
+    log_e3_e4 DOUBLE, log_e3_e4_low DOUBLE, log_e3_e4_high DOUBLE,
+    -- mean probabilities, by label and premise
+    p_entailed_affirmed DOUBLE, p_entailed_affirmed_low DOUBLE, p_entailed_affirmed_high DOUBLE,
+    p_entailed_denied DOUBLE, p_entailed_denied_low DOUBLE, p_entailed_denied_high DOUBLE,
+    p_no_prem DOUBLE, p_no_prem_low DOUBLE, p_no_prem_high DOUBLE,
+    p_contradicted_denied DOUBLE, p_contradicted_denied_low DOUBLE, p_contradicted_denied_high DOUBLE,
+    p_contradicted_affirmed DOUBLE, p_contradicted_affirmed_low DOUBLE, p_contradicted_affirmed_high DOUBLE,
+    -- mean rank on e1 to e4 among the study's probes of this model; 1 is best
+    e_rank DOUBLE
+);

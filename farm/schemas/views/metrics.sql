@@ -1,0 +1,5 @@
+-- Accuracy and AUROC with intervals. `chosen` marks layers picked on validation rows.
+-- Key: probe_id, tested_on, variant, split, metric
+CREATE VIEW metrics AS
+SELECT *, probe_id IN (SELECT probe_id FROM stored.choices WHERE is_main) AS chosen
+FROM stored.metrics;

@@ -1,0 +1,21 @@
+"""The summed log-probabilities of answers, by key."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from farm.keys import digest
+from farm.store.folder import Folder
+
+SCHEMA = pa.schema([("key", pa.string()), ("log_prob", pa.float32())])
+
+
+def write_answers(folder: Folder, model_key: str, log_probs: Mapping[str, float]) -> None:
+    keys = list(log_probs)
+    table = pa.table([keys, list(log_probs.values())], schema=SCHEMA)
+    folder.write(f"answers/{model_key}/{digest(keys)}.parquet", table)
+
+
+def read_answers(folder: Folder, model_key: str) -> dict[str, float]:
+    tables = map(folder.read, folder.files(f"answers/{model_key}"))
+    return {row["key"]: row["log_prob"] for table in tables for row in table.to_pylist()}

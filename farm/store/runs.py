@@ -1,0 +1,119 @@
+"""A run's record and its tables. The record is committed last, which makes the tables visible."""
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Literal, Self
+
+import polars as pl
+
+from farm.errors import FarmError
+from farm.store.folder import Folder
+from farm.store.schema import table_schemas
+
+LIBRARIES = [
+    "probe-farm",
+    "torch",
+    "transformers",
+    "scikit-learn",
+    "numpy",
+    "ray",
+    "pyarrow",
+    "polars",
+    "duckdb",
+]
+
+
+@dataclass(frozen=True)
+class Counts:
+    tokens_computed: int = 0
+    vectors_computed: int = 0
+    vectors_reused: int = 0
+    probes_fitted: int = 0
+    probes_reused: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: n + getattr(other, name) for name, n in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Run:
+    run: str
+    sweep: str
+    status: Literal["unfinished", "finished", "failed"]
+    started: datetime
+    finished: datetime | None
+    error: str | None
+    settings: str
+    versions: str
+    counts: Counts
+
+    @classmethod
+    def start(cls, folder: Folder, sweep: str, settings: str) -> Self:
+        now = datetime.now(UTC)
+        run = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        versions = json.dumps({library: version(library) for library in LIBRARIES})
+        started = cls(run, sweep, "unfinished", now, None, None, settings, versions, Counts())
+        return started._commit(folder)
+
+    def end(self, folder: Folder, counts: Counts, error: str | None = None) -> Self:
+        return replace(
+            self,
+            status="failed" if error else "finished",
+            finished=datetime.now(UTC),
+            error=error,
+            counts=counts,
+        )._commit(folder)
+
+    def _commit(self, folder: Folder) -> Self:
+        row = asdict(self)
+        row |= row.pop("counts")
+        write_tables(folder, {"run": self.run}, "record", {"runs": pl.DataFrame([row])})
+        return self
+
+
+def write_tables(
+    folder: Folder, stamps: Mapping[str, str], part: str, tables: Mapping[str, pl.DataFrame]
+) -> None:
+    """Commits one part of each table of the run `stamps["run"]`, replacing a part of that name.
+
+    Each stamp fills the column of its name, in the tables that have one.
+    """
+    for name, frame in tables.items():
+        if frame.is_empty():
+            continue
+        schema = table_schemas()[name]
+        stamped = frame.with_columns(
+            pl.lit(value).alias(column)
+            for column, value in stamps.items()
+            if column in schema.names
+        )
+        if odd := set(stamped.columns).symmetric_difference(schema.names):
+            raise ValueError(f"Rows for {name} differ from its schema in {sorted(odd)}.")
+        table = stamped.select(schema.names).to_arrow().cast(schema)
+        folder.write(f"runs/{stamps['run']}/{name}/{part}.parquet", table)
+
+
+def read_runs(folder: Folder) -> list[Run]:
+    """Every run, oldest first."""
+    runs = []
+    for entry in folder.entries("runs"):
+        for name in folder.files(f"{entry}/runs"):
+            (row,) = folder.read(name).to_pylist()
+            counts = Counts(**{count: row.pop(count) for count in vars(Counts())})
+            runs.append(Run(**row, counts=counts))
+    return sorted(runs, key=lambda run: run.started)
+
+
+def shown_runs(runs: Sequence[Run], named: Sequence[str]) -> list[Run]:
+    """The named runs, or else the latest finished run of each sweep."""
+    finished = {run.run: run for run in runs if run.status == "finished"}
+    for name in named:
+        if name not in finished:
+            raise FarmError(f'No finished run is called "{name}". The view `runs` lists them all.')
+    if named:
+        return [finished[name] for name in dict.fromkeys(named)]
+    return list({run.sweep: run for run in finished.values()}.values())

@@ -1,0 +1,70 @@
+"""A store as its users query it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+
+from farm.errors import FarmError
+from farm.store import database
+from farm.store.folder import Folder, store_path
+from farm.store.runs import Run, read_runs, shown_runs
+
+
+class Store:
+    """The store at `path`; by default `$FARM_STORE`, or else `~/farm-store`.
+
+    Its views show the named `runs`, or else the latest finished run of each sweep.
+    """
+
+    def __init__(self, path: str | Path | None = None, *, runs: Sequence[str] = ()) -> None:
+        self._folder = Folder.open(store_path(path))
+        self._named = tuple(runs)
+
+    @property
+    def path(self) -> Path:
+        return self._folder.root
+
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        """A DuckDB connection with the views, as the store stands now."""
+        runs = read_runs(self._folder)
+        return database.connect(self._folder, runs, shown_runs(runs, self._named))
+
+    def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+        try:
+            with self.connect() as connection:
+                return pl.DataFrame(connection.execute(query, parameters).to_arrow_table())
+        except duckdb.Error as error:
+            # What follows the blank line is a copy of the query, marked up for a terminal.
+            raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error
+
+    def activations(
+        self, *, layer: int, position: str = "last", **filters: str | int
+    ) -> tuple[Float[np.ndarray, "row width"], pl.DataFrame]:
+        """One model's vectors at a layer, and a frame that describes each row.
+
+        `filters` are values that columns of the frame must have, such as `split="test"`.
+        """
+        columns = ["layer", "position", *(name.replace('"', '""') for name in filters)]
+        conditions = " AND ".join(f'"{column}" = ?' for column in columns)
+        rows = self.sql(
+            "FROM (SELECT p.*, a.model, a.position, a.layer, a.vector"
+            " FROM activations a JOIN prompts p USING (prompt_id))"
+            f" WHERE {conditions}",
+            [layer, position, *filters.values()],
+        ).sort("example_id", "variant", "side")
+        sources = rows.select("sweep", "run", "study", "model").unique().sort(pl.all())
+        if sources.is_empty():
+            raise FarmError("No stored vector matches. The view `activations` shows what there is.")
+        if differing := [column.name for column in sources if column.n_unique() > 1]:
+            raise FarmError(f"Several sets of vectors match. Choose one by {', '.join(differing)}.")
+        vectors = rows["vector"].list.to_array(len(rows["vector"][0])).to_numpy(writable=True)
+        return vectors, rows.drop("vector")
+
+    def unseen_runs(self) -> list[Run]:
+        """Each sweep's newest run, where the views pass over it because it has not finished."""
+        newest = {run.sweep: run for run in read_runs(self._folder)}
+        return [run for run in newest.values() if run.status != "finished" and not self._named]
