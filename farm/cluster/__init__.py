@@ -1,0 +1,1 @@
+"""The only package that imports Ray: the connection, the actors, the pool and the pipeline."""

@@ -1,0 +1,104 @@
+"""Joins a Ray cluster, or starts a private one that stays on loopback."""
+
+import logging
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import ray
+import torch
+from ray._private import ray_constants
+
+from farm.errors import FarmError, first_line
+
+# Only plans and receipts pass through it, and the default is 30% of the machine's memory.
+OBJECT_STORE_BYTES = 512 * 2**20
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    """Uses the Ray that this process is on, that `address` or a job names, or an embedded one."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if ray.is_initialized():
+        yield
+    elif address and address != "local":
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise FarmError(f"Cannot join Ray at {address} ({first_line(error)}).") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+    else:
+        with embedded(num_gpus=torch.cuda.device_count()):
+            yield
+
+
+def quiet_environment(home: Path) -> dict[str, str]:
+    """Variables under which a Ray head binds to loopback, and neither reports nor probes.
+
+    `home` is a private folder that must outlive the head.
+    """
+    # Even with statistics off, a head asks the clouds' metadata services where it is, unless it
+    # finds this file in its home folder.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "RAY_AUTH_TOKEN": _token(),
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    }
+
+
+@contextmanager
+def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) -> Iterator[None]:
+    """A Ray of this process's own. `options` go to `ray.init`."""
+    with ExitStack() as stack:
+        quiet = quiet_environment(Path(stack.enter_context(TemporaryDirectory(prefix="farm-"))))
+        head_home = {"HOME": quiet.pop("HOME")}
+        # Workers need the real home folder back, for the model cache and the Hub token.
+        worker_home = {"env_vars": {"HOME": str(Path.home())}}
+        stack.enter_context(patch.dict(os.environ, quiet))
+        # Ray read these two from the environment when it was imported.
+        stack.enter_context(
+            patch.multiple(
+                ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
+            )
+        )
+        stack.callback(ray.shutdown)
+        with patch.dict(os.environ, head_home):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                runtime_env=worker_home | dict(runtime_env or {}),
+                **options,
+            )
+        yield
+
+
+def refuse_scratch(store: Path) -> None:
+    """A job's working directory is a copy that Ray deletes, with all that was written to it."""
+    if "working_dir_files" in store.parts and "runtime_resources" in store.parts:
+        raise FarmError(
+            f"The store {store} would be deleted with the job's working directory. "
+            "Give it an absolute path."
+        )
+
+
+_FRESH_TOKEN = secrets.token_hex(32)
+
+
+def _token() -> str:
+    # Ray keeps the first token that a process loads, so later heads must share it.
+    return os.environ.get("RAY_AUTH_TOKEN", _FRESH_TOKEN)

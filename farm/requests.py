@@ -1,0 +1,144 @@
+"""The contract between a study and the pipeline.
+
+A study yields rounds of requests. The pipeline serves the requests of a round side by side and
+sends back their results, which the next round may use. Whatever is in the store is not redone.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+
+from farm.keys import digest
+from farm.models.model import Model
+from farm.probes.probe import Candidate, Fitter, Vectors
+from farm.prompts import Position, Prompt
+
+Result = TypeVar("Result", covariant=True)
+Summary = TypeVar("Summary")
+
+Tables = Mapping[str, pl.DataFrame]
+"""Rows for tables of `schemas/stored`. The pipeline adds the sweep, run, study and model."""
+
+
+class Request(Generic[Result]):
+    """Work that the pipeline answers with a `Result`."""
+
+
+Rounds = Generator[Sequence[Request[Any]], list[Any], Summary]
+
+
+def ask(*requests: Request[Result]) -> Rounds[list[Result]]:
+    """One round: `results = yield from ask(...)`."""
+    return (yield requests)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The addresses of stored vectors, one for each row."""
+
+    keys: tuple[str, ...]
+
+    def take(self, rows: Iterable[int]) -> Self:
+        return type(self)(tuple(self.keys[row] for row in rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Extracted:
+    vectors: Mapping[str, Slice]
+    """By position, with a row for each prompt."""
+    log_odds: Float[np.ndarray, " contrast"]
+    """For each contrast, the first answer's log-probability less the second's."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two prompts, by their index, that differ in the answer that a named span holds."""
+
+    first: int
+    second: int
+    span: str
+
+
+@dataclass(frozen=True)
+class Extract(Request[Extracted]):
+    """Stores each prompt's vectors, and has the model compare the answers of each contrast."""
+
+    prompts: Sequence[Prompt]
+    positions: Sequence[Position]
+    layers: Sequence[int]
+    contrasts: Sequence[Contrast] = ()
+
+
+@dataclass(frozen=True)
+class Fit:
+    fitter: Fitter
+    sides: tuple[str, ...]
+    """The names of the slices to fit on."""
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """What a worker holds when it scores: a request's slices and fits, by name."""
+
+    number: int
+    slices: Mapping[str, Vectors]
+    fits: Mapping[str, list[Candidate]]
+
+
+@dataclass(frozen=True)
+class ProbeLayer(Request[Summary]):
+    """Reads a layer once, makes every fit on it, and scores.
+
+    `score` runs on a worker. The tables that it returns are committed from there, and its
+    summary, which should be small, is the result.
+    """
+
+    layer: int
+    slices: Mapping[str, Slice]
+    score: Callable[[Layer], tuple[Tables, Summary]]
+    fits: Mapping[str, Fit] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One study in one run. Its ids name one row in the whole store."""
+
+    sweep: str
+    run: str
+    study: str
+
+    def prompt_id(self, prompt: Prompt) -> str:
+        return self._id(prompt.dataset, prompt.example_id, prompt.variant, prompt.side)
+
+    def probe_id(self, model: Model, *what: object) -> str:
+        """`what` tells the probe from the study's others on that model."""
+        return self._id(model.label, what)
+
+    def _id(self, *parts: object) -> str:
+        return digest(self.run, self.study, *parts)[:20]
+
+
+class Study(Protocol):
+    """A recipe with its data loaded and checked."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def prompts(self) -> Sequence[Prompt]:
+        """All that it may extract, so that each can be checked before any compute."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What a user should know about its data, such as rows left out."""
+
+    def check(self, label: str, depth: int) -> None:
+        """Raises FarmError if its settings do not fit that model, which has `depth` blocks."""
+
+    def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
+        """Runs on one model, and returns the tables that no worker has committed."""

@@ -1,0 +1,129 @@
+"""Extraction: from a request to shards of missing work, and from such a shard to the store."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from farm.models.backend import TransformersBackend
+from farm.models.model import Model
+from farm.models.passes import Pass
+from farm.models.tokens import Tokenizer, answer_spans
+from farm.models.trees import count_nodes, cut, in_prefix_order
+from farm.prompts import Span
+from farm.requests import Extract, Extracted, Slice
+from farm.store.answers import write_answers
+from farm.store.folder import Folder
+from farm.store.shards import Index, Shard, write_shard
+
+SHARD_BYTES = 256 * 2**20
+# Bounds the work that a kill loses where vectors are few for their tokens.
+SHARD_NODES = 8192
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """Passes in prefix order, each of whose reads is missing at all of `layers`."""
+
+    passes: Sequence[Pass]
+    layers: tuple[int, ...]
+
+    @cached_property
+    def nodes(self) -> int:
+        return count_nodes(self.passes)
+
+    @property
+    def vectors(self) -> int:
+        return len(self.layers) * sum(len(one.reads) for one in self.passes)
+
+
+@dataclass(frozen=True)
+class ShardReceipt:
+    shard: Shard | None
+    log_probs: Mapping[str, float]
+
+
+class ExtractionPlan:
+    """A request in tokens and keys."""
+
+    def __init__(self, request: Extract, model: Model, tokenizer: Tokenizer) -> None:
+        self.layers = tuple(sorted(set(request.layers)))
+        self._key = model.key
+        encodings = tokenizer.encode(request.prompts)
+        bare = [Pass(encoding.name, encoding.tokens) for encoding in encodings]
+        # Prompts with the same tokens make one pass.
+        reads: dict[str, set[Span]] = defaultdict(set)
+        answers: dict[str, set[Span]] = defaultdict(set)
+
+        def want(wanted: dict[str, set[Span]], prompt: int, span: Span) -> str:
+            wanted[bare[prompt].identity].add(span)
+            return bare[prompt].key(self._key, span)
+
+        self.vectors = {
+            position.name: Slice(
+                tuple(
+                    want(reads, row, each.locate(position)) for row, each in enumerate(encodings)
+                ),
+            )
+            for position in request.positions
+        }
+        self._contrasts = []
+        for pair in request.contrasts:
+            first, second = answer_spans(encodings[pair.first], encodings[pair.second], pair.span)
+            self._contrasts.append(
+                (want(answers, pair.first, first), want(answers, pair.second, second))
+            )
+
+        passes = in_prefix_order(
+            replace(one, reads=tuple(sorted(reads[name])), answers=tuple(sorted(answers[name])))
+            for name, one in {one.identity: one for one in reversed(bare)}.items()
+        )
+        self.vector_count = len(self.layers) * sum(len(one.reads) for one in passes)
+        # Cut before anything stored is left out, so that packing, and with it rounding, is the
+        # same however many workers there are and wherever an earlier run died.
+        pass_bytes = 4 * model.checkpoint.width * len(self.layers) * len(request.positions)
+        self._shards = cut(passes, nodes=SHARD_NODES, count=SHARD_BYTES // (pass_bytes or 1) or 1)
+
+    def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
+        """The work that the store lacks."""
+        for shard in self._shards:
+            by_layers = defaultdict(list)
+            for one in shard:
+                for layers, rest in self._missing(one, index, log_probs):
+                    by_layers[layers].append(rest)
+            yield from (ShardTask(passes, layers) for layers, passes in by_layers.items())
+
+    def result(self, log_probs: Mapping[str, float]) -> Extracted:
+        log_odds = [log_probs[first] - log_probs[second] for first, second in self._contrasts]
+        return Extracted(self.vectors, np.array(log_odds))
+
+    def _missing(
+        self, one: Pass, index: Index, log_probs: Mapping[str, float]
+    ) -> Iterator[tuple[tuple[int, ...], Pass]]:
+        """What is left of a pass, once for each set of layers that some of its reads lack."""
+        reads = defaultdict(list)
+        for span in one.reads:
+            if layers := index.missing(one.key(self._key, span), self.layers):
+                reads[layers].append(span)
+        answers = tuple(span for span in one.answers if one.key(self._key, span) not in log_probs)
+        for layers, spans in reads.items():
+            yield layers, replace(one, reads=tuple(spans), answers=answers)
+            answers = ()
+        if answers:
+            yield (), replace(one, reads=(), answers=answers)
+
+
+def extract_shard(
+    folder: Folder, model_key: str, backend: TransformersBackend, task: ShardTask
+) -> ShardReceipt:
+    outputs = backend.run(task.passes, task.layers)
+    keys = [one.key(model_key, span) for one in outputs.passes for span in one.reads]
+    answer_keys = [one.key(model_key, span) for one in outputs.passes for span in one.answers]
+    log_probs = dict(zip(answer_keys, outputs.log_probs.tolist(), strict=True))
+    # Answers go first: if the vectors do not follow, the same passes are packed the same way again.
+    if log_probs:
+        write_answers(folder, model_key, log_probs)
+    shard = write_shard(folder, model_key, keys, task.layers, outputs.vectors) if keys else None
+    return ShardReceipt(shard, log_probs)

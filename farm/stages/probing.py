@@ -1,0 +1,83 @@
+"""Probing: read one layer, make the fits that the store lacks, score, and commit."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, Self
+
+import torch
+
+from farm import probes
+from farm.keys import digest, seed
+from farm.probes.probe import Candidate, Probe, Vectors
+from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
+from farm.store.fits import Candidates, read_fits, write_fits
+from farm.store.folder import Folder
+from farm.store.runs import Counts, write_tables
+from farm.store.shards import Index, Location, read_vectors
+
+
+@dataclass(frozen=True)
+class LayerTask(Generic[Summary]):
+    """A request with its keys turned into places, so that a worker needs no index."""
+
+    layer: int
+    sizes: Mapping[str, int]
+    """The rows of each slice, in the order that `locations` lays them out."""
+    locations: Sequence[Location]
+    fits: Mapping[str, Mapping[str, Fit]]
+    """By the key of their input, then by name."""
+    score: Callable[[Layer], tuple[Tables, Summary]]
+
+    @classmethod
+    def plan(cls, request: ProbeLayer[Summary], index: Index) -> Self:
+        fits: dict[str, dict[str, Fit]] = {}
+        for name, fit in request.fits.items():
+            input_key = digest(request.layer, [request.slices[side].keys for side in fit.sides])
+            fits.setdefault(input_key, {})[name] = fit
+        sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
+        keys = [key for rows in request.slices.values() for key in rows.keys]
+        return cls(request.layer, sizes, index.locate(keys, request.layer), fits, request.score)
+
+
+def probe_layer(
+    folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Summary]
+) -> tuple[Summary, Counts]:
+    matrix = torch.from_numpy(read_vectors(folder, task.locations))
+    slices = dict(zip(task.sizes, matrix.split(list(task.sizes.values())), strict=True))
+    fitted: dict[str, list[Candidate]] = {}
+    counts = Counts()
+    for input_key, fits in task.fits.items():
+        stored = read_fits(folder, input_key)
+        fresh = {}
+        for name, fit in fits.items():
+            key = digest(repr(fit.fitter), _code_of(type(fit.fitter)), fit.labels)
+            if key not in stored:
+                stored[key] = fresh[key] = _fit(fit, slices, seed(input_key))
+            fitted[name] = [_candidate(columns) for columns in stored[key]]
+        if fresh:
+            write_fits(folder, input_key, fresh)
+        counts += Counts(probes_fitted=len(fresh), probes_reused=len(fits) - len(fresh))
+    tables, summary = task.score(Layer(task.layer, slices, fitted))
+    write_tables(folder, stamps, part, tables)
+    return summary, counts
+
+
+def _fit(fit: Fit, slices: Mapping[str, Vectors], random_seed: int) -> Candidates:
+    sides = [slices[side] for side in fit.sides]
+    candidates = fit.fitter(sides, torch.tensor(fit.labels), random_seed)
+    return [vars(candidate) | {"probe": candidate.probe.columns()} for candidate in candidates]
+
+
+def _candidate(columns: dict[str, Any]) -> Candidate:
+    return Candidate(**columns | {"probe": Probe.from_columns(columns["probe"])})
+
+
+@cache
+def _code_of(fitter: type) -> str:
+    """A hash of a fitter's module and of the objectives, so that a mended one is fitted again."""
+    files = [Path(inspect.getfile(fitter)), *sorted(Path(probes.__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
