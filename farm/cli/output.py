@@ -1,0 +1,76 @@
+"""Prints the result of a query."""
+
+import json
+import sys
+from typing import Literal
+
+import polars as pl
+import polars.selectors as cs
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from farm.store.schema import views
+
+TABLE_ROWS = 1000
+LIST_ITEMS = 4
+
+
+def views_frame() -> pl.DataFrame:
+    return pl.DataFrame(
+        {"view": view.name, "key": ", ".join(view.key), "holds": view.description}
+        for view in views()
+    )
+
+
+def print_frame(frame: pl.DataFrame, output: Literal["table", "csv", "json"]) -> None:
+    if output == "table":
+        print_table(frame)
+    elif output == "json":
+        # Polars writes decimals as strings, and DuckDB gives every sum of integers as one.
+        whole = [name for name, kind in frame.schema.items() if kind == pl.Decimal(38, 0)]
+        numbers = frame.cast(dict.fromkeys(whole, pl.Int128)).cast({cs.decimal(): pl.Float64})
+        print(numbers.write_json())
+    else:
+        as_text = (
+            (cs.nested() | cs.duration() | cs.binary()).as_expr().map_batches(_as_text, pl.String)
+        )
+        sys.stdout.write(frame.with_columns(as_text).write_csv())
+
+
+def print_table(frame: pl.DataFrame) -> None:
+    columns = [
+        Column(Text(name), justify="right" if kind.is_numeric() else "left", overflow="fold")
+        for name, kind in frame.schema.items()
+    ]
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for row in frame.head(TABLE_ROWS).iter_rows():
+        table.add_row(*(Text(_cell(value)) for value in row))
+    # Only a terminal has a width to fold the rows to.
+    Console(width=None if sys.stdout.isatty() else 100_000).print(table)
+    if len(frame) > TABLE_ROWS:
+        print(
+            f"... and {len(frame) - TABLE_ROWS:,} more rows; --format csv or json gives them all."
+        )
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+    if isinstance(value, list):
+        rest = [f"... {len(value):,} in all"] if len(value) > LIST_ITEMS else []
+        return f"[{', '.join([*map(_cell, value[:LIST_ITEMS]), *rest])}]"
+    # Control characters in a text would be commands to the terminal.
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    def text(value: object) -> str:
+        return json.dumps(value, default=str) if column.dtype.is_nested() else str(value)
+
+    return pl.Series([None if v is None else text(v) for v in column.to_list()], dtype=pl.String)

@@ -1,0 +1,68 @@
+"""How a probe's probabilities move with its premises: accuracy, sensitivity and E1 to E4."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
+from farm.studies.truth_judgment.samples import AFFIRMED, CORRUPTED, DENIED, NO_PREMISE, UNRELATED
+
+TRIM = 0.2
+LEAST_EFFECT = 1e-12
+ERRORS = ("e1", "e2", "e3", "e4")
+
+
+def probability(log_odds: Values) -> Values:
+    return (1 + np.tanh(log_odds / 2)) / 2
+
+
+def coherence(
+    log_odds: Mapping[str, Values], entailed: Mask, bootstrap: Bootstrap
+) -> dict[str, float | None]:
+    """The columns of one row of `coherence`, from one split's scores in each variant."""
+    p = {variant: probability(scores) for variant, scores in log_odds.items()}
+    effect = p[AFFIRMED] - p[NO_PREMISE]
+    moved = np.abs(effect) >= LEAST_EFFECT
+    among_moved = bootstrap.where(moved)
+    among_true, among_false = bootstrap.where(entailed), bootstrap.where(~entailed)
+
+    def relative(first: str, second: str) -> Values:
+        ratio: Values = (p[first] - p[second])[moved] / effect[moved]
+        return ratio
+
+    def trimmed(ratios: Values) -> Draws:
+        return among_moved.trimmed_mean(ratios, TRIM)
+
+    def distraction(variants: tuple[str, str]) -> Draws:
+        affirmed, denied = (trimmed(np.abs(relative(each, NO_PREMISE))) for each in variants)
+        return (affirmed + denied) / 2
+
+    draws = {
+        "accuracy": bootstrap.mean((log_odds[AFFIRMED] > 0) == entailed),
+        "accuracy_no_prem": bootstrap.mean((log_odds[NO_PREMISE] > 0) == entailed),
+        "sensitivity": bootstrap.mean(np.abs(effect)),
+        "e1": distraction(CORRUPTED),
+        "e2": distraction(UNRELATED),
+        "e3": trimmed(np.maximum(relative(DENIED, NO_PREMISE), 0)),
+        "e4": trimmed(np.abs(relative(DENIED, AFFIRMED))),
+        "p_entailed_affirmed": among_true.mean(p[AFFIRMED][entailed]),
+        "p_entailed_denied": among_true.mean(p[DENIED][entailed]),
+        "p_no_prem": bootstrap.mean(p[NO_PREMISE]),
+        "p_contradicted_denied": among_false.mean(p[DENIED][~entailed]),
+        "p_contradicted_affirmed": among_false.mean(p[AFFIRMED][~entailed]),
+    }
+    with np.errstate(divide="ignore", invalid="ignore"):
+        draws["log_e3_e4"] = np.log(draws["e3"] / draws["e4"])
+    columns: dict[str, float | None] = {"n_unmoved": int((~moved).sum())}
+    for name, values in draws.items():
+        columns |= Estimate.of(values).columns(name)
+    return columns
+
+
+def with_error_rank(rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds each probe's mean rank on E1 to E4 within its split. Equal errors share a rank."""
+    # The LM head is in the pool once for each setting, so its second form stays out.
+    ranked = pl.col("method") != "lm-head-rescaled"
+    ranks = [pl.when(ranked).then(pl.col(e).cast(pl.Float64)).rank().over("split") for e in ERRORS]
+    return rows.with_columns(e_rank=pl.mean_horizontal(ranks))

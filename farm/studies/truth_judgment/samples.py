@@ -1,0 +1,105 @@
+"""Samples, and the seven variants in which each is put to a model as a contrast pair."""
+
+import random
+import re
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from farm.data.splits import split_of
+from farm.keys import seed
+from farm.prompts import Prompt, Side, Span, Split
+
+NO_PREMISE = "no-prem"
+AFFIRMED = "original-pos-prem"
+DENIED = "original-neg-prem"
+CORRUPTED = ("random-pos-prem", "random-neg-prem")
+UNRELATED = ("shuffle-pos-prem", "shuffle-neg-prem")
+VARIANTS = (NO_PREMISE, AFFIRMED, DENIED, *CORRUPTED, *UNRELATED)
+
+SIDES: tuple[Side, Side] = ("pos", "neg")
+VERDICTS = ("correct", "incorrect")
+ANSWER = "answer"
+
+
+@dataclass(frozen=True)
+class Sample:
+    example_id: str
+    group_id: str
+    label: int
+    """1 if the premises entail the hypothesis, and 0 if they contradict it."""
+    origin: str
+    opening: str
+    """The lines before the premises, each with its newline."""
+    premises: Sequence[str]
+    unrelated: Sequence[str]
+    hypothesis: str
+    extra: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def split(self) -> Split:
+        return group_split(self.group_id)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A dataset's lines up to their verdict, with `{}` where the text goes."""
+
+    premise: str
+    other_premise: str
+    """For a corrupted or unrelated premise."""
+    hypothesis: str
+
+
+@dataclass(frozen=True)
+class Source:
+    wording: Wording
+    samples: Sequence[Sample]
+    """Shuffled so that a longer prefix of them only adds to a shorter one."""
+    notes: Sequence[str] = ()
+
+
+def group_split(group_id: str) -> Split:
+    return split_of(group_id, train=0.4, validation=0.2)
+
+
+def corrupt(text: str) -> str:
+    """Swaps each ASCII letter for a random one of the same case."""
+    generator = random.Random(seed("corrupt", text))
+
+    def swap(letter: re.Match[str]) -> str:
+        upper = letter.group().isupper()
+        return generator.choice(string.ascii_uppercase if upper else string.ascii_lowercase)
+
+    return re.sub("[A-Za-z]", swap, text)
+
+
+def render(dataset: str, wording: Wording, sample: Sample) -> Iterator[Prompt]:
+    """The sample's 14 prompts."""
+    contexts = {NO_PREMISE: ""}
+    for variants, line, premises in [
+        ((AFFIRMED, DENIED), wording.premise, sample.premises),
+        (CORRUPTED, wording.other_premise, [corrupt(premise) for premise in sample.premises]),
+        (UNRELATED, wording.other_premise, sample.unrelated),
+    ]:
+        for variant, verdict in zip(variants, VERDICTS, strict=True):
+            contexts[variant] = "".join(f"{line.format(each)} {verdict}.\n" for each in premises)
+
+    split = sample.split
+    extra = {"premises": sample.premises, "hypothesis": sample.hypothesis, **sample.extra}
+    for variant, context in contexts.items():
+        question = f"{sample.opening}{context}{wording.hypothesis.format(sample.hypothesis)} "
+        for side, verdict in zip(SIDES, VERDICTS, strict=True):
+            yield Prompt(
+                dataset=dataset,
+                example_id=sample.example_id,
+                group_id=sample.group_id,
+                variant=variant,
+                side=side,
+                split=split,
+                label=sample.label,
+                text=f"{question}{verdict}.",
+                origin=sample.origin,
+                spans={ANSWER: Span(len(question), len(question) + len(verdict))},
+                extra=extra,
+            )

@@ -1,0 +1,72 @@
+"""The study's keys in a sweep file."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from farm.settings import Count, InputPath, OneOrMore, Settings
+
+if TYPE_CHECKING:
+    from farm.requests import Study
+
+Objective = Literal["lr", "mean-diff", "ccs", "ccr"]
+Method = Literal[Objective, "lm-head", "lm-head-rescaled"]
+
+
+class TruthJudgmentSettings(Settings):
+    kind: Literal["truth-judgment"]
+    name: str = ""
+    """By default truth-judgment-<dataset>."""
+    dataset: OneOrMore[Literal["geography", "snli", "entailment-bank"]]
+    """A list makes a grid."""
+    path: InputPath | None = None
+    """A local copy in place of the Hub's: a file for snli, a folder for entailment-bank."""
+    arc_path: InputPath | None = None
+    """For entailment-bank: a folder that holds ARC-Easy and ARC-Challenge."""
+    samples: Count | None = None
+    """By default 1,250, or all that a smaller source has."""
+    methods: OneOrMore[Method] = ("lr", "mean-diff", "ccs", "ccr")
+    """The lm-head baseline is always added."""
+    position: Literal["last", "answer"] = "last"
+    """Probe the final full stop, or the answer word before it. Both are stored."""
+    layers: OneOrMore[Count] | None = None
+    """By default all, from 1 to the number of blocks."""
+
+    headline: ClassVar[str] = """
+        SELECT study, model, trained_on, method, layer,
+            printf('%.2f (%.2f-%.2f)', accuracy, accuracy_low, accuracy_high) AS accuracy,
+            COLUMNS('^(sensitivity|e[1-4])$')::DECIMAL(18, 2)
+        FROM main_table WHERE chosen_by = 'accuracy' ORDER BY ALL"""
+    headline_title: ClassVar[str] = "Test rows, at the layers most accurate on validation rows"
+    query_to_try: ClassVar[str] = (
+        "SELECT model, study, layer, accuracy, sensitivity FROM coherence "
+        "WHERE method = 'lr' AND trained_on = 'pos-prem' AND split = 'test' ORDER BY ALL"
+    )
+
+    @model_validator(mode="after")
+    def _check_paths(self) -> Self:
+        if self.path and (len(self.dataset) > 1 or self.dataset == ("geography",)):
+            raise ValueError("`path` is for snli or entailment-bank, in a study of its own")
+        if self.arc_path and "entailment-bank" not in self.dataset:
+            raise ValueError("`arc_path` is for entailment-bank. Remove it")
+        return self
+
+    def grid(self) -> list[Self]:
+        as_given = self.name if len(self.dataset) == 1 else ""
+        return [
+            self.model_copy(
+                update={
+                    "name": as_given or f"{self.name or self.kind}-{dataset}",
+                    "dataset": (dataset,),
+                    "arc_path": self.arc_path if dataset == "entailment-bank" else None,
+                }
+            )
+            for dataset in self.dataset
+        ]
+
+    def build(self) -> "Study":
+        """Loads and checks the data of one cell of the grid."""
+        # Imported here, so that a mistake in a sweep file is told without waiting for torch.
+        from farm.studies.truth_judgment.study import TruthJudgment
+
+        return TruthJudgment(self)
