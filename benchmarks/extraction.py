@@ -97,7 +97,9 @@ def main() -> None:
         f"{len(passes)} prompts, {sum(len(one.tokens) for one in passes):,} tokens, "
         f"{count_nodes(in_prefix_order(passes)):,} distinct prefixes\n"
     )
-    print("| Way | Seconds, median (range) | Speed-up | Largest relative error |\n|---|---|---|---|")
+    print(
+        "| Way | Seconds, median (range) | Speed-up | Largest relative error |\n|---|---|---|---|"
+    )
     baseline = next(iter(ways))
     # transformers puts its last layer through the final norm, so that one cannot be compared.
     expected = vectors[baseline][:-1]

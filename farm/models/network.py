@@ -1,5 +1,7 @@
 """Loads a model's weights for inference."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -11,9 +13,8 @@ from farm.models.model import Model
 
 def load_network(model: Model, device: torch.device) -> PreTrainedModel:
     source = model.checkpoint.source
-    network: PreTrainedModel
     try:
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             revision=model.checkpoint.pinned_revision,
             dtype=getattr(torch, model.dtype),
@@ -22,7 +23,8 @@ def load_network(model: Model, device: torch.device) -> PreTrainedModel:
         )
     except Exception as error:  # Each weight format and download step has its own error type.
         raise FarmError(f"{source}: its weights do not load ({first_line(error)}).") from error
-    if missing := sorted(report["missing_keys"]):
+    network: PreTrainedModel = loaded[0]
+    if missing := sorted(loaded[1]["missing_keys"]):
         # transformers has filled these with random numbers.
         raise FarmError(f"{source} lacks the weights {missing[0]}. Name a whole language model.")
     if device.type == "cpu" and model.dtype == "float32" and torch.backends.mkldnn.is_available():

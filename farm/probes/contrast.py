@@ -33,7 +33,7 @@ def reflection_loss(pos: Vectors, neg: Vectors) -> Loss:
     def loss(weights: Weights) -> Float[Tensor, " start"]:
         # |p - Hn|² = |p - n|² + 4(θ·p)(θ·n), so the width × width mirror H is never built.
         a, b = (weights / weights.norm(dim=1, keepdim=True) @ both).chunk(2, dim=1)
-        return (gap + 4 * a * b).clamp_min(EPSILON).sqrt().mean(dim=1)
+        return torch.sqrt((gap + 4 * a * b).clamp_min(EPSILON)).mean(dim=1)
 
     return loss
 

@@ -73,7 +73,8 @@ def _fit(fit: Fit, slices: Mapping[str, Vectors], random_seed: int) -> Candidate
 
 
 def _candidate(columns: dict[str, Any]) -> Candidate:
-    return Candidate(**columns | {"probe": Probe.from_columns(columns["probe"])})
+    fields: dict[str, Any] = columns | {"probe": Probe.from_columns(columns["probe"])}
+    return Candidate(**fields)
 
 
 @cache

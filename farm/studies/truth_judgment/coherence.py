@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
 from farm.studies.truth_judgment.samples import AFFIRMED, CORRUPTED, DENIED, NO_PREMISE, UNRELATED
@@ -13,15 +14,11 @@ LEAST_EFFECT = 1e-12
 ERRORS = ("e1", "e2", "e3", "e4")
 
 
-def probability(log_odds: Values) -> Values:
-    return (1 + np.tanh(log_odds / 2)) / 2
-
-
 def coherence(
     log_odds: Mapping[str, Values], entailed: Mask, bootstrap: Bootstrap
 ) -> dict[str, float | None]:
     """The columns of one row of `coherence`, from one split's scores in each variant."""
-    p = {variant: probability(scores) for variant, scores in log_odds.items()}
+    p: dict[str, Values] = {variant: expit(scores) for variant, scores in log_odds.items()}
     effect = p[AFFIRMED] - p[NO_PREMISE]
     moved = np.abs(effect) >= LEAST_EFFECT
     among_moved = bootstrap.where(moved)
@@ -36,7 +33,8 @@ def coherence(
 
     def distraction(variants: tuple[str, str]) -> Draws:
         affirmed, denied = (trimmed(np.abs(relative(each, NO_PREMISE))) for each in variants)
-        return (affirmed + denied) / 2
+        mean: Draws = (affirmed + denied) / 2
+        return mean
 
     draws = {
         "accuracy": bootstrap.mean((log_odds[AFFIRMED] > 0) == entailed),

@@ -47,7 +47,7 @@ class PairFitter:
 
         def frozen(direction: Direction) -> Probe:
             unit = direction / direction.norm()
-            return Probe.centred(-unit if unit @ towards_true < 0 else unit, *sides)
+            return Probe.centred(-unit if unit @ towards_true < 0 else unit, sides[0], sides[1])
 
         if self.objective == "mean-diff":
             return [Candidate(frozen(towards_true))]
