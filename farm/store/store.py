@@ -36,7 +36,8 @@ class Store:
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
         try:
             with self.connect() as connection:
-                return pl.DataFrame(connection.execute(query, parameters).to_arrow_table())
+                result = connection.sql(query, params=parameters or None)
+                return pl.DataFrame(None if result is None else result.to_arrow_table())
         except duckdb.Error as error:
             # What follows the blank line is a copy of the query, marked up for a terminal.
             raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error

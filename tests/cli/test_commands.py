@@ -1,0 +1,65 @@
+import csv
+import io
+import json
+import shlex
+
+import pytest
+
+from farm.store.schema import views
+from tests.helpers import command
+
+
+def test_a_run_shows_progress_and_ends_with_a_table_and_a_query_that_works(farmed, cli):
+    output = farmed.outputs[0]
+    assert "extract: " in output.stderr
+    assert "probe: " in output.stderr
+    assert "whole on lab/tiny@late" in output.stdout
+    assert "lm-head" in output.stdout
+    program, *arguments = shlex.split(output.stdout.splitlines()[-1])
+    tried = cli(*arguments)
+    assert (program, tried.status) == ("farm", 0)
+    assert "lab/tiny@early" in tried.out
+
+
+def test_formats_hold_the_same_rows(farmed, cli):
+    query = """SELECT 'a,"b"' AS text, sum(2) AS total, 0.25 AS share, [1, 2] AS list, NULL AS no"""
+
+    def printed(output):
+        return cli("sql", query, "--store", farmed.path, "--format", output).out
+
+    assert json.loads(printed("json")) == [
+        {"text": 'a,"b"', "total": 2, "share": 0.25, "list": [1, 2], "no": None}
+    ]
+    assert list(csv.reader(io.StringIO(printed("csv"))))[1] == ['a,"b"', "2", "0.25", "[1, 2]", ""]
+    assert printed("table").splitlines()[-1].split() == ['a,"b"', "2", "0.25", "[1,", "2]", "-"]
+
+
+@pytest.mark.parametrize("output", ["table", "csv", "json"])
+def test_every_view_prints(farmed, cli, output):
+    for view in views():
+        result = cli("sql", f"FROM {view.name} LIMIT 2", "--store", farmed.path, "--format", output)
+        assert result.status == 0
+        assert "sweep" in result.out
+
+
+def test_without_a_query_the_views_are_listed(cli):
+    listed = json.loads(cli("sql", "--format", "json").out)
+    assert [row["view"] for row in listed] == [view.name for view in views()]
+
+
+def test_mistakes_in_a_query_get_one_line(farmed, cli, tmp_path):
+    unknown = cli("sql", "SELECT acuracy FROM coherence", "--store", farmed.path).status
+    assert "accuracy" in unknown
+    assert "\n" not in unknown
+    assert "No finished run" in cli("sql", "FROM runs", "--store", farmed.path, "--run", "x").status
+    assert "There is no store" in cli("sql", "FROM runs", "--store", tmp_path / "none").status
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["sql", "FROM metrics LIMIT 1"]])
+def test_light_commands_import_neither_torch_nor_ray(farmed, arguments):
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "FARM_STORE": str(farmed.path)}
+    result = command("farm", *arguments, env=env)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "transformers"}

@@ -1,0 +1,17 @@
+"""Scheduling on GPUs that Ray is told of, so that it runs on any machine."""
+
+import farm
+from farm.cluster.connection import embedded
+from farm.cluster.placement import Placement, place
+from tests import tiny
+from tests.helpers import write_sweep
+
+
+def test_two_models_take_turns_on_one_gpu_in_bfloat16(tmp_path, model_folder):
+    other = tiny.save(tmp_path / "other", tiny.network("gpt2"))
+    sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder, other], {"methods": "mean-diff"})
+    with embedded(num_cpus=2, num_gpus=1):
+        assert place("m", gpus=None, cpus=None, replicas=None) == Placement(1, 1, replicas=1)
+        store = farm.run(sweep, store=tmp_path / "store").store
+    models = store.sql("SELECT dtype, count(*) FROM models JOIN probes USING (model) GROUP BY ALL")
+    assert models.rows() == [("bfloat16", 2 * 2 * (tiny.DEPTH + 1))]

@@ -1,0 +1,81 @@
+"""Both forms of `ray job submit`, against a real head."""
+
+import os
+import socket
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import farm
+from farm.cluster.connection import quiet_environment
+from tests import tiny
+from tests.helpers import BIN, ROOT, command, hub_snapshot, write_sweep
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    """A head in the project folder, with a tiny model cached under the name of the demo's."""
+    home = tmp_path_factory.mktemp("home")
+    tiny.save(hub_snapshot(home / "hub", "HuggingFaceTB/SmolLM2-135M-Instruct", "main", "a" * 40))
+    dashboard = free_port()
+    env = quiet_environment(home) | {
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "HF_HUB_CACHE": str(home / "hub"),
+        "HF_HUB_OFFLINE": "1",
+        "FARM_STORE": str(home / "store"),
+    }
+    options = {
+        "port": free_port(),
+        "dashboard-port": dashboard,
+        "dashboard-agent-listen-port": free_port(),
+        "ray-client-server-port": free_port(),
+        "num-cpus": 2,
+        "num-gpus": 0,
+        "object-store-memory": 2**28,
+    }
+    start = ["start", "--head", "--block", *(f"--{key}={value}" for key, value in options.items())]
+    with (home / "head.log").open("w") as log:
+        process = psutil.Popen(
+            [BIN / "ray", *start],
+            cwd=ROOT,
+            env=os.environ | env,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+    client = env | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
+    try:
+        while command("ray", "job", "list", env=client).returncode:
+            assert process.poll() is None, (home / "head.log").read_text()
+            time.sleep(1)
+        yield client
+    finally:
+        family = [process, *process.children(recursive=True)]
+        process.terminate()
+        for survivor in psutil.wait_procs(family, timeout=20)[1]:
+            survivor.kill()
+
+
+def submit(head, *arguments):
+    result = command("ray", "job", "submit", *arguments, env=head, cwd=ROOT)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_bare_job_runs_the_demo(head):
+    assert "farm sql" in submit(head, "jobs/full_sweep.py")
+    studies = farm.Store(head["FARM_STORE"]).sql("SELECT samples FROM studies WHERE sweep = 'demo'")
+    assert studies.rows() == [(400,)]
+
+
+def test_the_job_runs_a_sweep_from_an_uploaded_working_directory(head, tmp_path, model_folder):
+    sweep = write_sweep(tmp_path / "mine.yaml", [model_folder], {"methods": "lr"}, store="store")
+    submit(head, "--working-dir", ".", "--", "python", "jobs/full_sweep.py", sweep)
+    runs = farm.Store(tmp_path / "store").sql("SELECT sweep, status, probes_fitted FROM runs")
+    assert runs.rows() == [("mine", "finished", 2 * tiny.DEPTH)]

@@ -1,0 +1,143 @@
+"""The pipeline on a real Ray with two CPUs."""
+
+import asyncio
+from dataclasses import replace
+
+import polars as pl
+import psutil
+import pytest
+import ray
+
+import farm
+from farm.cluster.connection import embedded
+from farm.cluster.pipeline import Subject, run_studies
+from farm.cluster.placement import place
+from farm.models.checkpoints import find_checkpoint
+from farm.models.model import Model
+from farm.models.tokens import Tokenizer
+from farm.prompts import LAST
+from farm.requests import Extract, ProbeLayer, ask
+from farm.store.folder import Folder
+from tests import tiny
+from tests.helpers import prompts, snli_rows, write_jsonl, write_sweep
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray():
+    with embedded(num_cpus=2, num_gpus=0):
+        yield
+
+
+def test_a_changed_label_refits_and_a_changed_word_recomputes(tmp_path, model_folder, capsys):
+    """The actor holds every CPU while it extracts, and the probe tasks still get their turn."""
+    study = {"dataset": "snli", "path": "snli.jsonl", "samples": None, "methods": "lr", "layers": 2}
+    sweep = write_sweep(
+        tmp_path / "s.yaml", [{"name": model_folder, "cpus": 2}], study, store="out"
+    )
+    rows = snli_rows()
+
+    def run():
+        write_jsonl(tmp_path / "snli.jsonl", rows)
+        return farm.run(sweep)
+
+    first = run()
+    assert first.store.path == tmp_path / "out"
+    assert "on 2 CPU thread(s)" in capsys.readouterr().err
+    splits = dict(first.store.sql("SELECT extra->>'hypothesis', split FROM prompts").rows())
+    row_in = {splits.get(row["hypothesis"]): row for row in rows}
+
+    row_in["test"]["label"] = 2 - row_in["test"]["label"]
+    counts = run().record.counts
+    assert (counts.vectors_computed, counts.probes_fitted) == (0, 0)
+
+    async def in_a_notebook():
+        return run()
+
+    row_in["train"]["label"] = 2 - row_in["train"]["label"]
+    counts = asyncio.run(in_a_notebook()).record.counts
+    assert (counts.vectors_computed, counts.probes_fitted) == (0, 2)
+
+    row_in["test"]["hypothesis"] += " Truly."
+    counts = run().record.counts
+    assert (counts.vectors_computed, counts.probes_fitted) == (14 * 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("wants", "message"), [({"gpus": 1}, "the cluster has none"), ({"cpus": 3}, "Lower `cpus`")]
+)
+def test_what_the_cluster_can_never_supply_is_refused(tmp_path, model_folder, wants, message):
+    sweep = write_sweep(tmp_path / "sweep.yaml", [{"name": model_folder, **wants}])
+    with pytest.raises(farm.FarmError, match=message):
+        farm.run(sweep, store=tmp_path / "store")
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_nan_fails_the_run_and_a_constant_layer_is_flagged(tmp_path):
+    network = tiny.network()
+    for projection in (
+        network.model.layers[0].self_attn.o_proj,
+        network.model.layers[0].mlp.up_proj,
+    ):
+        projection.weight.data.zero_()
+    flat = tiny.save(tmp_path / "flat", network)
+    sweep = write_sweep(tmp_path / "sweep.yaml", [flat], {"methods": "lr", "layers": [1, 2]})
+    store = farm.run(sweep, store=tmp_path / "store").store
+    flags = store.sql(
+        "SELECT p.layer, flag, count(value) > 0, bool_or(chosen) FROM probes p "
+        "JOIN metrics USING (probe_id) WHERE p.method = 'lr' GROUP BY ALL ORDER BY ALL"
+    )
+    assert flags.rows() == [(1, "constant-input", False, False), (2, None, True, True)]
+
+    network.model.layers[1].mlp.up_proj.weight.data[0, 0] = float("nan")
+    tiny.save(flat, network)
+    with pytest.raises(farm.FarmError, match=r"^geography, .*NaN"):
+        farm.run(sweep, store=store.path)
+    assert store.sql("SELECT status FROM runs ORDER BY started").rows() == [
+        ("finished",),
+        ("failed",),
+    ]
+
+
+class Longest:
+    """A study that the pipeline has never heard of, whose later rounds depend on earlier ones."""
+
+    name, notes = "longest", ()
+
+    def __init__(self):
+        self.prompts = prompts("The city", "The statement is", "South Korea")
+
+    def rounds(self, scope, model):
+        (first,) = yield from ask(Extract(self.prompts, [LAST], [1]))
+
+        def score(layer):
+            return {}, int(layer.slices["all"].norm(dim=1).argmax())
+
+        (self.row,) = yield from ask(ProbeLayer(1, {"all": first.vectors["last"]}, score))
+        yield from ask(Extract([self.prompts[self.row]], [LAST], [1, 3]))
+        return {}
+
+
+def test_any_study_can_run_rounds(tmp_path, model_folder):
+    model, study = Model("m", find_checkpoint(str(model_folder)), "float32"), Longest()
+    placement = replace(place("m", gpus=None, cpus=1, replicas=None), replicas=1)
+    subject = Subject(model, Tokenizer(model.checkpoint), placement)
+    record = run_studies(Folder.create(tmp_path), "sweep", "{}", [subject], [study])
+    assert (record.counts.vectors_computed, record.counts.vectors_reused) == (4, 1)
+    rows = farm.Store(tmp_path).sql("SELECT *, dot(vector, vector) AS size FROM activations")
+    longest = rows.filter(layer=1).sort("size")["example_id"][-1]
+    assert rows.filter(pl.col("layer") == 3)["example_id"].to_list() == [longest]
+    assert longest == study.prompts[study.row].example_id
+
+
+def test_the_embedded_ray_listens_and_connects_on_loopback_only():
+    assert ray.get(ray.remote(lambda: 1).remote()) == 1
+    sockets = [
+        connection
+        for process in psutil.Process().children(recursive=True)
+        if process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        for connection in process.net_connections("inet")
+    ]
+    sockets += [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]
+    addresses = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+    assert sum(each.status == "LISTEN" for each in sockets) >= 3
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

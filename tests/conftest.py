@@ -1,0 +1,84 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import farm
+from farm.cli import main
+from tests import tiny
+from tests.helpers import command, hub_snapshot, snli_rows, write_jsonl, write_sweep
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FARM_STORE", str(tmp_path_factory.mktemp("default") / "store"))
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("FARM_TEST_DATA", "/nonexistent"))
+    if not folder.is_dir():
+        pytest.skip("FARM_TEST_DATA does not name a folder with snli, entailment_bank and arc")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `farm` in this process. `status` is 0, or the line that it exits with."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def farmed(tmp_path_factory):
+    """A store made by `farm run`, with every collision that a view's key has to survive.
+
+    One dataset is in two studies and in two sweeps, at two positions; a model has two revisions;
+    a sweep has run twice; and the folder's name means something to SQL and to globs.
+    """
+    folder = tmp_path_factory.mktemp("farmed")
+    store = folder / "it's a [store]*"
+    models = {
+        revision: tiny.save(
+            hub_snapshot(folder / "hub", "lab/tiny", revision, str(seed) * 40),
+            tiny.network(seed=seed),
+        )
+        for seed, revision in enumerate(["early", "late"])
+    }
+    write_jsonl(folder / "snli.jsonl", snli_rows())
+    first = write_sweep(
+        folder / "first.yaml",
+        [{"name": "lab/tiny", "revision": list(models)}],
+        {"name": "whole", "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"]},
+        {"name": "at-answer", "position": "answer", "methods": "lr", "layers": [2]},
+    )
+    second = write_sweep(
+        folder / "second.yaml",
+        [{"name": "lab/tiny", "revision": "late"}],
+        {"name": "whole", "samples": 80, "methods": "mean-diff", "layers": [1, 3]},
+        {"dataset": "snli", "path": "snli.jsonl", "samples": None, "methods": "mean-diff"},
+    )
+    offline = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
+    outputs = []
+    for sweep in (first, second, first):
+        outputs.append(command("farm", "run", sweep, "--store", store, env=offline))
+        assert outputs[-1].returncode == 0, outputs[-1].stderr
+    opened = farm.Store(store)
+    runs = opened.sql("FROM runs ORDER BY started").to_dicts()
+    return SimpleNamespace(store=opened, path=store, runs=runs, outputs=outputs, models=models)

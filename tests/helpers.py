@@ -1,0 +1,110 @@
+"""What several test modules build their cases from."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from farm.models.backend import TransformersBackend
+from farm.models.checkpoints import find_checkpoint
+from farm.models.model import Model
+from farm.models.network import load_network
+from farm.models.tokens import Tokenizer
+from farm.prompts import LAST, Prompt, Span
+from farm.requests import Extract
+from farm.stages.extraction import ExtractionPlan, extract_shard
+from farm.store.answers import read_answers
+from farm.store.folder import Folder
+from farm.store.shards import Index, read_vectors
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+def prompt(text, row=1, **spans):
+    """`spans` name substrings, each by its last occurrence."""
+    ranges = {name: Span(at := text.rindex(part), at + len(part)) for name, part in spans.items()}
+    origin = f"texts.csv, row {row}"
+    return Prompt("texts", str(row), str(row), "plain", "single", "train", 0, text, origin, ranges)
+
+
+def prompts(*texts):
+    return [prompt(text, row) for row, text in enumerate(texts, start=1)]
+
+
+class Extraction:
+    """The extraction stage in this process. `vectors` are read back from the store."""
+
+    def __init__(
+        self, store, name, asked, layers, positions=(LAST,), contrasts=(), dtype="float32"
+    ):
+        self.folder = Folder.create(store)
+        model = Model("model", find_checkpoint(str(name)), dtype)
+        request = Extract(asked, positions, layers, contrasts)
+        self.plan = ExtractionPlan(request, model, Tokenizer(model.checkpoint))
+        stored = Index(self.folder, model.key), read_answers(self.folder, model.key)
+        self.tasks = list(self.plan.tasks(*stored))
+        backend = TransformersBackend(load_network(model, torch.device("cpu")))
+        for task in self.tasks:
+            extract_shard(self.folder, model.key, backend, task)
+        self.computed = sum(task.vectors for task in self.tasks)
+        self.index = Index(self.folder, model.key)
+        self.result = self.plan.result(read_answers(self.folder, model.key))
+
+    def vectors(self, position="last"):
+        """By prompt, layer and channel."""
+        keys = self.result.vectors[position].keys
+        places = (self.index.locate(keys, layer) for layer in self.plan.layers)
+        return np.stack([read_vectors(self.folder, each) for each in places], axis=1)
+
+
+def write_sweep(path, models, *studies, **keys):
+    """Each study is what it changes in a small geography study. JSON is YAML too."""
+    small = {"kind": "truth-judgment", "dataset": "geography", "samples": 60}
+    sweep = {"models": models, "studies": [small | study for study in studies or [{}]], **keys}
+    path.write_text(json.dumps(sweep, default=str))
+    return path
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def snli_rows(premises=40):
+    return [
+        {"premise": f"A cat naps on mat {n}.", "hypothesis": f"Cat {n} {does}.", "label": label}
+        for n in range(premises)
+        for does, label in [("rests", 0), ("dreams", 1), ("runs", 2)]
+    ]
+
+
+def hub_snapshot(cache, repository, revision, commit, kind="models"):
+    """The folder that stands for a revision in a Hugging Face cache, for use offline."""
+    root = cache / f"{kind}--{repository.replace('/', '--')}"
+    (root / "refs").mkdir(parents=True, exist_ok=True)
+    (root / "refs" / revision).write_text(commit)
+    (root / "snapshots" / commit).mkdir(parents=True)
+    return root / "snapshots" / commit
+
+
+def command(*arguments, env=None, **options):
+    """Runs a program of this environment."""
+    program, *rest = map(str, arguments)
+    return subprocess.run(
+        [BIN / program, *rest],
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=600,
+        **options,
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

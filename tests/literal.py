@@ -1,0 +1,70 @@
+"""Slow and obvious twins of the fast paths. They share no code with the package."""
+
+import numpy as np
+import torch
+
+
+def blocks_of(network):
+    base = getattr(network.base_model, "decoder", network.base_model)
+    return next(getattr(base, name) for name in ("layers", "h", "blocks") if hasattr(base, name))
+
+
+@torch.no_grad()
+def run_alone(network, tokens):
+    """One prompt through plain transformers: streams by layer and token, and log-probabilities."""
+    network(torch.tensor([[0]]), use_cache=False)  # Dynamic RoPE remembers the last long prompt.
+    streams = []
+
+    def keep(_block, _inputs, output):
+        streams.append((output[0] if isinstance(output, tuple) else output)[0].clone())
+
+    blocks = blocks_of(network)
+    hooks = [blocks[0].register_forward_pre_hook(lambda block, args: keep(block, (), args[0]))]
+    hooks += [block.register_forward_hook(keep) for block in blocks]
+    logits = network(torch.tensor([tokens]), use_cache=False).logits[0]
+    for hook in hooks:
+        hook.remove()
+    return torch.stack(streams).float().numpy(), logits.float().log_softmax(-1).numpy()
+
+
+def log_prob(log_probs, tokens, start, stop):
+    return sum(float(log_probs[at - 1, tokens[at]]) for at in range(start, stop))
+
+
+def relative_error(found, expected):
+    """The largest over all vectors."""
+    gaps = np.linalg.norm(np.asarray(found) - expected, axis=-1)
+    return (gaps / np.linalg.norm(expected, axis=-1)).max()
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def pair_log_odds(direction, pos, neg):
+    """For sides that are centred here, each on its own mean."""
+    unit = direction / np.linalg.norm(direction)
+    r = (sigmoid((pos - pos.mean(0)) @ unit) + 1 - sigmoid((neg - neg.mean(0)) @ unit)) / 2
+    r = r.clip(1e-6, 1 - 1e-6)
+    return np.log(r / (1 - r))
+
+
+def ccs_loss(theta, pos, neg):
+    a, b = torch.sigmoid(pos @ theta), torch.sigmoid(neg @ theta)
+    return ((a + b - 1) ** 2 + torch.min(a, b) ** 2).mean()
+
+
+def ccr_loss(theta, pos, neg):
+    unit = theta / theta.norm()
+    mirror = torch.eye(len(theta)) - 2 * torch.outer(unit, unit)
+    return (pos - neg @ mirror.T).norm(dim=1).mean()
+
+
+def adamw(loss, start, pos, neg, steps):
+    theta = start.clone().requires_grad_()
+    optimiser = torch.optim.AdamW([theta], lr=1e-3, weight_decay=0.01)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        loss(theta, pos, neg).backward()
+        optimiser.step()
+    return theta.detach()

@@ -1,0 +1,69 @@
+"""Which tokens are read, and which are scored as the answer."""
+
+import pytest
+from tokenizers import Tokenizer as Core
+from tokenizers import models, processors
+from transformers import PreTrainedTokenizerFast
+
+from farm.errors import FarmError
+from farm.models.checkpoints import find_checkpoint
+from farm.models.tokens import Tokenizer, answer_spans
+from farm.prompts import LAST, Position
+from farm.requests import Contrast
+from tests import literal, tiny
+from tests.helpers import Extraction, prompt, prompts
+
+
+def load(folder, **options):
+    return Tokenizer(find_checkpoint(str(folder)), **options)
+
+
+def decode(encoding, span):
+    return tiny.tokenizer().decode(encoding.tokens[span.start : span.stop])
+
+
+def test_a_token_that_spans_the_join_belongs_to_the_answer(model_folder):
+    pair = [prompt("The Answer", answer="wer"), prompt("The Ansel", answer="el")]
+    first, second = load(model_folder).encode(pair)
+    assert first.tokens == tuple(tiny.tokenizer().encode("The Answer"))
+    assert decode(first, first.span("answer")).endswith("Answer")
+    one, other = answer_spans(first, second, "answer")
+    assert first.tokens[: one.start] == second.tokens[: other.start]
+    assert decode(first, one).removesuffix("wer") == decode(second, other).removesuffix("el")
+
+
+def test_positions_follow_merged_punctuation_and_skip_a_closing_token(tmp_path):
+    vocabulary = {token: n for n, token in enumerate(["</s>", "n", "o", ".", "\n", "no", ".\n"])}
+    core = Core(models.BPE(vocabulary, [("n", "o"), (".", "\n")]))
+    core.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 0)])
+    tiny.network().save_pretrained(tmp_path)
+    PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(tmp_path)
+    (encoding,) = load(tmp_path).encode([prompt("no.\nno", stop=".")])
+    assert encoding.tokens == (5, 6, 5, 0)
+    assert encoding.locate(Position("stop", span="stop")) == (1, 2)
+    assert encoding.locate(LAST) == (2, 3)
+    assert encoding.locate(Position("mean", pool="mean")) == (0, 3)
+
+
+def test_answers_that_share_their_first_token_are_compared_whole(tmp_path, model_folder):
+    answers = ["South Korea", "South Sudan"]
+    pair = [prompt(f"The city is in {answer}.", answer=answer) for answer in answers]
+    extraction = Extraction(tmp_path, model_folder, pair, [1], contrasts=[Contrast(0, 1, "answer")])
+    totals = []
+    for answer in answers:
+        tokens = tiny.tokenizer().encode(f"The city is in {answer}")
+        logs = literal.run_alone(tiny.network(), tokens)[1]
+        totals.append(literal.log_prob(logs, tokens, 1, len(tokens)))
+    assert abs(totals[0] - totals[1]) > 1
+    assert extraction.result.log_odds == pytest.approx([totals[0] - totals[1]], rel=1e-4)
+
+
+def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_path):
+    folder = tiny.save(tmp_path, tiny.network(max_position_embeddings=16))
+    texts = prompts("short", "z" * 30 + "x", "z" * 30 + "y")
+    with pytest.raises(FarmError, match=r"texts.csv, row 2 .*32 tokens.*takes 16"):
+        load(folder).encode(texts)
+    _, *long = load(folder, truncate=True).encode(texts)
+    assert [len(each.tokens) for each in long] == [16, 16]
+    assert [each.tokens[0] for each in long] == [0, 0]
+    assert [decode(each, each.locate(LAST)) for each in long] == ["x", "y"]

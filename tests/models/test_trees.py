@@ -1,0 +1,33 @@
+import random
+
+import pytest
+
+from farm.models.passes import Pass
+from farm.models.trees import count_nodes, cut, grow, in_prefix_order
+
+
+def random_passes(seed):
+    generator = random.Random(seed)
+    texts = {tuple(generator.choices(range(3), k=generator.randint(1, 9))) for _ in range(60)}
+    return in_prefix_order(Pass("", tokens) for tokens in texts)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tree_has_one_node_for_each_distinct_prefix(seed):
+    passes = random_passes(seed)
+    tree = grow(passes)
+    prefixes = {one.tokens[: n + 1] for one in passes for n in range(len(one.tokens))}
+    assert len(tree) == count_nodes(passes) == len(prefixes)
+    for one, path in zip(passes, tree.paths, strict=True):
+        assert tuple(tree.tokens[node] for node in path) == one.tokens
+        assert [tree.depths[node] for node in path] == list(range(len(path)))
+        assert [node for node in range(len(tree)) if node <= path[-1] < tree.ends[node]] == path
+
+
+@pytest.mark.parametrize("nodes", [1, 12, 40])
+def test_cutting_keeps_every_pass_and_the_budget(nodes):
+    passes = random_passes(0)
+    runs = cut(passes, nodes=nodes, count=7)
+    assert [one for run in runs for one in run] == passes
+    assert all(len(run) == 1 or count_nodes(run) <= nodes for run in runs)
+    assert max(map(len, runs)) <= 7

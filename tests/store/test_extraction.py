@@ -1,0 +1,115 @@
+"""From prompts to Parquet and back."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from farm.errors import FarmError
+from farm.prompts import LAST, Position
+from farm.stages import extraction
+from farm.studies.truth_judgment.datasets import geography
+from farm.studies.truth_judgment.recipe import PairFitter
+from farm.studies.truth_judgment.samples import render
+from tests import literal, tiny
+from tests.helpers import Extraction, prompts
+
+LAYERS = range(1, tiny.DEPTH + 1)
+TEXTS = ["a", "The city", "The city is", "The city is in Europe.", "South", "Korea is a city"]
+FAMILIES = ["gpt2", "gpt_neox", "llama", "mistral+window", "qwen2", "qwen3", "gemma"]
+
+
+def study_prompts():
+    source = geography.load(2)
+    return [each for one in source.samples for each in render("geography", source.wording, one)]
+
+
+def plain_vectors(name, asked):
+    network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    runs = (literal.run_alone(network, tokenizer.encode(each.text)) for each in asked)
+    return np.stack([streams[1:, -1] for streams, _ in runs])
+
+
+@pytest.mark.parametrize(
+    "case", [*FAMILIES, "gemma2+window", "gemma3_text+window", "olmo", "olmo2"]
+)
+def test_stored_vectors_equal_plain_transformers(case, tmp_path):
+    folder, asked = tiny.save(tmp_path / "model", tiny.network(case)), study_prompts()
+    stored = Extraction(tmp_path / "store", folder, asked, LAYERS).vectors()
+    assert literal.relative_error(stored, plain_vectors(folder, asked)) < 1e-4
+
+
+def test_stored_vectors_of_a_pretrained_model_equal_plain_transformers(tmp_path):
+    name, asked = "HuggingFaceTB/SmolLM2-135M-Instruct", study_prompts()
+    stored = Extraction(tmp_path, name, asked, range(1, 31)).vectors()
+    assert literal.relative_error(stored, plain_vectors(name, asked)) < 1e-4
+
+
+def test_vectors_are_matched_to_rows_by_key(tmp_path, model_folder, monkeypatch):
+    monkeypatch.setattr(extraction, "SHARD_NODES", 8)
+    for seed in range(2):
+        texts = TEXTS * 2
+        random.Random(seed).shuffle(texts)
+        done = Extraction(tmp_path, model_folder, prompts(*texts), LAYERS)
+        assert done.computed == (0 if seed else len(TEXTS) * tiny.DEPTH)
+        expected = plain_vectors(model_folder, prompts(*texts))
+        assert literal.relative_error(done.vectors(), expected) < 1e-4
+    assert len(list(tmp_path.glob("activations/*/*.parquet"))) > 1
+
+
+def test_only_what_determines_a_vector_makes_it_stale(tmp_path):
+    folder, asked = tiny.save(tmp_path / "model"), prompts(*TEXTS)
+
+    def computed(asked, layers=(1,), **options):
+        return Extraction(tmp_path / "store", folder, asked, layers, **options).computed
+
+    assert computed(asked) == len(TEXTS)
+    assert computed([replace(each, label=1, dataset="other") for each in asked]) == 0
+    assert computed(prompts(*TEXTS[:-1], "Korea is a town")) == 1
+    assert computed(prompts(*(f"Say: {text}" for text in TEXTS))) == len(TEXTS)
+    assert computed(asked, layers=[1, 2]) == len(TEXTS)
+    assert computed(asked[1:4], positions=[LAST, Position("mean", pool="mean")]) == 3
+    assert computed(asked, dtype="bfloat16") == len(TEXTS)
+    tiny.save(folder, tiny.network(seed=1))
+    assert computed(asked) == len(TEXTS)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_huge_channel_is_stored_exactly_and_leaves_probes_finite(tmp_path, dtype):
+    network = tiny.network()
+    network.model.embed_tokens.weight.data[tiny.tokenizer().convert_tokens_to_ids("x"), 0] = 1e5
+    folder = tiny.save(tmp_path / "model", network)
+    asked = prompts(*(f"{n} is {verdict}" for n in range(20) for verdict in "xy"))
+    vectors = Extraction(tmp_path / "store", folder, asked, [0, 2], dtype=dtype).vectors()
+    embeddings = network.model.embed_tokens.weight.detach().to(getattr(torch, dtype)).float()
+    last_tokens = [tiny.tokenizer().encode(each.text)[-1] for each in asked]
+    np.testing.assert_array_equal(vectors[:, 0], embeddings[last_tokens])
+    assert vectors[::2, :, 0].min() > 9e4
+    sides = torch.tensor(vectors[::2, 1]), torch.tensor(vectors[1::2, 1])
+    for method in ("lr", "mean-diff", "ccs", "ccr"):
+        candidates = PairFitter(method, stops=(50,))(sides, torch.arange(20) % 2, 0)
+        assert candidates
+        assert candidates[0].probe(*sides).isfinite().all()
+
+
+def test_a_shard_is_plain_parquet_with_a_row_group_for_each_layer(tmp_path, model_folder):
+    Extraction(tmp_path, model_folder, prompts(*TEXTS), LAYERS)
+    (shard,) = map(pq.ParquetFile, tmp_path.glob("activations/*/*.parquet"))
+    groups = [shard.read_row_group(n)["layer"].to_pylist() for n in range(shard.num_row_groups)]
+    assert groups == [[layer] * len(TEXTS) for layer in LAYERS]
+    assert "BYTE_STREAM_SPLIT" in shard.metadata.row_group(0).column(2).encodings
+
+
+def test_a_damaged_shard_is_named_and_never_read_as_numbers(tmp_path, model_folder):
+    done = Extraction(tmp_path, model_folder, prompts(*TEXTS), [1])
+    (shard,) = tmp_path.glob("activations/*/*.parquet")
+    data = bytearray(shard.read_bytes())
+    data[pq.read_metadata(shard).row_group(0).column(2).data_page_offset + 300] ^= 1
+    shard.write_bytes(data)
+    with pytest.raises(FarmError, match=shard.name):
+        done.vectors()

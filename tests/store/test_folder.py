@@ -1,0 +1,39 @@
+import pytest
+
+from farm.errors import FarmError
+from farm.store.folder import FORMAT, MARKER, Folder, store_path
+from tests.helpers import contents
+
+
+def test_a_commit_that_fails_leaves_the_old_file_and_no_other(tmp_path):
+    folder = Folder.create(tmp_path)
+    with folder.commit("a/b") as file:
+        file.write(b"old")
+    before = contents(tmp_path)
+    with pytest.raises(KeyboardInterrupt), folder.commit("a/b") as file:
+        file.write(b"half")
+        assert folder.entries("a") == ["a/b"]
+        raise KeyboardInterrupt
+    assert contents(tmp_path) == before
+
+
+def test_a_store_of_a_newer_format_is_refused(tmp_path):
+    (tmp_path / MARKER).write_text(f'{{"format": {FORMAT + 1}}}')
+    with pytest.raises(FarmError, match="Upgrade probe-farm"):
+        Folder.create(tmp_path)
+
+
+def test_a_folder_with_other_files_is_not_made_a_store(tmp_path):
+    (tmp_path / "thesis.tex").write_text("")
+    with pytest.raises(FarmError, match="holds other files"):
+        Folder.create(tmp_path)
+    assert list(contents(tmp_path)) == [tmp_path / "thesis.tex"]
+
+
+def test_the_default_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("FARM_STORE", "~/named")
+    assert store_path("~/given") == tmp_path / "given"
+    assert store_path(None) == tmp_path / "named"
+    monkeypatch.delenv("FARM_STORE")
+    assert store_path(None) == tmp_path / "farm-store"

@@ -1,0 +1,120 @@
+"""The obvious query gives the right answer, on a store that holds every collision."""
+
+import shutil
+
+import pytest
+from transformers import AutoModelForCausalLM
+
+import farm
+from farm.store.folder import Folder
+from farm.store.runs import Run
+from farm.store.schema import views
+from tests import literal, tiny
+
+PROMISED = {
+    "models": "model base_model revision commit dtype backend finetune layers width",
+    "prompts": "study prompt_id dataset example_id group_id variant side split label text",
+    "activations": "study prompt_id model dataset example_id variant side position layer vector",
+    "probes": "study probe_id model dataset method recipe trained_on position layer seed "
+    "direction bias",
+    "scores": "study probe_id dataset example_id variant split label score",
+    "metrics": "study probe_id model dataset method trained_on tested_on variant split position "
+    "layer metric value low high n chosen",
+    "coherence": "study probe_id model dataset method trained_on split layer accuracy "
+    "sensitivity e1 e2 e3 e4 e_rank",
+    "main_table": "study probe_id accuracy e_rank chosen_by",
+    "runs": "status started finished settings versions vectors_computed probes_fitted",
+}
+
+
+@pytest.fixture(scope="module")
+def every_run(farmed):
+    with farm.Store(farmed.path, runs=[run["run"] for run in farmed.runs]).connect() as connection:
+        yield connection
+
+
+def count(connection, rows):
+    return connection.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0]
+
+
+@pytest.mark.parametrize("view", views(), ids=lambda view: view.name)
+def test_a_views_key_names_one_row(every_run, view):
+    keys = f"(SELECT DISTINCT {', '.join(view.key)} FROM {view.name})"
+    assert count(every_run, view.name) == count(every_run, keys) > 0
+
+
+@pytest.mark.parametrize("view", views(), ids=lambda view: view.name)
+def test_a_view_has_its_promised_columns(every_run, view):
+    promised = {"sweep", "run", *PROMISED.get(view.name, "").split()}
+    assert promised <= set(every_run.sql(f"FROM {view.name}").columns)
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        "activations JOIN prompts USING (prompt_id)",
+        "activations JOIN models USING (run, model)",
+        "scores JOIN probes USING (probe_id)",
+        "metrics JOIN probes USING (probe_id)",
+        "coherence JOIN probes USING (probe_id)",
+    ],
+)
+def test_a_join_on_an_id_neither_adds_nor_drops_rows(every_run, join):
+    assert count(every_run, join) == count(every_run, join.split()[0])
+
+
+def test_views_show_the_latest_finished_run_of_each_sweep(farmed):
+    first, second, again = (run["run"] for run in farmed.runs)
+    assert set(farmed.store.sql("SELECT run FROM probes")["run"]) == {second, again}
+    named = farm.Store(farmed.path, runs=[first])
+    assert set(named.sql("SELECT run FROM probes")["run"]) == {first}
+    assert len(named.sql("FROM runs")) == 3
+
+
+def test_a_study_shows_its_own_layers_though_shards_hold_more(farmed):
+    layers = farmed.store.sql(
+        "SELECT sweep, study, list(DISTINCT layer ORDER BY layer), count(*) FROM activations "
+        "WHERE dataset = 'geography' AND model = 'lab/tiny@late' GROUP BY ALL ORDER BY ALL"
+    )
+    assert layers.rows() == [
+        ("first", "at-answer", [2], 60 * 14 * 2),
+        ("first", "whole", [1, 2, 3], 60 * 14 * 2 * 3),
+        ("second", "whole", [1, 3], 80 * 14 * 2 * 2),
+    ]
+
+
+@pytest.mark.parametrize("revision", ["early", "late"])
+@pytest.mark.parametrize(("position", "token"), [("last", -1), ("answer", -2)])
+def test_a_row_holds_the_vector_of_its_own_text_and_model(farmed, revision, position, token):
+    vectors, rows = farmed.store.activations(
+        layer=3, position=position, sweep="first", study="whole", model=f"lab/tiny@{revision}"
+    )
+    network = AutoModelForCausalLM.from_pretrained(farmed.models[revision])
+    assert len(rows) == 60 * 14
+    for vector, text in zip(vectors[::41], rows["text"][::41], strict=True):
+        streams, _ = literal.run_alone(network, tiny.tokenizer().encode(text))
+        assert literal.relative_error(vector, streams[3, token]) < 1e-4
+
+
+def test_vectors_of_several_models_are_never_mixed_in_one_array(farmed):
+    with pytest.raises(farm.FarmError, match="Choose one by model"):
+        farmed.store.activations(layer=1, sweep="first")
+
+
+def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
+    first, _, again = farmed.runs
+    assert (first["vectors_computed"], again["vectors_computed"]) == (2 * 60 * 14 * 2 * 3, 0)
+    assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)
+    assert again["tokens_computed"] == 0
+    assert "is loaded" not in farmed.outputs[2].stderr
+    query = "SELECT * EXCLUDE (run, probe_id) FROM coherence ORDER BY ALL"
+    one, other = (farm.Store(farmed.path, runs=[run["run"]]).sql(query) for run in (first, again))
+    assert one.equals(other)
+
+
+def test_a_copied_store_works_and_hides_an_unfinished_run(farmed, tmp_path, cli):
+    copy = shutil.copytree(farmed.path, tmp_path / "copy")
+    unfinished = Run.start(Folder.open(copy), "first", "{}")
+    query = "SELECT run, count(*) FROM activations GROUP BY ALL ORDER BY ALL"
+    assert farm.Store(copy).sql(query).equals(farmed.store.sql(query))
+    assert unfinished.run in cli("sql", query, "--store", copy).err

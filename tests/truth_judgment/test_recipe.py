@@ -1,0 +1,100 @@
+"""Each probe against the literal form of its formula."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+from sklearn.linear_model import LogisticRegression
+
+from farm.probes.contrast import random_starts
+from farm.studies.truth_judgment.recipe import PairFitter
+from tests import literal
+
+METHODS = ["lr", "mean-diff", "ccs", "ccr"]
+WIDTH = 12
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    """Unbalanced labels, a truth direction, and a large offset that differs between the sides."""
+    torch.manual_seed(0)
+    labels = (torch.rand(80) < 0.3).long()
+    truth = (2 * labels - 1)[:, None] * torch.randn(WIDTH) / 3
+    shared = torch.randn(80, WIDTH)
+    pos, neg = (
+        shared + sign * truth + torch.randn(80, WIDTH) / 2 + 30 * torch.randn(WIDTH)
+        for sign in (1, -1)
+    )
+    return (pos, neg), labels
+
+
+def centred(sides):
+    return [side - side.mean(0) for side in sides]
+
+
+def mass_mean(sides, labels):
+    pos, neg = centred(sides)
+    true = torch.stack([p if y else n for p, n, y in zip(pos, neg, labels, strict=True)])
+    false = torch.stack([n if y else p for p, n, y in zip(pos, neg, labels, strict=True)])
+    return true.mean(0) - false.mean(0)
+
+
+def assert_points_along(probe, theta, pairs, tolerance=1e-4):
+    theta = torch.as_tensor(theta).float()
+    signed = theta * torch.sign(theta @ mass_mean(*pairs))
+    assert (probe.direction - signed / signed.norm()).norm() < tolerance
+
+
+def test_mean_diff(pairs):
+    (found,) = PairFitter.published("mean-diff")(*pairs, seed=0)
+    assert_points_along(found.probe, mass_mean(*pairs), pairs)
+
+
+def test_lr_equals_scikit_learn_and_minimises_the_published_objective(pairs):
+    (found,) = PairFitter.published("lr")(*pairs, seed=0)
+    pos, neg = centred(pairs[0])
+    x, y = (pos - neg).double().numpy(), pairs[1].numpy()
+    fitted = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(x, y)
+    assert_points_along(found.probe, fitted.coef_[0], pairs)
+
+    def objective(theta):
+        weights = len(y) / (2 * np.bincount(y)[y])
+        return theta @ theta / 2 + weights @ np.logaddexp(0, -(2 * y - 1) * (x @ theta))
+
+    # scikit-learn stops at a gradient of 1e-4, a little short of the minimum.
+    assert_points_along(found.probe, minimize(objective, np.zeros(WIDTH)).x, pairs, 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("method", "loss", "starts"), [("ccs", literal.ccs_loss, 10), ("ccr", literal.ccr_loss, 1)]
+)
+def test_restarts_together_equal_one_at_a_time(pairs, method, loss, starts):
+    found = PairFitter.published(method)(*pairs, seed=3)
+    sides = centred(pairs[0])
+    thetas = [literal.adamw(loss, start, *sides, 1000) for start in random_starts(starts, WIDTH, 3)]
+    losses = [float(loss(theta, *sides)) for theta in thetas]
+    assert sorted(each.seed for each in found) == list(range(starts))
+    assert found[0].loss == min(each.loss for each in found)
+    for each in found:
+        assert each.loss == pytest.approx(losses[each.seed], rel=1e-4)
+        assert_points_along(each.probe, thetas[each.seed], pairs)
+
+
+def test_starts_fill_the_published_range():
+    starts = random_starts(100, 400, seed=0)
+    assert (float(starts.min()), float(starts.max())) == pytest.approx((-0.05, 0.05), rel=0.01)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_frozen_probe_carries_its_training_means(pairs, method):
+    probe = PairFitter(method, stops=(20,))(*pairs, seed=0)[0].probe
+    pos, neg = pairs[0]
+    expected = literal.pair_log_odds(*(x.double().numpy() for x in (probe.direction, pos, neg)))
+    assert probe(pos, neg).numpy() == pytest.approx(expected, abs=1e-5)
+    assert float(probe(pos[5:6], neg[5:6])) == pytest.approx(expected[5], abs=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_constant_input_gives_no_direction(method):
+    sides = torch.full((8, WIDTH), 0.1), torch.full((8, WIDTH), 0.7)
+    assert PairFitter.published(method)(sides, torch.arange(8) % 2, 0) == []
