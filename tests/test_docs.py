@@ -1,0 +1,61 @@
+"""The manual's examples work, and its tables keep up with the code."""
+
+import re
+import shlex
+
+import pytest
+
+from farm.store.schema import views
+from farm.studies.truth_judgment.settings import TruthJudgmentSettings
+from farm.sweep import ModelSettings, Sweep, json_schema
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def blocks(language):
+    found = re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+    assert found
+    return [pytest.param(block, id=str(number)) for number, block in enumerate(found)]
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_sweeps_load(text, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(text)
+    assert Sweep.load(tmp_path / "sweep.yaml").studies
+
+
+@pytest.mark.parametrize("query", blocks("sql"))
+def test_queries_give_rows(query, farmed):
+    assert len(farmed.store.sql(query)) > 0
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_runs(code, farmed, monkeypatch):
+    monkeypatch.setenv("FARM_STORE", str(farmed.path))
+    exec(code, names := {})
+    assert len(names["vectors"]) > 0
+
+
+@pytest.mark.parametrize("session", blocks("console"))
+def test_commands_print_the_columns_shown(session, farmed, cli):
+    line, header = re.match(r'\$ farm (sql ".*?")\n(.*?)\n', session, re.DOTALL).groups()
+    printed = cli(*shlex.split(line), "--store", farmed.path).out
+    assert printed.splitlines()[0].split() == header.split()
+
+
+def test_every_view_and_setting_is_in_a_table():
+    settings = (Sweep, ModelSettings, TruthJudgmentSettings)
+    names = [view.name for view in views()] + [key for s in settings for key in s.model_fields]
+    assert [name for name in names if f"| `{name}` |" not in MANUAL] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_json_schema_is_current():
+    assert (ROOT / "schemas/sweep.schema.json").read_text() == json_schema() + "\n"
