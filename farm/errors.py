@@ -4,6 +4,14 @@
 class FarmError(Exception):
     """Something the user can put right. The message names the cause and the remedy, in one line."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which would break a line or be commands to a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
 
 def first_line(error: BaseException) -> str:
     """A library's message, cut down to fit inside one of ours."""

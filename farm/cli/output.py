@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from farm.errors import printable
 from farm.store.schema import views
 
 TABLE_ROWS = 1000
@@ -65,8 +66,7 @@ def _cell(value: object) -> str:
     if isinstance(value, list):
         rest = [f"... {len(value):,} in all"] if len(value) > LIST_ITEMS else []
         return f"[{', '.join([*map(_cell, value[:LIST_ITEMS]), *rest])}]"
-    # Control characters in a text would be commands to the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+    return "\n".join(map(printable, str(value).split("\n")))
 
 
 def _as_text(column: pl.Series) -> pl.Series:

@@ -148,6 +148,7 @@ def test_entailment_bank_is_the_same_from_the_hub(bank, hub):
     ("line", "message"),
     [
         ('{"premise": "P", "hypothesis": "H", "label": "maybe"}', '"maybe" is not entailment'),
+        (r'{"premise": "P", "hypothesis": "H", "label": "a\nb"}', r'"a\\nb" is not entailment'),
         ('{"premise": "P", "label": 0}', "hypothesis: this key is required"),
         ('{"premise": " ", "hypothesis": "H", "label": 0}', "premise: "),
         ('{"premise": ', "not JSON"),
