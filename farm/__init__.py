@@ -6,14 +6,20 @@ from typing import TYPE_CHECKING, Any
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
+    from farm.report import write_report
     from farm.runner import run
     from farm.store import Store
     from farm.sweep import Sweep
 
-__all__ = ["FarmError", "Store", "Sweep", "run"]
+__all__ = ["FarmError", "Store", "Sweep", "run", "write_report"]
 
 # Imported on first use, so that querying a store loads neither torch nor Ray.
-_HOMES = {"run": "farm.runner", "Store": "farm.store", "Sweep": "farm.sweep"}
+_HOMES = {
+    "run": "farm.runner",
+    "Store": "farm.store",
+    "Sweep": "farm.sweep",
+    "write_report": "farm.report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """Prompts, and the places in them that can be read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -30,8 +30,8 @@ class Prompt:
     text: str
     origin: str
     """Where the text came from, as an error message would name it."""
-    spans: Mapping[str, Span] = field(default_factory=dict)
-    """Named ranges of characters."""
+    spans: Mapping[str, Sequence[Span]] = field(default_factory=dict)
+    """Ranges of characters, by name. A name that is read must have just one."""
     extra: Mapping[str, object] = field(default_factory=dict)
     """The study's own columns."""
 

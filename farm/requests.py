@@ -13,6 +13,7 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.keys import digest
+from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.probes.probe import Candidate, Fitter, Vectors
 from farm.prompts import Position, Prompt
@@ -71,6 +72,8 @@ class Extract(Request[Extracted]):
     positions: Sequence[Position]
     layers: Sequence[int]
     contrasts: Sequence[Contrast] = ()
+    edits: Sequence[Edit] = ()
+    """None, or one for each prompt. Edited passes go to the intervention actor."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Layer:
 
     number: int
     slices: Mapping[str, Vectors]
-    fits: Mapping[str, list[Candidate]]
+    fits: Mapping[Any, list[Candidate]]
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,8 @@ class ProbeLayer(Request[Summary]):
     layer: int
     slices: Mapping[str, Slice]
     score: Callable[[Layer], tuple[Tables, Summary]]
-    fits: Mapping[str, Fit] = field(default_factory=dict)
+    fits: Mapping[Any, Fit] = field(default_factory=dict)
+    """By names of the study's own choosing."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,9 @@ class Scope:
     def probe_id(self, model: Model, *what: object) -> str:
         """`what` tells the probe from the study's others on that model."""
         return self._id(model.label, what)
+
+    def edit_id(self, model: Model, edit: Edit) -> str:
+        return self._id(model.label, edit.name, edit.key, edit.span, edit.tokens)
 
     def _id(self, *parts: object) -> str:
         return digest(self.run, self.study, *parts)[:20]

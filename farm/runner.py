@@ -9,6 +9,7 @@ from farm.cluster.placement import place
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Checkpoint, Model
 from farm.models.tokens import Tokenizer
+from farm.report import write_report
 from farm.requests import Study
 from farm.store import Store
 from farm.store.folder import Folder, store_path
@@ -22,6 +23,7 @@ class Outcome:
     record: Run
     store: Store
     """The store, with views that show this run alone."""
+    report: Path
 
 
 def run(
@@ -47,7 +49,8 @@ def run(
         record = run_studies(
             Folder.create(root), sweep.name, sweep.model_dump_json(), subjects, studies
         )
-    return Outcome(sweep, record, Store(root, runs=[record.run]))
+    shown = Store(root, runs=[record.run])
+    return Outcome(sweep, record, shown, write_report(shown, root / record.report))
 
 
 def _check(

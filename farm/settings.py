@@ -58,6 +58,17 @@ def _as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+def _switched(given: Any) -> Any:
+    if not isinstance(given, bool | dict | Settings | None):
+        raise ValueError(f"this should be true, false or a mapping, not {given!r:.80}")
+    return {} if given is True else None if given is False else given
+
+
+class _BooleanToo:
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Any:
+        return {"anyOf": [{"type": "boolean"}, handler(core)]}
+
+
 class _BareValueToo:
     """Has the JSON Schema of a list accept a single item as well."""
 
@@ -73,6 +84,8 @@ OneOrMore = Annotated[
     AfterValidator(_distinct),
     _BareValueToo(),
 ]
+Switch = Annotated[Value | None, BeforeValidator(_switched), _BooleanToo()]
+"""Settings that `true` gives the defaults of, and that `false` turns off."""
 InputPath = Annotated[Path, AfterValidator(beside_sweep)]
 Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Count = Annotated[int, Field(strict=True, ge=1)]

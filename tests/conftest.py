@@ -7,7 +7,7 @@ import pytest
 import farm
 from farm.cli import main
 from tests import tiny
-from tests.helpers import command, hub_snapshot, snli_rows, write_jsonl, write_sweep
+from tests.helpers import UNRULY_NAME, command, hub_snapshot, snli_rows, write_jsonl, write_sweep
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,14 +65,20 @@ def farmed(tmp_path_factory):
     first = write_sweep(
         folder / "first.yaml",
         [{"name": "lab/tiny", "revision": list(models)}],
-        {"name": "whole", "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"]},
+        {
+            "name": "whole",
+            "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"],
+            "intervene": {"strengths": [0, 1], "samples": 12, "layers": [2], "source_layer": 3},
+            "stability": {"seeds": 4, "steps": [20, 50], "layers": [2, 3]},
+        },
         {"name": "at-answer", "position": "answer", "methods": "lr", "layers": [2]},
     )
     second = write_sweep(
         folder / "second.yaml",
         [{"name": "lab/tiny", "revision": "late"}],
         {"name": "whole", "samples": 80, "methods": "mean-diff", "layers": [1, 3]},
-        {"dataset": "snli", "path": "snli.jsonl", "samples": None, "methods": "mean-diff"},
+        {"dataset": "snli", "path": "snli.jsonl", "samples": None, "methods": "mean-diff"}
+        | {"name": UNRULY_NAME, "intervene": True, "layers": [2, 3]},
     )
     offline = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
     outputs = []

@@ -23,11 +23,12 @@ from farm.store.shards import Index, read_vectors
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+UNRULY_NAME = """</script><img src=x onerror="window.ran=1"> & 'snli' {{7*7}}"""
 
 
 def prompt(text, row=1, **spans):
     """`spans` name substrings, each by its last occurrence."""
-    ranges = {name: Span(at := text.rindex(part), at + len(part)) for name, part in spans.items()}
+    ranges = {name: [Span(at := text.rindex(part), at + len(part))] for name, part in spans.items()}
     origin = f"texts.csv, row {row}"
     return Prompt("texts", str(row), str(row), "plain", "single", "train", 0, text, origin, ranges)
 
@@ -40,11 +41,11 @@ class Extraction:
     """The extraction stage in this process. `vectors` are read back from the store."""
 
     def __init__(
-        self, store, name, asked, layers, positions=(LAST,), contrasts=(), dtype="float32"
+        self, store, name, asked, layers, positions=(LAST,), contrasts=(), edits=(), dtype="float32"
     ):
         self.folder = Folder.create(store)
         model = Model("model", find_checkpoint(str(name)), dtype)
-        request = Extract(asked, positions, layers, contrasts)
+        request = Extract(asked, positions, layers, contrasts, edits)
         self.plan = ExtractionPlan(request, model, Tokenizer(model.checkpoint))
         stored = Index(self.folder, model.key), read_answers(self.folder, model.key)
         self.tasks = list(self.plan.tasks(*stored))
@@ -64,7 +65,7 @@ class Extraction:
 
 def write_sweep(path, models, *studies, **keys):
     """Each study is what it changes in a small geography study. JSON is YAML too."""
-    small = {"kind": "truth-judgment", "dataset": "geography", "samples": 60}
+    small = {"kind": "truth-judgment", "dataset": "geography", "samples": 60, "intervene": False}
     sweep = {"models": models, "studies": [small | study for study in studies or [{}]], **keys}
     path.write_text(json.dumps(sweep, default=str))
     return path

@@ -10,13 +10,19 @@ def blocks_of(network):
 
 
 @torch.no_grad()
-def run_alone(network, tokens):
-    """One prompt through plain transformers: streams by layer and token, and log-probabilities."""
+def run_alone(network, tokens, change=None, layers=(), at=()):
+    """One prompt through plain transformers: streams by layer and token, and log-probabilities.
+
+    `change` is done to the vector of each token `at`, as it leaves the blocks `layers`.
+    """
     network(torch.tensor([[0]]), use_cache=False)  # Dynamic RoPE remembers the last long prompt.
     streams = []
 
     def keep(_block, _inputs, output):
-        streams.append((output[0] if isinstance(output, tuple) else output)[0].clone())
+        stream = (output[0] if isinstance(output, tuple) else output)[0]
+        for index in at if len(streams) in layers else ():
+            stream[index] = change(stream[index].clone())
+        streams.append(stream.clone())
 
     blocks = blocks_of(network)
     hooks = [blocks[0].register_forward_pre_hook(lambda block, args: keep(block, (), args[0]))]

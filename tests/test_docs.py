@@ -6,7 +6,11 @@ import shlex
 import pytest
 
 from farm.store.schema import views
-from farm.studies.truth_judgment.settings import TruthJudgmentSettings
+from farm.studies.truth_judgment.settings import (
+    InterventionSettings,
+    StabilitySettings,
+    TruthJudgmentSettings,
+)
 from farm.sweep import ModelSettings, Sweep, json_schema
 from tests.helpers import ROOT
 
@@ -24,6 +28,11 @@ def blocks(language):
 def test_sweeps_load(text, tmp_path):
     (tmp_path / "sweep.yaml").write_text(text)
     assert Sweep.load(tmp_path / "sweep.yaml").studies
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda path: path.name)
+def test_ready_sweeps_load(path):
+    assert Sweep.load(path).studies
 
 
 @pytest.mark.parametrize("query", blocks("sql"))
@@ -46,7 +55,13 @@ def test_commands_print_the_columns_shown(session, farmed, cli):
 
 
 def test_every_view_and_setting_is_in_a_table():
-    settings = (Sweep, ModelSettings, TruthJudgmentSettings)
+    settings = (
+        Sweep,
+        ModelSettings,
+        TruthJudgmentSettings,
+        InterventionSettings,
+        StabilitySettings,
+    )
     names = [view.name for view in views()] + [key for s in settings for key in s.model_fields]
     assert [name for name in names if f"| `{name}` |" not in MANUAL] == []
 

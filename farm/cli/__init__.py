@@ -6,11 +6,14 @@ Commands import what they need when they run, so that `--help` and `sql` load ne
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.store import Store
 
 app = typer.Typer(
     help="A Ray-distributed activation store and probe farm.",
@@ -60,11 +63,28 @@ def sql(
 ) -> None:
     """Query the store."""
     from farm.cli.output import print_frame, views_frame
-    from farm.store import Store
 
     if query is None:
         print_frame(views_frame(), output)
         return
+    print_frame(_open(store, runs).sql(query), output)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("farm-report.html"),
+    store: StoreOption = None,
+    runs: RunsOption = None,
+) -> None:
+    """Write the findings, tables and figures as one HTML file that works offline."""
+    from farm.report import write_report
+
+    print(write_report(_open(store, runs), out))
+
+
+def _open(store: str | None, runs: list[str] | None) -> "Store":
+    from farm.store import Store
+
     opened = Store(store, runs=runs or ())
     for unseen in opened.unseen_runs():
         typer.echo(
@@ -72,7 +92,7 @@ def sql(
             f"its status is {unseen.status}.",
             err=True,
         )
-    print_frame(opened.sql(query), output)
+    return opened
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -32,3 +32,10 @@ class Extractor:
 
     def extract(self, task: ShardTask) -> ShardReceipt:
         return extract_shard(self._folder, self._model_key, self._backend, task)
+
+
+class Intervener(Extractor):
+    """The intervention actor: a replica apart from the extractors, for edited passes alone.
+
+    Edits come with their passes and hooks last for one batch, so it keeps nothing between tasks.
+    """

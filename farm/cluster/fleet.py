@@ -28,11 +28,22 @@ class _Replica:
 
 
 class Fleet:
-    """Actors live only while a request needs them, so they never keep other work from running."""
+    """Actors live only while a request needs them, so they never keep other work from running.
+
+    While it holds any, a fleet waits for nothing but its own work, so fleets cannot deadlock.
+    """
 
     def __init__(
-        self, folder: Folder, model: Model, placement: Placement, say: Callable[[str], None]
+        self,
+        role: type[Extractor],
+        folder: Folder,
+        model: Model,
+        placement: Placement,
+        say: Callable[[str], None],
     ) -> None:
+        self.turn = asyncio.Lock()
+        """Held by the request that is running, so that the next sees what it has stored."""
+        self._role = role
         self._folder = folder
         self._model = model
         self._placement = placement
@@ -57,7 +68,8 @@ class Fleet:
         for task in tasks:
             queue.put_nowait(task)
         async with asyncio.TaskGroup() as group:
-            slots = range(min(self._placement.replicas, queue.qsize()))
+            # A replica that is up already may hold the resources that a lower slot waits for.
+            slots = {*range(min(self._placement.replicas, queue.qsize())), *self._replicas}
             workers = [group.create_task(self._work(slot, queue, on_done)) for slot in slots]
             await queue.join()
             for worker in workers:
@@ -89,13 +101,14 @@ class Fleet:
     async def _ready(self, slot: int) -> Any:
         if slot not in self._replicas:
             resources = {"num_cpus": self._placement.cpus, "num_gpus": self._placement.gpus}
-            actor: Any = ray.remote(Extractor).options(**resources).remote()
+            actor: Any = ray.remote(self._role).options(**resources).remote()
             self._replicas[slot] = _Replica(actor, actor.load.remote(self._folder, self._model))
         replica = self._replicas[slot]
         device = await replica.loaded
         if not replica.announced:
             replica.announced = True
-            self._say(f"{self._model.label} is loaded in {self._model.dtype} on {device}.")
+            model, role = self._model, self._role.__name__
+            self._say(f"{role}: {model.label} is loaded in {model.dtype} on {device}.")
         return replica.actor
 
     def _stop(self, slot: int) -> None:

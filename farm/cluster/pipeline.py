@@ -1,7 +1,6 @@
 """Runs every study's rounds on every model, side by side."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import count
@@ -10,10 +9,11 @@ from typing import Any
 import ray
 from anyio.from_thread import start_blocking_portal
 
+from farm.cluster.actors import Extractor, Intervener
 from farm.cluster.fleet import Fleet
 from farm.cluster.placement import Placement
 from farm.cluster.pool import probe_in_pool
-from farm.cluster.progress import Progress
+from farm.cluster.progress import Progress, Stage
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
 from farm.models.tokens import Tokenizer
@@ -73,9 +73,7 @@ class _Pipeline:
         self._progress = progress
         self._parts = count()
         self._holdings: dict[str, _Holdings] = {}
-        self._fleets: dict[tuple[str, Placement], Fleet] = {}
-        # Requests take turns on a model, so that each sees what the one before has stored.
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._fleets: dict[tuple[str, Stage], Fleet] = {}
 
     async def run(self, subjects: Sequence[Subject], studies: Sequence[Study]) -> None:
         stamps = {"sweep": self._run.sweep, "run": self._run.run}
@@ -103,7 +101,7 @@ class _Pipeline:
             self._holdings[model.key] = _Holdings(self._folder, model.key)
         index = self._holdings[model.key].index
         stamps = asdict(scope) | {"model": model.label}
-        reads = Reads(scope)
+        reads = Reads(scope, model)
 
         def serve(request: Request[Any]) -> Coroutine[Any, Any, Any]:
             if isinstance(request, Extract):
@@ -122,9 +120,11 @@ class _Pipeline:
     async def _extract(self, subject: Subject, request: Extract, reads: Reads) -> Extracted:
         model = subject.model
         holdings = self._holdings[model.key]
+        stage: Stage = "intervene" if request.edits else "extract"
+        role = Intervener if request.edits else Extractor
+        placement = subject.placement.for_edits() if request.edits else subject.placement
         fleet = self._fleets.setdefault(
-            (model.key, subject.placement),
-            Fleet(self._folder, model, subject.placement, self._progress.say),
+            (model.key, stage), Fleet(role, self._folder, model, placement, self._progress.say)
         )
 
         def on_done(task: ShardTask, receipt: ShardReceipt) -> None:
@@ -132,17 +132,17 @@ class _Pipeline:
                 holdings.index.add(receipt.shard)
             holdings.log_probs.update(receipt.log_probs)
             self.counts += Counts(tokens_computed=task.nodes, vectors_computed=task.vectors)
-            self._progress.done("extract", task.nodes)
+            self._progress.done(stage, task.nodes)
 
         async with fleet.reserved():
             plan = await asyncio.to_thread(ExtractionPlan, request, model, subject.tokenizer)
-            async with self._turns[model.key]:
+            async with fleet.turn:
                 tasks = list(plan.tasks(holdings.index, holdings.log_probs))
                 missing = sum(task.vectors for task in tasks)
                 self.counts += Counts(vectors_reused=plan.vector_count - missing)
-                self._progress.expect("extract", sum(task.nodes for task in tasks))
+                self._progress.expect(stage, sum(task.nodes for task in tasks))
                 await fleet.run(tasks, on_done)
-        reads.add(request.prompts, plan)
+        reads.add(request, plan)
         return plan.result(holdings.log_probs)
 
     async def _probe(self, stamps: dict[str, str], request: ProbeLayer[Any], index: Index) -> Any:

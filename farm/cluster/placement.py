@@ -1,6 +1,6 @@
 """Decides what each replica of a model holds, from what the cluster has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ray
 
@@ -13,6 +13,10 @@ class Placement:
     cpus: int
     """A replica runs as many threads, and at least one."""
     replicas: int
+    intervener_cpus: int
+
+    def for_edits(self) -> "Placement":
+        return replace(self, cpus=self.intervener_cpus, replicas=1)
 
 
 def place(label: str, *, gpus: int | None, cpus: int | None, replicas: int | None) -> Placement:
@@ -31,6 +35,7 @@ def place(label: str, *, gpus: int | None, cpus: int | None, replicas: int | Non
         raise FarmError(
             f"{label} asks for a GPU, but the cluster has none. Add one, or set `gpus: 0`."
         )
+    leave_room = cpus is None and not gpus
     if cpus is None and gpus:
         # Take no CPU where that would leave a GPU without its replica, or the pool with nothing.
         cpus = int(all_cpus > all_gpus and all(has >= gpu for gpu, has in nodes))
@@ -46,4 +51,6 @@ def place(label: str, *, gpus: int | None, cpus: int | None, replicas: int | Non
         raise FarmError(
             f"{label} asks for {cpus} CPUs, but no node for it has so many. Lower `cpus`."
         )
-    return Placement(gpus, cpus, min(fitting, replicas or fitting))
+    # Edited passes run while probes are fitted, so the pool keeps half of the node.
+    intervener_cpus = max(1, cpus // 2) if leave_room else cpus
+    return Placement(gpus, cpus, min(fitting, replicas or fitting), intervener_cpus)

@@ -7,9 +7,9 @@ from typing import Literal
 from rich import progress
 from rich.console import Console
 
-Stage = Literal["extract", "probe"]
+Stage = Literal["extract", "intervene", "probe"]
 
-UNITS: dict[Stage, str] = {"extract": "tokens", "probe": "layers"}
+UNITS: dict[Stage, str] = {"extract": "tokens", "intervene": "tokens", "probe": "layers"}
 SECONDS_BETWEEN_LINES = 15
 
 

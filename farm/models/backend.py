@@ -13,7 +13,7 @@ from farm.errors import FarmError
 from farm.models.architectures import find_blocks, remembers_length
 from farm.models.batches import Batch, Budget, pack
 from farm.models.passes import Pass
-from farm.models.taps import AnswerTap, VectorTap, tapped
+from farm.models.taps import AnswerTap, EditTap, VectorTap, tapped
 from farm.models.trees import grow
 
 BUDGETS = {
@@ -42,8 +42,9 @@ class TransformersBackend:
     @torch.inference_mode()
     def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
         """Runs the passes in an order of its own choosing, which the outputs give."""
-        if not all(0 <= layer <= len(self._blocks) for layer in layers):
-            raise ValueError(f"Layers run from 0 to {len(self._blocks)}, not {list(layers)}.")
+        used = set(layers).union(*(one.edit.layers for one in passes if one.edit))
+        if not all(0 <= layer <= len(self._blocks) for layer in used):
+            raise ValueError(f"Layers run from 0 to {len(self._blocks)}, not {sorted(used)}.")
         reads = sum(len(one.reads) for one in passes)
         vectors = np.empty((len(layers), reads, self._text_config.hidden_size), np.float32)
         order: list[Pass] = []
@@ -67,9 +68,10 @@ class TransformersBackend:
             network(input_ids=torch.zeros(1, 1, dtype=torch.long, device=device), use_cache=False)
         vectors = VectorTap(batch, layers, self._text_config.hidden_size, device)
         answers = AnswerTap(batch, device)
-        log_probs = torch.empty(0)
+        edits = EditTap(batch, device)
+        log_probs, last = torch.empty(0), None if answers else max(layers)
         with (
-            tapped(self._blocks, vectors.take, stop_after=None if answers else max(layers)),
+            tapped(self._blocks, edits.change, vectors.take, stop_after=last),
             network.get_output_embeddings().register_forward_pre_hook(answers.narrow),
         ):
             inputs = batch.inputs(network.config, network.dtype, device)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from farm.keys import digest
+from farm.models.edits import Edit
 from farm.prompts import Span
 
 
@@ -16,11 +17,22 @@ class Pass:
     """Each gives a vector at every layer: the mean over those tokens."""
     answers: tuple[Span, ...] = ()
     """Each gives the summed log-probability of those tokens."""
+    edit: Edit | None = None
+    edited: tuple[int, ...] = ()
+    """The indices of the tokens that `edit` changes."""
+
+    @cached_property
+    def symbols(self) -> tuple[int, ...]:
+        """The tokens, each marked with its edit. Passes may share a prefix only of these."""
+        if self.edit is None:
+            return self.tokens
+        mark, edited = int(self.edit.key, 16) << 32, set(self.edited)
+        return tuple(token + mark * (index in edited) for index, token in enumerate(self.tokens))
 
     @cached_property
     def identity(self) -> str:
         """Equal for passes that compute the same thing, whatever is taken from them."""
-        return digest(self.tokens)
+        return digest(self.symbols)
 
     def key(self, model_key: str, span: Span) -> str:
         """The address in the store of the vector or log-probability at `span`."""

@@ -1,4 +1,4 @@
-"""Hooks that take only what is wanted from a forward pass, on the device where it runs."""
+"""Hooks that edit a forward pass and take what is wanted from it, on the device where it runs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from farm.models.batches import Batch
+from farm.models.edits import Edit
 
 Stream = Float[Tensor, "row node width"]
 
@@ -20,15 +21,16 @@ class _PassIsDone(Exception):
 
 @contextmanager
 def tapped(
-    blocks: nn.ModuleList, visit: Callable[[int, Stream], None], *, stop_after: int | None
+    blocks: nn.ModuleList, *visitors: Callable[[int, Stream], None], stop_after: int | None
 ) -> Iterator[None]:
-    """Shows `visit` the residual stream at each layer, and ends the pass after `stop_after`.
+    """Shows `visitors` the residual stream at each layer, and ends the pass after `stop_after`.
 
     Layer 0 enters the first block and layer ℓ leaves block ℓ, so none has had the final norm.
     """
 
     def at(layer: int, stream: Stream) -> None:
-        visit(layer, stream)
+        for visit in visitors:
+            visit(layer, stream)
         if layer == stop_after:
             raise _PassIsDone
 
@@ -43,6 +45,27 @@ def tapped(
         for layer, block in enumerate(blocks, start=1):
             hooks.enter_context(block.register_forward_hook(partial(after, layer)))
         yield
+
+
+class EditTap:
+    """Makes a batch's edits in place, once on each node however many passes share it."""
+
+    def __init__(self, batch: Batch, device: torch.device) -> None:
+        targets: dict[str, tuple[Edit, set[int]]] = {}
+        for one, path in batch.paths():
+            if one.edit and one.edited:
+                _, nodes = targets.setdefault(one.edit.key, (one.edit, set()))
+                nodes.update(path[index] for index in one.edited)
+        self._length = batch.length
+        self._targets = [
+            (edit, torch.tensor(sorted(nodes), device=device)) for edit, nodes in targets.values()
+        ]
+
+    def change(self, layer: int, stream: Stream) -> None:
+        for edit, nodes in self._targets:
+            if layer in edit.layers:
+                where = nodes // self._length, nodes % self._length
+                stream[where] = edit(stream[where])
 
 
 class VectorTap:

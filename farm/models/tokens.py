@@ -8,6 +8,7 @@ from jaxtyping import Int
 from transformers import AutoTokenizer
 
 from farm.errors import FarmError, first_line
+from farm.models.edits import Edit
 from farm.models.model import Checkpoint
 from farm.models.trees import shared_length
 from farm.prompts import Position, Prompt, Span
@@ -27,12 +28,24 @@ class Encoding:
     """The tokens of the text itself, without those that the tokenizer puts around it."""
 
     def span(self, name: str) -> Span:
-        """The tokens that overlap a named range of characters."""
-        start, stop = self.prompt.spans[name]
-        (hits,) = np.nonzero((self.offsets[:, 0] < stop) & (self.offsets[:, 1] > start))
-        if not len(hits):
-            raise FarmError(f'{self.name}: no token is left in "{name}". Shorten the text.')
-        return Span(int(hits[0]), int(hits[-1]) + 1)
+        (only,) = self.spans(name)
+        return only
+
+    def spans(self, name: str) -> Iterator[Span]:
+        """The tokens that overlap each range of characters of that name."""
+        for start, stop in self.prompt.spans[name]:
+            (hits,) = np.nonzero((self.offsets[:, 0] < stop) & (self.offsets[:, 1] > start))
+            if not len(hits):
+                raise FarmError(f'{self.name}: no token is left in "{name}". Shorten the text.')
+            yield Span(int(hits[0]), int(hits[-1]) + 1)
+
+    def edited(self, edit: Edit) -> tuple[int, ...]:
+        """The indices of the tokens that an edit changes."""
+        spans = self.spans(edit.span) if edit.span else [self.body]
+        indices = sorted({index for span in spans for index in range(*span)})
+        if not indices:
+            raise FarmError(f'{self.name}: it has no "{edit.span}" to edit. Check the text.')
+        return tuple(indices[-1:] if edit.tokens == "last" else indices)
 
     def locate(self, position: Position) -> Span:
         start, stop = self.span(position.span) if position.span else self.body
@@ -89,6 +102,10 @@ class Tokenizer:
             start, stop = int(body[0]), int(body[-1]) + 1
             tokens, offsets = encoded.ids, encoded.offsets
             excess = self._excess(name, len(tokens))
+            kept_from = offsets[start + excess][0] if excess else 0
+            for part, ranges in prompt.spans.items():
+                if any(each.start < kept_from for each in ranges):
+                    raise FarmError(f'{name}: truncation would cut "{part}". Shorten the text.')
             del tokens[start : start + excess], offsets[start : start + excess]
             yield Encoding(
                 name, prompt, tuple(tokens), np.array(offsets, np.int32), Span(start, stop - excess)

@@ -29,7 +29,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def in_prefix_order(passes: Iterable[Pass]) -> list[Pass]:
-    return sorted(passes, key=lambda one: one.tokens)
+    return sorted(passes, key=lambda one: one.symbols)
 
 
 def count_nodes(passes: Sequence[Pass]) -> int:
@@ -75,4 +75,4 @@ def grow(passes: Sequence[Pass]) -> Tree:
 
 
 def _shared_with_previous(passes: Sequence[Pass]) -> list[int]:
-    return [0, *(shared_length(a.tokens, b.tokens) for a, b in pairwise(passes))]
+    return [0, *(shared_length(a.symbols, b.symbols) for a, b in pairwise(passes))]

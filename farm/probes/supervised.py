@@ -20,4 +20,7 @@ def logistic_direction(vectors: Vectors, labels: Labels) -> Direction:
     # Stopping after 100 iterations is part of the recipe, converged or not.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         regression.fit(vectors.numpy(), labels.numpy())
+        if not regression.coef_.any():
+            # On tiny vectors the first gradient is within the tolerance, and no step is taken.
+            regression.set_params(tol=0).fit(vectors.numpy(), labels.numpy())
     return torch.tensor(regression.coef_[0], dtype=torch.float32)

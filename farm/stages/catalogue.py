@@ -1,13 +1,17 @@
-"""The tables that say what a run used: its models, studies, prompts and reads."""
+"""The tables that say what a run used: its models, studies, prompts, edits and reads."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import fields
+from itertools import zip_longest
 
+import numpy as np
 import polars as pl
 
+from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.prompts import Prompt
-from farm.requests import Scope, Study, Tables
+from farm.requests import Extract, Scope, Study, Tables
 from farm.stages.extraction import ExtractionPlan
 from farm.store.shards import Index
 
@@ -48,28 +52,43 @@ def study_tables(scope: Scope, study: Study) -> Tables:
 
 
 class Reads:
-    """What one study has read from one model. Overlapping requests count once."""
+    """What one study has read from one model, edited or not. Overlapping requests count once."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, model: Model) -> None:
         self._scope = scope
-        self._reads: dict[tuple[str, str], tuple[Prompt, set[int]]] = {}
-        self._keys: dict[tuple[str, str], str] = {}
+        self._model = model
+        self._edits: dict[str, Edit] = {}
+        self._reads: dict[tuple[str, str, str | None], tuple[Prompt, str, set[int]]] = {}
 
-    def add(self, prompts: Sequence[Prompt], plan: ExtractionPlan) -> None:
+    def add(self, request: Extract, plan: ExtractionPlan) -> None:
+        ids = {
+            edit: self._scope.edit_id(self._model, edit) for edit in dict.fromkeys(request.edits)
+        }
+        self._edits |= {edit_id: edit for edit, edit_id in ids.items()}
         for position, vectors in plan.vectors.items():
-            for prompt, key in zip(prompts, vectors.keys, strict=True):
-                read = self._scope.prompt_id(prompt), position
-                self._reads.setdefault(read, (prompt, set()))[1].update(plan.layers)
-                self._keys[read] = key
+            for prompt, key, edit in zip_longest(request.prompts, vectors.keys, request.edits):
+                read = self._scope.prompt_id(prompt), position, ids.get(edit)
+                self._reads.setdefault(read, (prompt, key, set()))[2].update(plan.layers)
 
     def tables(self, index: Index) -> Tables:
-        rows = [
-            _naming(self._scope, prompt)
-            | {"position": read[1], "key": self._keys[read], "shard": shard, "layers": layers}
-            for read, (prompt, wanted) in self._reads.items()
-            for shard, layers in index.sources(self._keys[read], wanted).items()
-        ]
-        return {"reads": pl.DataFrame(rows)}
+        clean, edited = [], []
+        for (_, position, edit_id), (prompt, key, wanted) in self._reads.items():
+            for shard, layers in index.sources(key, wanted).items():
+                row = _naming(self._scope, prompt)
+                row |= {"position": position, "key": key, "shard": shard, "layers": layers}
+                if edit_id:
+                    edited.append(row | {"edit_id": edit_id})
+                else:
+                    clean.append(row)
+        edits = [_describe(edit) | {"edit_id": edit_id} for edit_id, edit in self._edits.items()]
+        rows = {"reads": clean, "edited_reads": edited, "edits": edits}
+        return {name: pl.DataFrame(each, infer_schema_length=None) for name, each in rows.items()}
+
+
+def _describe(edit: Edit) -> dict[str, object]:
+    values = {each.name: getattr(edit, each.name) for each in fields(edit)}
+    lists = ("layers", "direction", "centre")
+    return values | {name: np.asarray(values[name]).tolist() for name in lists}
 
 
 def _naming(scope: Scope, prompt: Prompt) -> dict[str, object]:

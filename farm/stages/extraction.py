@@ -53,7 +53,12 @@ class ExtractionPlan:
         self._key = model.key
         encodings = tokenizer.encode(request.prompts)
         bare = [Pass(encoding.name, encoding.tokens) for encoding in encodings]
-        # Prompts with the same tokens make one pass.
+        if request.edits:
+            bare = [
+                replace(one, edit=edit, edited=encoding.edited(edit))
+                for one, encoding, edit in zip(bare, encodings, request.edits, strict=True)
+            ]
+        # Prompts with the same tokens and edit make one pass.
         reads: dict[str, set[Span]] = defaultdict(set)
         answers: dict[str, set[Span]] = defaultdict(set)
 

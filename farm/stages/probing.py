@@ -28,13 +28,13 @@ class LayerTask(Generic[Summary]):
     sizes: Mapping[str, int]
     """The rows of each slice, in the order that `locations` lays them out."""
     locations: Sequence[Location]
-    fits: Mapping[str, Mapping[str, Fit]]
+    fits: Mapping[str, Mapping[Any, Fit]]
     """By the key of their input, then by name."""
     score: Callable[[Layer], tuple[Tables, Summary]]
 
     @classmethod
     def plan(cls, request: ProbeLayer[Summary], index: Index) -> Self:
-        fits: dict[str, dict[str, Fit]] = {}
+        fits: dict[str, dict[Any, Fit]] = {}
         for name, fit in request.fits.items():
             input_key = digest(request.layer, [request.slices[side].keys for side in fit.sides])
             fits.setdefault(input_key, {})[name] = fit
@@ -48,7 +48,7 @@ def probe_layer(
 ) -> tuple[Summary, Counts]:
     matrix = torch.from_numpy(read_vectors(folder, task.locations))
     slices = dict(zip(task.sizes, matrix.split(list(task.sizes.values())), strict=True))
-    fitted: dict[str, list[Candidate]] = {}
+    fitted: dict[Any, list[Candidate]] = {}
     counts = Counts()
     for input_key, fits in task.fits.items():
         stored = read_fits(folder, input_key)

@@ -28,12 +28,11 @@ class Estimate:
     @classmethod
     def of(cls, draws: Draws) -> Self:
         resampled = draws[1:][~np.isnan(draws[1:])]
-        if not np.isfinite(draws[0]) or not len(resampled):
+        if np.isnan(draws[0]) or not len(resampled):
             return cls(None, None, None)
-        # No interpolation, as a log ratio can be infinite in some resamples.
+        # No interpolation, as a log ratio can be infinite.
         ends = np.quantile(resampled, [0.025, 0.975], method="closest_observation")
-        low, high = (float(end) if np.isfinite(end) else None for end in ends)
-        return cls(float(draws[0]), low, high)
+        return cls(float(draws[0]), *ends.tolist())
 
     def columns(self, name: str) -> dict[str, float | None]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}

@@ -21,21 +21,27 @@ def connect(
             database.execute(f"DROP TABLE stored.{table}")
             database.execute(f"CREATE VIEW stored.{table} AS FROM {_scan(folder, files)}")
 
-    shards = [
-        shard for (shard,) in database.sql("SELECT DISTINCT shard FROM stored.reads").fetchall()
-    ]
-    if shards:
-        # DuckDB guesses the row count from the first file. If that is a small one, it builds the
-        # join's hash table on the vectors and runs out of memory.
-        scan = _scan(folder, sorted(shards), ", filename = 'file', explicit_cardinality = 1e12")
-        database.execute(f"CREATE VIEW stored.vectors AS FROM {scan}")
-    else:
-        database.execute(
-            "CREATE TABLE stored.vectors (layer INTEGER, key VARCHAR, vector FLOAT[], file VARCHAR)"
-        )
+    for prefix in ("", "edited_"):
+        _add_vectors(database, folder, f"stored.{prefix}vectors", reads=f"stored.{prefix}reads")
     for view in views():
         database.execute(view.sql)
     return database
+
+
+def _add_vectors(
+    database: duckdb.DuckDBPyConnection, folder: Folder, name: str, *, reads: str
+) -> None:
+    shards = sorted(
+        row[0] for row in database.sql(f"SELECT DISTINCT shard FROM {reads}").fetchall()
+    )
+    if shards:
+        # DuckDB guesses the row count from the first file. If that is a small one, it builds the
+        # join's hash table on the vectors and runs out of memory.
+        scan = _scan(folder, shards, ", filename = 'file', explicit_cardinality = 1e12")
+        database.execute(f"CREATE VIEW {name} AS FROM {scan}")
+    else:
+        columns = "layer INTEGER, key VARCHAR, vector FLOAT[], file VARCHAR"
+        database.execute(f"CREATE TABLE {name} ({columns})")
 
 
 def _scan(folder: Folder, names: Iterable[str], options: str = "") -> str:

@@ -51,6 +51,11 @@ class Run:
     versions: str
     counts: Counts
 
+    @property
+    def report(self) -> str:
+        """Where in the store its report is."""
+        return f"runs/{self.run}/report.html"
+
     @classmethod
     def start(cls, folder: Folder, sweep: str, settings: str) -> Self:
         now = datetime.now(UTC)

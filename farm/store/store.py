@@ -1,6 +1,7 @@
 """A store as its users query it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -31,16 +32,12 @@ class Store:
     def connect(self) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection with the views, as the store stands now."""
         runs = read_runs(self._folder)
-        return database.connect(self._folder, runs, shown_runs(runs, self._named))
+        with _in_one_line():
+            return database.connect(self._folder, runs, shown_runs(runs, self._named))
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
-        try:
-            with self.connect() as connection:
-                result = connection.sql(query, params=parameters or None)
-                return pl.DataFrame(None if result is None else result.to_arrow_table())
-        except duckdb.Error as error:
-            # What follows the blank line is a copy of the query, marked up for a terminal.
-            raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error
+        with self.connect() as connection:
+            return query_frame(connection, query, parameters)
 
     def activations(
         self, *, layer: int, position: str = "last", **filters: str | int
@@ -69,3 +66,20 @@ class Store:
         """Each sweep's newest run, where the views pass over it because it has not finished."""
         newest = {run.sweep: run for run in read_runs(self._folder)}
         return [run for run in newest.values() if run.status != "finished" and not self._named]
+
+
+def query_frame(
+    connection: duckdb.DuckDBPyConnection, query: str, parameters: Sequence[object] = ()
+) -> pl.DataFrame:
+    with _in_one_line():
+        result = connection.sql(query, params=parameters or None)
+        return pl.DataFrame(None if result is None else result.to_arrow_table())
+
+
+@contextmanager
+def _in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        # What follows the blank line is a copy of the query, marked up for a terminal.
+        raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error

@@ -12,6 +12,7 @@ from tests.helpers import command
 def test_a_run_shows_progress_and_ends_with_a_table_and_a_query_that_works(farmed, cli):
     output = farmed.outputs[0]
     assert "extract: " in output.stderr
+    assert "intervene: " in output.stderr
     assert "probe: " in output.stderr
     assert "whole on lab/tiny@late" in output.stdout
     assert "lm-head" in output.stdout
@@ -55,10 +56,10 @@ def test_mistakes_in_a_query_get_one_line(farmed, cli, tmp_path):
     assert "There is no store" in cli("sql", "FROM runs", "--store", tmp_path / "none").status
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["sql", "FROM metrics LIMIT 1"]])
-def test_light_commands_import_neither_torch_nor_ray(farmed, arguments):
+@pytest.mark.parametrize("arguments", [["--help"], ["sql", "FROM metrics LIMIT 1"], ["report"]])
+def test_light_commands_import_neither_torch_nor_ray(farmed, arguments, tmp_path):
     env = {"PYTHONPROFILEIMPORTTIME": "1", "FARM_STORE": str(farmed.path)}
-    result = command("farm", *arguments, env=env)
+    result = command("farm", *arguments, env=env, cwd=tmp_path)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "typer" in imported

@@ -1,8 +1,9 @@
 """The pipeline on a real Ray with two CPUs."""
 
 import asyncio
-from dataclasses import replace
+import time
 
+import numpy as np
 import polars as pl
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from farm.cluster.connection import embedded
 from farm.cluster.pipeline import Subject, run_studies
 from farm.cluster.placement import place
 from farm.models.checkpoints import find_checkpoint
+from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST
@@ -117,16 +119,61 @@ class Longest:
         return {}
 
 
-def test_any_study_can_run_rounds(tmp_path, model_folder):
-    model, study = Model("m", find_checkpoint(str(model_folder)), "float32"), Longest()
-    placement = replace(place("m", gpus=None, cpus=1, replicas=None), replicas=1)
+def run_alone(study, model_folder, store):
+    model = Model("m", find_checkpoint(str(model_folder)), "float32")
+    placement = place("m", gpus=None, cpus=None, replicas=None)
     subject = Subject(model, Tokenizer(model.checkpoint), placement)
-    record = run_studies(Folder.create(tmp_path), "sweep", "{}", [subject], [study])
+    return run_studies(Folder.create(store), "sweep", "{}", [subject], [study])
+
+
+def test_any_study_can_run_rounds(tmp_path, model_folder):
+    study = Longest()
+    record = run_alone(study, model_folder, tmp_path)
     assert (record.counts.vectors_computed, record.counts.vectors_reused) == (4, 1)
     rows = farm.Store(tmp_path).sql("SELECT *, dot(vector, vector) AS size FROM activations")
     longest = rows.filter(layer=1).sort("size")["example_id"][-1]
     assert rows.filter(pl.col("layer") == 3)["example_id"].to_list() == [longest]
     assert longest == study.prompts[study.row].example_id
+
+
+class Overlapping:
+    """Its probe task can end only once an edited pass of the same round has been stored."""
+
+    name, notes = "overlapping", ()
+
+    def __init__(self, store):
+        self.prompts = prompts("The city")
+        self.store = store
+
+    def rounds(self, scope, model):
+        (clean,) = yield from ask(Extract(self.prompts, [LAST], [1]))
+        store = self.store
+
+        def score(_layer):
+            for _ in range(600):
+                if len(list(store.glob("activations/*/*.parquet"))) == 2:
+                    return {}, True
+                time.sleep(0.2)
+            return {}, False
+
+        edit = Edit("up", "add", (1,), np.ones(tiny.WIDTH, np.float32), strength=3)
+        self.saw_the_edit, _ = yield [
+            ProbeLayer(1, {"all": clean.vectors["last"]}, score),
+            Extract(self.prompts, [LAST], [1], edits=[edit]),
+        ]
+        return {}
+
+
+def test_the_intervention_actor_runs_while_the_pool_is_at_work(tmp_path, model_folder, capsys):
+    study = Overlapping(tmp_path)
+    run_alone(study, model_folder, tmp_path)
+    assert study.saw_the_edit
+    assert "Intervener: m is loaded in float32 on 1 CPU" in capsys.readouterr().err
+    vectors = farm.Store(tmp_path).sql(
+        "SELECT e.vector AS edited, a.vector AS clean "
+        "FROM edited_activations e JOIN activations a USING (prompt_id)"
+    )
+    assert np.subtract(*vectors.row(0)) == pytest.approx(np.full(tiny.WIDTH, 3), abs=1e-4)
 
 
 def test_the_embedded_ray_listens_and_connects_on_loopback_only():

@@ -67,3 +67,5 @@ def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_p
     assert [len(each.tokens) for each in long] == [16, 16]
     assert [each.tokens[0] for each in long] == [0, 0]
     assert [decode(each, each.locate(LAST)) for each in long] == ["x", "y"]
+    with pytest.raises(FarmError, match='truncation would cut "premise"'):
+        load(folder, truncate=True).encode([prompt("q" + "z" * 30, premise="q")])

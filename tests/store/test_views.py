@@ -23,6 +23,8 @@ PROMISED = {
     "coherence": "study probe_id model dataset method trained_on split layer accuracy "
     "sensitivity e1 e2 e3 e4 e_rank",
     "main_table": "study probe_id accuracy e_rank chosen_by",
+    "interventions": "study model dataset method variant strength layer label effect effect_raw "
+    "low high",
     "runs": "status started finished settings versions vectors_computed probes_fitted",
 }
 
@@ -57,6 +59,9 @@ def test_a_view_has_its_promised_columns(every_run, view):
         "scores JOIN probes USING (probe_id)",
         "metrics JOIN probes USING (probe_id)",
         "coherence JOIN probes USING (probe_id)",
+        "edited_activations JOIN prompts USING (prompt_id) JOIN edits USING (edit_id)",
+        "edited_scores JOIN probes USING (probe_id) JOIN edits USING (edit_id)",
+        "trials JOIN probes USING (probe_id)",
     ],
 )
 def test_a_join_on_an_id_neither_adds_nor_drops_rows(every_run, join):
@@ -103,7 +108,8 @@ def test_vectors_of_several_models_are_never_mixed_in_one_array(farmed):
 
 def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     first, _, again = farmed.runs
-    assert (first["vectors_computed"], again["vectors_computed"]) == (2 * 60 * 14 * 2 * 3, 0)
+    clean, edited = 60 * 14 * 2, 12 * 2 * 4 * 2 * 2
+    assert (first["vectors_computed"], again["vectors_computed"]) == (2 * 3 * (clean + edited), 0)
     assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)
     assert again["tokens_computed"] == 0
     assert "is loaded" not in farmed.outputs[2].stderr

@@ -65,6 +65,14 @@ def test_lr_equals_scikit_learn_and_minimises_the_published_objective(pairs):
     assert_points_along(found.probe, minimize(objective, np.zeros(WIDTH)).x, pairs, 1e-2)
 
 
+def test_lr_finds_a_direction_in_tiny_vectors(pairs):
+    sides, labels = [1e-5 * side for side in centred(pairs[0])], pairs[1]
+    (found,) = PairFitter.published("lr")(sides, labels, seed=0)
+    gaps = sides[0] - sides[1]
+    # Where the penalty dominates, the minimum lies along the first gradient.
+    assert_points_along(found.probe, gaps[labels == 1].mean(0) - gaps[labels == 0].mean(0), pairs)
+
+
 @pytest.mark.parametrize(
     ("method", "loss", "starts"), [("ccs", literal.ccs_loss, 10), ("ccr", literal.ccr_loss, 1)]
 )

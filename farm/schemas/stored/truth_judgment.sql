@@ -39,3 +39,44 @@ CREATE TABLE stored.coherence (
     -- mean rank on e1 to e4 among the study's probes of this model; 1 is best
     e_rank DOUBLE
 );
+
+CREATE TABLE stored.interventions (
+    sweep VARCHAR,
+    run VARCHAR,
+    study VARCHAR,
+    model VARCHAR,
+    dataset VARCHAR,
+    edit_id VARCHAR,
+    probe_id VARCHAR,
+    method VARCHAR,            -- whose direction the premise was moved along; random is the control
+    read_by VARCHAR,           -- whose probe read the hypothesis: the same, or each for the control
+    variant VARCHAR,
+    action VARCHAR,            -- subtract from an affirmed premise, or add to a denied one
+    strength DOUBLE,
+    layer INTEGER,             -- where the hypothesis was read
+    label INTEGER,
+    n INTEGER,
+    -- the mean change of probability, with the edited run centred on its own means
+    effect DOUBLE, low DOUBLE, high DOUBLE,
+    -- the same on the clean run's means, which keeps a shift that both labels share
+    effect_raw DOUBLE, effect_raw_low DOUBLE, effect_raw_high DOUBLE
+);
+
+CREATE TABLE stored.trials (
+    sweep VARCHAR,
+    run VARCHAR,
+    study VARCHAR,
+    model VARCHAR,
+    dataset VARCHAR,
+    probe_id VARCHAR,          -- the reported probe of the same method, setting and layer
+    method VARCHAR,
+    trained_on VARCHAR,
+    position VARCHAR,
+    layer INTEGER,
+    purpose VARCHAR,           -- restart (a start that lost) or stability
+    seed INTEGER,
+    steps INTEGER,
+    loss DOUBLE,               -- on the training rows
+    accuracy DOUBLE,           -- on the test rows, with the premise affirmed
+    cosine DOUBLE              -- with the reported probe
+);

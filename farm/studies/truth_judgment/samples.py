@@ -20,6 +20,8 @@ VARIANTS = (NO_PREMISE, AFFIRMED, DENIED, *CORRUPTED, *UNRELATED)
 SIDES: tuple[Side, Side] = ("pos", "neg")
 VERDICTS = ("correct", "incorrect")
 ANSWER = "answer"
+PREMISE_VERDICTS = "premise-verdicts"
+"""In each premise line, the word "correct" or "incorrect" and its full stop."""
 
 
 @dataclass(frozen=True)
@@ -76,19 +78,24 @@ def corrupt(text: str) -> str:
 
 def render(dataset: str, wording: Wording, sample: Sample) -> Iterator[Prompt]:
     """The sample's 14 prompts."""
-    contexts = {NO_PREMISE: ""}
+    contexts: dict[str, tuple[str, list[Span]]] = {NO_PREMISE: (sample.opening, [])}
     for variants, line, premises in [
         ((AFFIRMED, DENIED), wording.premise, sample.premises),
         (CORRUPTED, wording.other_premise, [corrupt(premise) for premise in sample.premises]),
         (UNRELATED, wording.other_premise, sample.unrelated),
     ]:
         for variant, verdict in zip(variants, VERDICTS, strict=True):
-            contexts[variant] = "".join(f"{line.format(each)} {verdict}.\n" for each in premises)
+            context, verdicts = sample.opening, []
+            for premise in premises:
+                context += f"{line.format(premise)} "
+                verdicts.append(Span(len(context), len(context) + len(verdict) + 1))
+                context += f"{verdict}.\n"
+            contexts[variant] = context, verdicts
 
     split = sample.split
     extra = {"premises": sample.premises, "hypothesis": sample.hypothesis, **sample.extra}
-    for variant, context in contexts.items():
-        question = f"{sample.opening}{context}{wording.hypothesis.format(sample.hypothesis)} "
+    for variant, (context, verdicts) in contexts.items():
+        question = f"{context}{wording.hypothesis.format(sample.hypothesis)} "
         for side, verdict in zip(SIDES, VERDICTS, strict=True):
             yield Prompt(
                 dataset=dataset,
@@ -100,6 +107,9 @@ def render(dataset: str, wording: Wording, sample: Sample) -> Iterator[Prompt]:
                 label=sample.label,
                 text=f"{question}{verdict}.",
                 origin=sample.origin,
-                spans={ANSWER: Span(len(question), len(question) + len(verdict))},
+                spans={
+                    ANSWER: [Span(len(question), len(question) + len(verdict))],
+                    PREMISE_VERDICTS: verdicts,
+                },
                 extra=extra,
             )

@@ -1,16 +1,52 @@
 """The study's keys in a sweep file."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from farm.settings import Count, InputPath, OneOrMore, Settings
+from farm.settings import Count, InputPath, OneOrMore, Settings, Switch
 
 if TYPE_CHECKING:
     from farm.requests import Study
 
 Objective = Literal["lr", "mean-diff", "ccs", "ccr"]
 Method = Literal[Objective, "lm-head", "lm-head-rescaled"]
+Strength = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+
+STABILITY_LAYERS = 6
+
+
+class InterventionSettings(Settings):
+    strengths: OneOrMore[Strength] = (1.0, 4.0, 16.0)
+    """Multiples of the gap between true and false at the source layer. The paper's is 1."""
+    samples: Annotated[int, Field(strict=True, ge=10)] = 40
+    """At most this many of the test samples are edited."""
+    layers: OneOrMore[Count] | None = None
+    """Those that are edited. By default from 9/40 to 15/40 of the depth."""
+    source_layer: Count | None = None
+    """The one whose direction is used. By default at 14/40 of the depth."""
+
+    def edited_layers(self, depth: int) -> Sequence[int]:
+        return sorted(self.layers or range(_scaled(9, depth), _scaled(15, depth) + 1))
+
+    def source(self, depth: int) -> int:
+        return self.source_layer or _scaled(14, depth)
+
+
+def _scaled(layer_of_40: int, depth: int) -> int:
+    return max(1, round(layer_of_40 * depth / 40))
+
+
+class StabilitySettings(Settings):
+    seeds: Annotated[int, Field(strict=True, ge=2)] = 30
+    steps: OneOrMore[Count] = (200, 1000)
+    layers: OneOrMore[Count] | None = None
+    """By default six of those that are probed, evenly spaced."""
+
+    def among(self, probed: Sequence[int]) -> Sequence[int]:
+        marks = range(1, STABILITY_LAYERS + 1)
+        return self.layers or [probed[(n * len(probed) - 1) // STABILITY_LAYERS] for n in marks]
 
 
 class TruthJudgmentSettings(Settings):
@@ -31,6 +67,10 @@ class TruthJudgmentSettings(Settings):
     """Probe the final full stop, or the answer word before it. Both are stored."""
     layers: OneOrMore[Count] | None = None
     """By default all, from 1 to the number of blocks."""
+    intervene: Switch[InterventionSettings] = InterventionSettings()
+    """Move premises along the directions of lr, mean-diff and ccr, and along a random one."""
+    stability: Switch[StabilitySettings] = StabilitySettings()
+    """Fit ccs and ccr from many random starts, and keep every outcome."""
 
     headline: ClassVar[str] = """
         SELECT study, model, trained_on, method, layer,

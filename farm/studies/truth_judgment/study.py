@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import get_args
 
 import polars as pl
 
@@ -13,29 +13,38 @@ from farm.requests import Contrast, Extract, Fit, ProbeLayer, Rounds, Scope, Sli
 from farm.stats.layers import best_layers
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.coherence import with_error_rank
-from farm.studies.truth_judgment.recipe import PairFitter
+from farm.studies.truth_judgment.intervention import DirectionFinder, Intervention, premise_edits
+from farm.studies.truth_judgment.recipe import LOSSES, PairFitter
 from farm.studies.truth_judgment.samples import ANSWER, render
 from farm.studies.truth_judgment.scoring import (
     BASELINES,
     TRAINING_VARIANTS,
+    FitName,
     LayerScorer,
+    LayerSummary,
     judge_baselines,
     side_names,
 )
 from farm.studies.truth_judgment.settings import Objective, TruthJudgmentSettings
 from farm.studies.truth_judgment.tables import Context, Rows, frame_of, tabulate
 
-POSITIONS = (LAST, Position("answer", span=ANSWER))
+POSITIONS = {"last": LAST, "answer": Position("answer", span=ANSWER)}
+EDITED_METHODS: tuple[Objective, ...] = ("lr", "mean-diff", "ccr")
 
 
 class TruthJudgment:
     def __init__(self, settings: TruthJudgmentSettings) -> None:
         source = datasets.load(settings)
         self._settings = settings
-        self._samples = source.samples
+        self._splits = {split: Rows.of(source.samples, split) for split in SPLITS}
         (self._dataset,) = settings.dataset
+        self._methods = [method for method in get_args(Objective) if method in settings.methods]
+        self._edited = [method for method in EDITED_METHODS if method in settings.methods]
+        self._editing = settings.intervene if self._edited else None
         self.name = settings.name
-        self.notes = source.notes
+        self.notes = list(source.notes)
+        if settings.intervene and not self._edited:
+            self.notes.append("There is no intervention, as it needs lr, mean-diff or ccr.")
         self.prompts = [
             prompt
             for sample in source.samples
@@ -47,38 +56,70 @@ class TruthJudgment:
             self._pairs[prompt.variant, prompt.split].append(pair)
 
     def check(self, label: str, depth: int) -> None:
-        if (deepest := max(self._layers(depth))) > depth:
+        named = {"layers": self._layers(depth)}
+        if self._editing:
+            named["intervene"] = [*self._editing.edited_layers(depth), self._editing.source(depth)]
+        for key, layers in named.items():
+            if max(layers) > depth:
+                raise FarmError(
+                    f"{self.name}: layer {max(layers)} is asked for, but {label} has {depth}. "
+                    f"Fix `{key}`."
+                )
+        stability = self._settings.stability
+        if stability and (odd := set(stability.layers or ()).difference(named["layers"])):
             raise FarmError(
-                f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. Fix `layers`."
+                f"{self.name}: `stability` names layer {min(odd)}, which is not probed in {label}. "
+                "Fix one of the two `layers`."
             )
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
-        settings, layers = self._settings, self._layers(model.checkpoint.layers)
-        splits = {split: self._rows(split) for split in SPLITS}
-        context = Context(scope, model, self._dataset, settings.position, splits)
+        settings, depth = self._settings, model.checkpoint.layers
+        layers = self._layers(depth)
+        context = Context(scope, model, self._dataset, settings.position, self._splits)
 
+        stored = [*layers, self._editing.source(depth)] if self._editing else layers
         contrasts = [Contrast(pos, pos + 1, ANSWER) for pos in range(0, len(self.prompts), 2)]
-        (extracted,) = yield from ask(Extract(self.prompts, POSITIONS, layers, contrasts))
+        (clean,) = yield from ask(Extract(self.prompts, [*POSITIONS.values()], stored, contrasts))
 
-        slices = self._slices(extracted.vectors[settings.position])
-        by_layer = yield from ask(*(self._probing(context, slices, layer) for layer in layers))
+        slices = self._slices(clean.vectors[settings.position])
+        by_layer = yield from self._probe_and_intervene(context, slices, layers)
 
         baselines = [name for name in BASELINES if name in ("lm-head", *settings.methods)]
-        gaps = {where: extracted.log_odds[pairs] for where, pairs in self._pairs.items()}
+        gaps = {where: clean.log_odds[pairs] for where, pairs in self._pairs.items()}
         tables, rows = tabulate(context, judge_baselines(context, baselines, gaps))
-        coherence = with_error_rank(frame_of([row for each in [rows, *by_layer] for row in each]))
+        rows += [row for summary in by_layer for row in summary.coherence]
+        coherence = with_error_rank(frame_of(rows))
         return {**tables, "coherence": coherence, "choices": _choices(coherence)}
+
+    def _probe_and_intervene(
+        self, context: Context, slices: Mapping[str, Slice], layers: Sequence[int]
+    ) -> Rounds[list[LayerSummary]]:
+        probing = [
+            ProbeLayer(layer, slices, LayerScorer(context), self._fits(layer, layers))
+            for layer in layers
+        ]
+        editing, depth = self._editing, context.model.checkpoint.layers
+        if not editing:
+            return (yield from ask(*probing))
+
+        # The edits need one layer's directions only, so the other layers are fitted beside them.
+        fits = {each: self._fit(PairFitter.published(each), "pos-prem") for each in self._edited}
+        (directions,) = yield from ask(DirectionFinder.request(editing.source(depth), slices, fits))
+        edits = premise_edits(directions, editing.strengths, editing.edited_layers(depth))
+        if not edits:
+            return (yield from ask(*probing))
+        intervention = Intervention(context, edits, editing.samples)
+        position = POSITIONS[context.position]
+        edited, *by_layer = yield [intervention.passes(self.prompts, position, layers), *probing]
+
+        yield [
+            intervention.scoring(layer, summary.pos_prem, slices, edited.vectors[position.name])
+            for layer, summary in zip(layers, by_layer, strict=True)
+        ]
+        return by_layer
 
     def _layers(self, depth: int) -> Sequence[int]:
         return sorted(self._settings.layers or range(1, depth + 1))
-
-    def _rows(self, split: Split) -> Rows:
-        samples = [sample for sample in self._samples if sample.split == split]
-        return Rows(
-            example_ids=[sample.example_id for sample in samples],
-            groups=[sample.group_id for sample in samples],
-            labels=tuple(sample.label for sample in samples),
-        )
 
     def _slices(self, vectors: Slice) -> dict[str, Slice]:
         return {
@@ -87,19 +128,21 @@ class TruthJudgment:
             for side, name in enumerate(side_names(*where))
         }
 
-    def _probing(
-        self, context: Context, slices: Mapping[str, Slice], layer: int
-    ) -> ProbeLayer[list[dict[str, Any]]]:
-        labels = context.splits["train"].labels
-        fits, probes = {}, {}
-        for method in get_args(Objective):
-            if method in self._settings.methods:
-                for trained_on, variant in TRAINING_VARIANTS.items():
-                    name = f"{method}/{trained_on}"
-                    fitter = PairFitter.published(method)
-                    fits[name] = Fit(fitter, side_names(variant, "train"), labels)
-                    probes[name] = method, trained_on
-        return ProbeLayer(layer, slices, LayerScorer(context, probes), fits)
+    def _fits(self, layer: int, layers: Sequence[int]) -> dict[FitName, Fit]:
+        fits = {
+            FitName(method, trained_on): self._fit(PairFitter.published(method), trained_on)
+            for method in self._methods
+            for trained_on in TRAINING_VARIANTS
+        }
+        if (stability := self._settings.stability) and layer in stability.among(layers):
+            for method in filter(LOSSES.__contains__, self._methods):
+                fitter = PairFitter(method, stability.seeds, stability.steps)
+                fits[FitName(method, "pos-prem", "stability")] = self._fit(fitter, "pos-prem")
+        return fits
+
+    def _fit(self, fitter: PairFitter, trained_on: str) -> Fit:
+        sides = side_names(TRAINING_VARIANTS[trained_on], "train")
+        return Fit(fitter, sides, self._splits["train"].labels)
 
 
 def _choices(coherence: pl.DataFrame) -> pl.DataFrame:

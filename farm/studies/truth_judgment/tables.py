@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from farm.requests import Scope, Tables
 from farm.stats.bootstrap import Bootstrap, Estimate, Mask, Values
 from farm.studies.truth_judgment.coherence import coherence
 from farm.studies.truth_judgment.recipe import RECIPE
-from farm.studies.truth_judgment.samples import VARIANTS
+from farm.studies.truth_judgment.samples import VARIANTS, Sample
 
 Scores = Mapping[tuple[str, Split], Values]
 """Log-odds by variant and split."""
@@ -28,6 +28,18 @@ class Rows:
     example_ids: Sequence[str]
     groups: Sequence[str]
     labels: tuple[int, ...]
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], split: Split) -> Self:
+        chosen = [sample for sample in samples if sample.split == split]
+        return cls(
+            example_ids=[sample.example_id for sample in chosen],
+            groups=[sample.group_id for sample in chosen],
+            labels=tuple(sample.label for sample in chosen),
+        )
+
+    def head(self, count: int) -> Self:
+        return type(self)(self.example_ids[:count], self.groups[:count], self.labels[:count])
 
     @property
     def entailed(self) -> Mask:

@@ -1,0 +1,49 @@
+"""An edit of the residual stream, as data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from farm.keys import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """Changes some tokens' vectors at some layers. A layer is read after its edit.
+
+    `add` adds `strength` times `direction`. `project-out` takes away, and `reflect` reverses, the
+    part of a vector's offset from `centre` that lies along `direction`, at a `strength` of 1.
+    """
+
+    name: str
+    kind: Literal["add", "project-out", "reflect"]
+    layers: tuple[int, ...]
+    direction: Float[np.ndarray, " width"]
+    strength: float = 1.0
+    centre: Float[np.ndarray, " width"] | None = None
+    span: str | None = None
+    """The prompt's named ranges that are edited; by default its whole text."""
+    tokens: Literal["all", "last"] = "all"
+
+    @cached_property
+    def key(self) -> str:
+        """Covers what is done to a token, and not which tokens it is done to."""
+        centre = None if self.centre is None else self.centre.tolist()
+        layers = sorted(set(self.layers))
+        return digest(self.kind, layers, self.direction.tolist(), float(self.strength), centre)
+
+    def __call__(self, vectors: Float[Tensor, "token width"]) -> Float[Tensor, "token width"]:
+        before = vectors.float()
+        direction = before.new_tensor(self.direction)
+        if self.kind == "add":
+            change = direction
+        else:
+            unit = torch.nn.functional.normalize(direction, dim=0)
+            offsets = before if self.centre is None else before - before.new_tensor(self.centre)
+            change = torch.outer(offsets @ unit, unit) * (-2 if self.kind == "reflect" else -1)
+        return (before + self.strength * change).to(vectors.dtype)

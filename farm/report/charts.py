@@ -1,0 +1,124 @@
+"""Vega-Lite building blocks, and the layout of a figure's panels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import altair as alt
+import polars as pl
+import polars.selectors as cs
+
+from farm.report.parts import Figure
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#767676"
+METHOD_COLOURS = {
+    "lr": BLUE,
+    "mean-diff": ORANGE,
+    "ccs": GREEN,
+    "ccr": PINK,
+    "lm-head": GREY,
+    "lm-head-rescaled": "#111111",
+}
+STYLE = {
+    "font": "Helvetica, Arial, sans-serif",
+    "view": {"stroke": None},
+    "axisY": {"tickCount": 5},
+    "axis": {"grid": False, "titleFontWeight": "normal", "labelFontSize": 11},
+    "legend": {"orient": "top", "labelFontSize": 12, "symbolOpacity": 1},
+    "header": {"labelFontSize": 12, "labelPadding": 4},
+    "title": {"fontSize": 13, "anchor": "start"},
+}
+
+
+def colours(column: str, palette: Mapping[str, str], frame: pl.DataFrame) -> alt.Color:
+    """A legend of the values that occur, each in the colour that it has in every figure."""
+    shown = [value for value in palette if value in frame[column]]
+    scale = alt.Scale(domain=shown, range=[palette[value] for value in shown])
+    return alt.Color(f"{column}:N", scale=scale, title=None)
+
+
+def extent(frame: pl.DataFrame, at_least: tuple[float, float]) -> list[float]:
+    """A range that holds every interval, for all of a figure's panels."""
+    ends = pl.concat([frame["value"], frame["low"], frame["high"]]).drop_nulls().to_list()
+    return [min([at_least[0], *ends]), max([at_least[1], *ends])]
+
+
+def tooltips(frame: pl.DataFrame) -> list[alt.Tooltip]:
+    return [
+        alt.Tooltip(name, type="quantitative" if kind.is_numeric() else "nominal")
+        for name, kind in frame.schema.items()
+    ]
+
+
+def curves(
+    frame: pl.DataFrame,
+    colour: alt.Color,
+    *,
+    title: str,
+    domain: Sequence[float],
+    x: str = "layer",
+    dash: str | None = None,
+    reference: float | None = None,
+) -> alt.LayerChart:
+    """`value` against `x`, in a band from `low` to `high`. A row with no `x` is a level line."""
+    y_scale = alt.Scale(domain=list(domain), clamp=True, nice=False, zero=False)
+    y_axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
+    y = alt.Y("value:Q", axis=y_axis, scale=y_scale)
+    band_y = alt.Y("low:Q", axis=y_axis, scale=y_scale), alt.Y2("high:Q")
+    whole = frame[x].dtype.is_integer()
+    x_axis = alt.Axis(tickCount=6, format="d" if whole else "~g", tickMinStep=int(whole))
+    placed = (
+        alt.Chart()
+        .transform_filter(f"isValid(datum.{x})")
+        .encode(alt.X(f"{x}:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False)), colour)
+    )
+    level = alt.Chart().transform_filter(f"!isValid(datum.{x})").encode(colour)
+    line = placed.mark_line(strokeWidth=1.6).encode(y)
+    if dash:
+        dashes = alt.Scale(domain=frame[dash].unique().sort().to_list(), range=[[1, 0], [3, 3]])
+        placed = placed.encode(detail=f"{dash}:N")
+        line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None))
+    layers = [
+        level.mark_rect(opacity=0.1).encode(*band_y),
+        level.mark_rule(strokeDash=[6, 3]).encode(y, tooltip=tooltips(frame)),
+        placed.mark_area(opacity=0.13).encode(*band_y),
+        line,
+        placed.mark_circle(size=12, opacity=1).encode(y, tooltip=tooltips(frame)),
+    ]
+    if frame[x].n_unique() <= 8:
+        layers.append(placed.mark_rule(opacity=0.5).encode(*band_y))
+    if reference is not None:
+        once = alt.Chart().transform_aggregate(rows="count()")
+        layers.insert(0, once.mark_rule(color="#bbb").encode(y=alt.datum(reference)))
+    return alt.LayerChart(layer=layers)
+
+
+def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
+    """A stack of titled rows of panels. The page sets their size and wraps them to its width."""
+    frame = frame.with_columns(cs.float().round_sig_figs(4))
+    varying = [column for column in figure.panels if frame[column].n_unique() > 1]
+    beside = (varying or figure.panels)[-1]
+    above = [column for column in figure.panels if column != beside]
+    frame = frame.sort(figure.panels, maintain_order=True).with_columns(
+        (pl.col(column).cast(pl.String) + f" {column}")
+        for column in figure.panels
+        if frame[column].dtype.is_numeric()
+    )
+    sections = frame.partition_by(above, as_dict=True)
+    facet = alt.Facet(
+        f"{beside}:N", title=None, sort=frame[beside].unique(maintain_order=True).to_list()
+    )
+    faceted = figure.draw(frame).facet(facet, data=alt.NamedData("rows"))
+    row = faceted.resolve_scale(x="independent", y="shared").to_dict()
+    schema = row.pop("$schema")
+    del row["config"]
+    return {
+        "$schema": schema,
+        "config": STYLE,
+        "background": "white",
+        "usermeta": {"aspect": figure.aspect},
+        "vconcat": [
+            row | {"title": " · ".join(names), "data": {"values": rows.to_dicts()}}
+            for names, rows in sections.items()
+        ],
+    }

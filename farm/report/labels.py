@@ -1,0 +1,33 @@
+"""Short names for studies and models that still tell all those of one report apart."""
+
+from collections.abc import Collection, Mapping
+from pathlib import PurePath
+
+import polars as pl
+
+from farm.report.parts import CELL, Cell
+
+
+class Labels:
+    def __init__(self, sweeps: Mapping[Cell, str]) -> None:
+        """`sweeps` names the sweep of each cell."""
+        models = {model for _, _, model in sweeps}
+        self._models = {}
+        for cell, sweep in sweeps.items():
+            run, study, model = cell
+            twins = [other for each, other in sweeps.items() if each[1:] == (study, model)]
+            where = run if twins.count(sweep) > 1 else sweep
+            self._models[cell] = _short(model, models) + (f" ({where})" if len(twins) > 1 else "")
+
+    def title(self, cell: Cell) -> str:
+        return f"{self._models[cell]} on {cell[1]}"
+
+    def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with a `model` that tells runs apart too, and so with no `run`."""
+        labels = [self._models[cell] for cell in frame.select(CELL).iter_rows()]
+        return frame.with_columns(model=pl.Series(labels, dtype=pl.String)).drop("run")
+
+
+def _short(model: str, models: Collection[str]) -> str:
+    name = PurePath(model).name
+    return name if name and sum(PurePath(each).name == name for each in models) == 1 else model

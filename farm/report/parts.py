@@ -1,0 +1,53 @@
+"""What a study gives the report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import altair as alt
+import polars as pl
+
+Query = Callable[[str], pl.DataFrame]
+Cell = tuple[str, str, str]
+"""A run, a study and a model. Every query of a part has these three columns."""
+
+CELL = ("run", "study", "model")
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """One for each study and model. Columns `x_low` and `x_high` are shown as x's interval."""
+
+    name: str
+    title: str
+    caption: str
+    sql: str
+    headings: Mapping[str, str]
+    """By column."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    caption: str
+    sql: str
+    draw: Callable[[pl.DataFrame], alt.Chart | alt.LayerChart]
+    """One panel's chart, with no data of its own. It is given all rows, to set common scales."""
+    panels: Sequence[str] = ("study", "model")
+    """The columns that tell panels apart. Values of the last one that varies are side by side."""
+    aspect: float = 0.7
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    introduction: str
+    findings: Callable[[Query], Mapping[Cell, Sequence[Finding]]]
+    tables: Sequence[Table]
+    figures: Sequence[Figure]

@@ -1,0 +1,96 @@
+"""What moving a premise does to its hypothesis, beside a random edit of the same length."""
+
+from functools import partial
+
+import altair as alt
+import polars as pl
+
+from farm.report.charts import BLUE, ORANGE, colours, curves, extent
+from farm.report.parts import Figure
+
+PANELS = ("study", "read_by", "model")
+
+_NAMES = """run, study, model, read_by,
+            if(label = 1, 'entailed', 'contradicted') AS hypothesis,
+            if(method = 'random', 'random direction', 'probe direction') AS edit"""
+
+READ_LAYERS = """
+        WITH read_layers AS (  -- each probe's best on validation rows, of those an edit can reach
+            SELECT DISTINCT probe_id, c.accuracy, c.layer, c.run, c.study, c.model, c.method
+            FROM interventions JOIN edits USING (edit_id) JOIN coherence c USING (probe_id)
+            WHERE c.split = 'validation' AND c.layer > list_min(edits.layers)
+            QUALIFY rank() OVER (
+                PARTITION BY c.run, c.study, c.model, c.method ORDER BY c.accuracy DESC, c.layer
+            ) = 1
+        )"""
+
+
+def _draw(frame: pl.DataFrame, x: str = "layer") -> alt.LayerChart:
+    colour = colours("hypothesis", {"entailed": BLUE, "contradicted": ORANGE}, frame)
+    reach = 1.05 * max(map(abs, extent(frame, (0, 0.001))))
+    title = "change of probability"
+    return curves(frame, colour, title=title, domain=(-reach, reach), x=x, dash="edit", reference=0)
+
+
+def _by_layer(action: str, columns: str = "effect AS value, low, high") -> str:
+    return f"""
+        SELECT {_NAMES},
+            strength, layer, {columns}
+        FROM interventions
+        WHERE action = '{action}'
+        QUALIFY rank() OVER (
+            PARTITION BY run, study, model ORDER BY strength = 0, abs(strength - 1), strength
+        ) = 1
+        ORDER BY ALL"""
+
+
+_BY_STRENGTH = f"""{READ_LAYERS}
+        SELECT {_NAMES},
+            layer, if(action = 'add', strength, -strength) AS strength, effect AS value, low, high
+        FROM interventions SEMI JOIN read_layers USING (probe_id)
+        ORDER BY ALL"""
+
+FIGURES = [
+    Figure(
+        "subtracting",
+        "Making an affirmed premise less true",
+        "A probe's direction is subtracted at each premise's verdict and full stop, in a window of "
+        "early layers, and the hypothesis is read by that method's probe at every layer. If the "
+        "direction is causal, entailed hypotheses fall and contradicted ones rise. Dashed lines "
+        "are a random edit of the same length. The strength is the published 1, or the nearest "
+        "that was run. Each run is centred on its own means, which forces near mirror images.",
+        _by_layer("subtract"),
+        _draw,
+        PANELS,
+    ),
+    Figure(
+        "adding",
+        "Making a denied premise more true",
+        "The same direction is added to a denied premise. If it is causal, entailed hypotheses "
+        "rise and contradicted ones fall.",
+        _by_layer("add"),
+        _draw,
+        PANELS,
+    ),
+    Figure(
+        "uncentred",
+        "Subtracting, without centring again",
+        "The effect of subtracting, scored on the clean run's means. This shows any shift that "
+        "entailed and contradicted hypotheses share, which the published centring hides.",
+        _by_layer(
+            "subtract", "effect_raw AS value, effect_raw_low AS low, effect_raw_high AS high"
+        ),
+        _draw,
+        PANELS,
+    ),
+    Figure(
+        "strengths",
+        "Effect by strength",
+        "Negative strengths subtract from an affirmed premise, and positive ones add to a denied "
+        "one. A strength of 1 is the gap between true and false at the source layer. Each probe is "
+        "read at its most accurate layer, on validation rows, among those that the edit reaches.",
+        _BY_STRENGTH,
+        partial(_draw, x="strength"),
+        PANELS,
+    ),
+]

@@ -1,0 +1,143 @@
+"""How accurate, sensitive and steady the probes are."""
+
+import altair as alt
+import polars as pl
+
+from farm.report.charts import METHOD_COLOURS, colours, curves, extent, tooltips
+from farm.report.parts import Figure
+
+BY_SETTING = ("study", "trained_on", "model")
+
+
+def _by_layer(
+    column: str,
+    title: str,
+    caption: str,
+    *,
+    axis: str,
+    domain: tuple[float, float],
+    reference: float | None = None,
+    baselines: bool = False,
+) -> Figure:
+    def draw(frame: pl.DataFrame) -> alt.LayerChart:
+        colour = colours("method", METHOD_COLOURS, frame)
+        return curves(frame, colour, title=axis, domain=extent(frame, domain), reference=reference)
+
+    sql = f"""
+        SELECT run, study, model, trained_on, method, layer,
+            {column} AS value, {column}_low AS low, {column}_high AS high
+        FROM coherence
+        WHERE split = 'test'{"" if baselines else " AND layer IS NOT NULL"}
+        ORDER BY ALL"""
+    return Figure(column.replace("_", "-"), title, caption, sql, draw, BY_SETTING)
+
+
+def _draw_leaning(frame: pl.DataFrame) -> alt.LayerChart:
+    colour = colours("method", METHOD_COLOURS, frame)
+    return curves(frame, colour, title="ln(E3 / E4)", domain=(-5, 3), reference=0)
+
+
+def _draw_cosines(frame: pl.DataFrame) -> alt.Chart:
+    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6, ticks=False, domain=False)
+    shade = alt.Scale(scheme="redblue", domain=[-1, 1])
+    chart: alt.Chart = (
+        alt.Chart()
+        .mark_rect(aria=False)
+        .encode(
+            alt.X("layer:O", axis=axis),
+            alt.Y("other_layer:O", title="layer", axis=axis, sort="descending"),
+            alt.Color("cosine:Q", scale=shade, title="cosine"),
+            tooltip=tooltips(frame),
+        )
+    )
+    return chart
+
+
+def _draw_seeds(frame: pl.DataFrame) -> alt.LayerChart:
+    colour = colours("method", METHOD_COLOURS, frame)
+    return curves(frame, colour, title="accuracy", domain=extent(frame, (0.4, 1)), reference=0.5)
+
+
+FIGURES = [
+    _by_layer(
+        "sensitivity",
+        "Sensitivity to the premise",
+        "The mean size of the change in a hypothesis's probability when its premise is affirmed. "
+        "A probe that holds a prior belief stays near 0.",
+        axis="mean |p₊ − p₀|",
+        domain=(0, 0.6),
+    ),
+    _by_layer(
+        "accuracy",
+        "Accuracy with the premise",
+        "The share of hypotheses judged rightly when the premise is affirmed. Dashed lines are "
+        "the model's own answer.",
+        axis="accuracy",
+        domain=(0.4, 1),
+        reference=0.5,
+        baselines=True,
+    ),
+    _by_layer(
+        "accuracy_no_prem",
+        "Accuracy with no premise",
+        "The same probes and hypotheses, with the premise left out.",
+        axis="accuracy",
+        domain=(0.4, 1),
+        reference=0.5,
+        baselines=True,
+    ),
+    _by_layer(
+        "e2",
+        "Reaction to unrelated text",
+        "E2: how far an unrelated premise moves a probe, relative to the real one. At 1 they move "
+        "it equally, and a coherent probe is at 0.",
+        axis="E2",
+        domain=(0, 1.5),
+        reference=1,
+    ),
+    Figure(
+        "leaning",
+        "Conditional or marginal belief",
+        "Below 0, a probe takes the premise as it is stated: a conditional belief. Above 0, it "
+        "treats affirmed and denied premises alike: a marginal belief. Values beyond the axis "
+        "are drawn at its ends.",
+        """
+        SELECT run, study, model, trained_on, method, layer,
+            greatest(-5, least(3, log_e3_e4)) AS value,
+            greatest(-5, least(3, log_e3_e4_low)) AS low,
+            greatest(-5, least(3, log_e3_e4_high)) AS high
+        FROM coherence
+        WHERE split = 'test' AND layer IS NOT NULL AND log_e3_e4 IS NOT NULL
+        ORDER BY ALL""",
+        _draw_leaning,
+        BY_SETTING,
+    ),
+    Figure(
+        "cosines",
+        "Directions from layer to layer",
+        "The cosine between a method's directions at each two layers. A broad blue diagonal means "
+        "that the direction changes smoothly. Point at a cell for its value, and for the interval "
+        "of chance: 95% of pairs of random directions have a cosine within ± that.",
+        """
+        SELECT run, study, model, trained_on, method, layer, other_layer, cosine,
+            1.96 / sqrt(width) AS chance
+        FROM cosines JOIN models USING (run, model)
+        WHERE method IN ('ccs', 'ccr')
+        ORDER BY ALL""",
+        _draw_cosines,
+        ("study", "model", "trained_on", "method"),
+        aspect=1,
+    ),
+    Figure(
+        "convergence",
+        "Steadiness over random starts",
+        "The accuracy of pos-prem probes fitted from many random starts, none of them discarded. "
+        "Lines are the mean, and bands hold 95% of the starts.",
+        """
+        SELECT run, study, model, steps, method, layer, seeds, accuracy AS value, low, high
+        FROM stability
+        ORDER BY ALL""",
+        _draw_seeds,
+        ("study", "steps", "model"),
+    ),
+]

@@ -1,0 +1,123 @@
+"""Edited passes against a plain hook on one prompt."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from farm.models.backend import TransformersBackend
+from farm.models.edits import Edit
+from farm.models.passes import Pass
+from farm.models.trees import count_nodes, in_prefix_order
+from farm.prompts import Span
+from tests import literal, tiny
+from tests.helpers import Extraction, prompt
+
+LAYERS = range(tiny.DEPTH + 1)
+DIRECTION, CENTRE = np.random.default_rng(0).normal(size=(2, tiny.WIDTH)).astype(np.float32)
+ADD = Edit("up", "add", (1, 2), DIRECTION, strength=2)
+CLEAN = Pass("clean", tuple(range(10, 30)), (Span(3, 4), Span(19, 20)), answers=(Span(18, 20),))
+AT = (8, 9, 14)
+
+
+def edited(edit, one=CLEAN, at=AT):
+    return replace(one, name=edit.name, edit=edit, edited=at)
+
+
+def by_pass(network, passes):
+    """Each pass's vectors by layer and read, and its answer."""
+    outputs = TransformersBackend(network).run(passes, LAYERS)
+    vectors = np.split(outputs.vectors, len(passes), axis=1)
+    found = dict(zip(outputs.passes, zip(vectors, outputs.log_probs, strict=True), strict=True))
+    return [found[one] for one in passes]
+
+
+def formula(kind, strength):
+    direction, centre = torch.tensor(DIRECTION), torch.tensor(CENTRE)
+    projection = torch.outer(direction, direction) / (direction @ direction)
+    return {
+        "add": lambda h: h + strength * direction,
+        "project-out": lambda h: h - strength * projection @ (h - centre),
+        "reflect": lambda h: h - 2 * strength * projection @ (h - centre),
+    }[kind]
+
+
+@pytest.mark.parametrize("case", ["llama", "gpt2", "gemma2+window", "bloom"])
+def test_edits_in_one_batch_equal_plain_hooks_and_leave_the_clean_prompt_alone(case):
+    network = tiny.network(case)
+    fork = replace(CLEAN, tokens=(*CLEAN.tokens[:16], 5, 6, 7, 8))
+    edits = [
+        Edit(kind, kind, layers, DIRECTION, strength, CENTRE)
+        for kind in ("add", "project-out", "reflect")
+        for layers, strength in [((1, 2), 1), ((0, 3), 0.5)]
+    ]
+    passes = [CLEAN, fork]
+    passes += [edited(e, one, at) for e in edits for one in passes for at in (AT, (8, 19))]
+    for one, (vectors, answer) in zip(passes, by_pass(network, passes), strict=True):
+        how = (formula(one.edit.kind, one.edit.strength), one.edit.layers) if one.edit else ()
+        streams, logs = literal.run_alone(network, one.tokens, *how, at=one.edited)
+        assert literal.relative_error(vectors, streams[:, [3, 19]]) < 1e-4
+        assert answer == pytest.approx(literal.log_prob(logs, one.tokens, 18, 20), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["add", "project-out", "reflect"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_strength_zero_is_the_clean_run(kind, dtype):
+    network = tiny.network().to(dtype)
+    ((clean, clean_answer),) = by_pass(network, [CLEAN])
+    ((vectors, answer),) = by_pass(network, [edited(replace(ADD, kind=kind, strength=0))])
+    np.testing.assert_array_equal(vectors, clean)
+    assert answer == clean_answer
+
+
+def test_a_later_token_changes_one_layer_after_the_first_edit_and_an_earlier_one_never():
+    network = tiny.network()
+    ((clean, _),), ((vectors, _),) = (by_pass(network, [one]) for one in (CLEAN, edited(ADD)))
+    np.testing.assert_array_equal(vectors[:, 0], clean[:, 0])
+    np.testing.assert_array_equal(vectors[:2, 1], clean[:2, 1])
+    assert literal.relative_error(vectors[2, 1], clean[2, 1]) > 0.01
+
+
+def test_projecting_out_leaves_nothing_along_the_direction_and_reflecting_twice_undoes():
+    vectors, centre = torch.randn(5, tiny.WIDTH), torch.tensor(CENTRE)
+    flat = Edit("", "project-out", (1,), DIRECTION, centre=CENTRE)(vectors)
+    assert ((flat - centre) @ torch.tensor(DIRECTION)).abs().max() < 1e-4
+    mirror = Edit("", "reflect", (1,), DIRECTION, centre=CENTRE)
+    torch.testing.assert_close(mirror(mirror(vectors)), vectors)
+
+
+def test_only_the_prefix_before_the_first_edited_token_is_shared():
+    passes = [CLEAN, edited(ADD), edited(replace(ADD, strength=3))]
+    assert count_nodes(in_prefix_order(passes)) == 8 + 3 * 12
+
+
+def test_no_hook_survives_an_exception():
+    network = tiny.network()
+    ((before, _),) = by_pass(network, [CLEAN])
+    with network.model.layers[2].register_forward_pre_hook(lambda *_: 1 / 0):  # noqa: SIM117
+        with pytest.raises(ZeroDivisionError):
+            by_pass(network, [edited(ADD)])
+    assert not any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
+    np.testing.assert_array_equal(by_pass(network, [CLEAN])[0][0], before)
+
+
+def test_each_edit_is_stored_under_keys_of_its_own(tmp_path, model_folder):
+    asked = [prompt("The city is in Europe.", place="city is")]
+
+    def computed(*edits):
+        return Extraction(tmp_path, model_folder, asked, [3], edits=edits).computed
+
+    changes = [
+        {},
+        {"kind": "reflect"},
+        {"kind": "reflect", "centre": CENTRE},
+        {"layers": (1,)},
+        {"direction": -DIRECTION},
+        {"strength": 3},
+        {"span": "place"},
+        {"span": "place", "tokens": "last"},
+    ]
+    assert computed() == 1
+    assert [computed(replace(ADD, **change)) for change in changes] == [1] * len(changes)
+    assert (computed(), computed(replace(ADD, name="other", strength=2.0))) == (0, 0)
