@@ -69,7 +69,7 @@ def farmed(tmp_path_factory):
             "name": "whole",
             "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"],
             "intervene": {"strengths": [0, 1], "samples": 12, "layers": [2], "source_layer": 3},
-            "stability": {"seeds": 4, "steps": [20, 50], "layers": [2, 3]},
+            "stability": {"seeds": 4, "steps": [20, 1000], "layers": [2, 3]},
         },
         {"name": "at-answer", "position": "answer", "methods": "lr", "layers": [2]},
     )

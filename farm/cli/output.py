@@ -1,7 +1,9 @@
 """Prints the result of a query."""
 
 import json
+import math
 import sys
+from decimal import Decimal
 from typing import Literal
 
 import polars as pl
@@ -29,10 +31,7 @@ def print_frame(frame: pl.DataFrame, output: Literal["table", "csv", "json"]) ->
     if output == "table":
         print_table(frame)
     elif output == "json":
-        # Polars writes decimals as strings, and DuckDB gives every sum of integers as one.
-        whole = [name for name, kind in frame.schema.items() if kind == pl.Decimal(38, 0)]
-        numbers = frame.cast(dict.fromkeys(whole, pl.Int128)).cast({cs.decimal(): pl.Float64})
-        print(numbers.write_json())
+        print(json.dumps(_plain(frame.to_dicts()), default=str))
     else:
         as_text = (
             (cs.nested() | cs.duration() | cs.binary()).as_expr().map_batches(_as_text, pl.String)
@@ -69,8 +68,22 @@ def _cell(value: object) -> str:
     return "\n".join(map(printable, str(value).split("\n")))
 
 
+def _plain(value: object) -> object:
+    """`value` in JSON's types, which have no infinity and no NaN."""
+    match value:
+        case list():
+            return [_plain(each) for each in value]
+        case dict():
+            return {str(key): _plain(each) for key, each in value.items()}
+        case Decimal():  # DuckDB gives every sum of integers as one.
+            return int(value) if value == int(value) else float(value)
+        case float() if not math.isfinite(value):
+            return None
+    return value
+
+
 def _as_text(column: pl.Series) -> pl.Series:
     def text(value: object) -> str:
-        return json.dumps(value, default=str) if column.dtype.is_nested() else str(value)
+        return json.dumps(_plain(value), default=str) if column.dtype.is_nested() else str(value)
 
     return pl.Series([None if v is None else text(v) for v in column.to_list()], dtype=pl.String)

@@ -16,6 +16,7 @@ from farm.stages.extraction import ShardReceipt, ShardTask
 from farm.store.folder import Folder
 
 ATTEMPTS = 3
+PATIENCE_SECONDS = 120
 
 OnDone = Callable[[ShardTask, ShardReceipt], None]
 
@@ -104,7 +105,12 @@ class Fleet:
             actor: Any = ray.remote(self._role).options(**resources).remote()
             self._replicas[slot] = _Replica(actor, actor.load.remote(self._folder, self._model))
         replica = self._replicas[slot]
-        device = await replica.loaded
+        try:
+            device = await asyncio.wait_for(replica.loaded, PATIENCE_SECONDS)
+        except TimeoutError:
+            needs = f"{self._placement.cpus} CPU(s) and {self._placement.gpus} GPU(s)"
+            self._say(f"A replica of {self._model.label} is still loading, or waits for {needs}.")
+            device = await replica.loaded
         if not replica.announced:
             replica.announced = True
             model, role = self._model, self._role.__name__

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
+from concurrent.futures import wait
 from dataclasses import asdict, dataclass
 from itertools import count
 from typing import Any
@@ -49,8 +50,12 @@ def run_studies(
         pipeline = _Pipeline(folder, run, progress)
         try:
             with start_blocking_portal() as portal:
-                portal.call(pipeline.run, subjects, studies)
-        except Exception as error:
+                work = portal.start_task_soon(pipeline.run, subjects, studies)
+                # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
+                while not wait([work], timeout=0.2).done:
+                    pass
+                work.result()
+        except (Exception, KeyboardInterrupt) as error:
             cause = _root(error)
             run.end(folder, pipeline.counts, first_line(cause))
             raise cause from cause.__cause__

@@ -51,14 +51,20 @@ class TransformersBackend:
         log_probs: list[float] = []
         filled = 0
         for batch in pack(passes, self._network.config, self._budget):
-            taken, answers = self._forward(batch, layers)
+            try:
+                taken, answers = self._forward(batch, layers)
+            except torch.OutOfMemoryError as error:
+                raise FarmError(
+                    f"The GPU has too little memory for a batch of {self._network.name_or_path}. "
+                    "Use a larger one, or a narrower `dtype`."
+                ) from error
             if not _finite(taken, answers):
                 raise self._blame(batch, layers)
             vectors[:, filled : filled + taken.shape[1]] = taken.cpu().numpy()
             filled += taken.shape[1]
             log_probs += answers.tolist()
             order += (one for tree in batch.trees for one in tree.passes)
-        return Outputs(order, vectors, np.array(log_probs, np.float32))
+        return Outputs(order, vectors, np.array(log_probs))
 
     def _forward(
         self, batch: Batch, layers: Sequence[int]
@@ -73,6 +79,7 @@ class TransformersBackend:
         with (
             tapped(self._blocks, edits.change, vectors.take, stop_after=last),
             network.get_output_embeddings().register_forward_pre_hook(answers.narrow),
+            network.get_output_embeddings().register_forward_hook(answers.widen),
         ):
             inputs = batch.inputs(network.config, network.dtype, device)
             log_probs = answers.log_probs(network(**inputs, use_cache=False).logits)

@@ -18,6 +18,7 @@ def load_network(model: Model, device: torch.device) -> PreTrainedModel:
             source,
             revision=model.checkpoint.pinned_revision,
             dtype=getattr(torch, model.dtype),
+            device_map=device,
             trust_remote_code=False,
             output_loading_info=True,
         )
@@ -31,7 +32,6 @@ def load_network(model: Model, device: torch.device) -> PreTrainedModel:
         for module in network.modules():
             if type(module) is nn.Linear:
                 module.__class__ = OneDnnLinear
-    nn.Module.to(network, device)
     return network
 
 

@@ -14,6 +14,8 @@ from farm.models.edits import Edit
 
 Stream = Float[Tensor, "row node width"]
 
+HEAD_ROWS_AT_ONCE = 8192
+
 
 class _PassIsDone(Exception):
     """Unwinds a forward pass whose remaining layers nobody wants."""
@@ -111,8 +113,17 @@ class AnswerTap:
         """A pre-hook for the LM head, which keeps the model's own logit scaling and capping."""
         return (args[0].flatten(0, 1)[self._nodes][None],)
 
+    @staticmethod
+    def widen(head: nn.Linear, args: tuple[Stream], logits: Tensor) -> Tensor:
+        """A hook for the LM head. bfloat16 logits near 20 move in steps of 1/8, and so tie."""
+        if logits.dtype == torch.float32:
+            return logits
+        parts = [args[0].float() @ rows.float().T for rows in head.weight.split(HEAD_ROWS_AT_ONCE)]
+        return torch.cat(parts, dim=-1) + (0 if head.bias is None else head.bias)
+
     def log_probs(self, logits: Float[Tensor, "1 node vocabulary"]) -> Float[Tensor, " answer"]:
         rows, tokens = self._steps.T
-        each = logits[0].float().log_softmax(dim=-1)[rows, tokens]
+        # In float64 the normaliser cancels exactly between two answers, so a tie stays a tie.
+        each = logits[0, rows, tokens].double() - logits[0].float().logsumexp(dim=-1)[rows]
         lengths = torch.tensor(self._lengths, device=each.device)
         return torch.segment_reduce(each, "sum", lengths=lengths)

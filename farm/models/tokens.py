@@ -1,7 +1,8 @@
 """Turns prompts into tokens, and ranges of characters into ranges of tokens."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Int
@@ -47,6 +48,21 @@ class Encoding:
             raise FarmError(f'{self.name}: it has no "{edit.span}" to edit. Check the text.')
         return tuple(indices[-1:] if edit.tokens == "last" else indices)
 
+    def without(self, count: int) -> "Encoding":
+        """With the first `count` tokens of the text dropped."""
+        if not count:
+            return self
+        start, stop = self.body
+        for part, ranges in self.prompt.spans.items():
+            if any(each.start < self.offsets[start + count, 0] for each in ranges):
+                raise FarmError(f'{self.name}: truncation would cut "{part}". Shorten the text.')
+        return replace(
+            self,
+            tokens=self.tokens[:start] + self.tokens[start + count :],
+            offsets=np.delete(self.offsets, slice(start, start + count), axis=0),
+            body=Span(start, stop - count),
+        )
+
     def locate(self, position: Position) -> Span:
         start, stop = self.span(position.span) if position.span else self.body
         return Span(start if position.pool == "mean" else stop - 1, stop)
@@ -81,13 +97,22 @@ class Tokenizer:
             ) from error
         if not self._tokenizer.is_fast:
             raise FarmError(f"{checkpoint.source}: its tokenizer gives no offsets. Use another.")
+        # Where a tokenizer's files are absent, transformers makes an empty one.
+        if len(self._tokenizer) <= len(self._tokenizer.added_tokens_decoder) + 1:
+            raise FarmError(f"{checkpoint.source} has no tokenizer. Save one beside its weights.")
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Encoding]:
-        return [
+        encodings = [
             encoding
             for start in range(0, len(prompts), TEXTS_PER_CALL)
             for encoding in self._encode(prompts[start : start + TEXTS_PER_CALL])
         ]
+        # The sides of a pair lose the same tokens, so they still differ in their answers alone.
+        excess: dict[object, int] = defaultdict(int)
+        pairs = [(prompt.dataset, prompt.example_id, prompt.variant) for prompt in prompts]
+        for pair, encoding in zip(pairs, encodings, strict=True):
+            excess[pair] = max(excess[pair], self._excess(encoding))
+        return [each.without(excess[pair]) for pair, each in zip(pairs, encodings, strict=True)]
 
     def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         batch = self._tokenizer([prompt.text for prompt in prompts], verbose=False)
@@ -95,29 +120,19 @@ class Tokenizer:
             name = f"{prompt.origin} ({prompt.variant})"
             (body,) = np.nonzero(np.logical_not(encoded.special_tokens_mask))
             if not len(body):
-                raise FarmError(
-                    f"{name}: the tokenizer of {self._checkpoint.source} gives no tokens. "
-                    "Check the text, and that the model comes with its tokenizer."
-                )
-            start, stop = int(body[0]), int(body[-1]) + 1
-            tokens, offsets = encoded.ids, encoded.offsets
-            excess = self._excess(name, len(tokens))
-            kept_from = offsets[start + excess][0] if excess else 0
-            for part, ranges in prompt.spans.items():
-                if any(each.start < kept_from for each in ranges):
-                    raise FarmError(f'{name}: truncation would cut "{part}". Shorten the text.')
-            del tokens[start : start + excess], offsets[start : start + excess]
-            yield Encoding(
-                name, prompt, tuple(tokens), np.array(offsets, np.int32), Span(start, stop - excess)
-            )
+                raise FarmError(f"{name}: {self._checkpoint.source} finds no token. Fix the text.")
+            offsets = np.array(encoded.offsets, np.int32)
+            span = Span(int(body[0]), int(body[-1]) + 1)
+            yield Encoding(name, prompt, tuple(encoded.ids), offsets, span)
 
-    def _excess(self, name: str, length: int) -> int:
-        context = self._checkpoint.context
+    def _excess(self, encoding: Encoding) -> int:
+        context, length = self._checkpoint.context, len(encoding.tokens)
         if context is None or length <= context:
             return 0
         if not self._truncate:
             raise FarmError(
-                f"{name}: {length:,} tokens, but {self._checkpoint.source} takes {context:,}. "
-                "Shorten the text, or set `truncate: true` on the model to drop its start."
+                f"{encoding.name}: {length:,} tokens, but {self._checkpoint.source} takes "
+                f"{context:,}. Shorten the text, or set `truncate: true` on the model to drop "
+                "its start."
             )
         return length - context

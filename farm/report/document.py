@@ -16,7 +16,7 @@ from farm.report.labels import Labels
 from farm.report.parts import CELL, Chapter, Query, Table
 from farm.store import Store
 from farm.store.folder import Folder
-from farm.store.store import query_frame
+from farm.store.queries import query_frame
 
 CHAPTERS = (truth_judgment.CHAPTER,)
 

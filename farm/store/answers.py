@@ -7,7 +7,7 @@ import pyarrow as pa
 from farm.keys import digest
 from farm.store.folder import Folder
 
-SCHEMA = pa.schema([("key", pa.string()), ("log_prob", pa.float32())])
+SCHEMA = pa.schema([("key", pa.string()), ("log_prob", pa.float64())])
 
 
 def write_answers(folder: Folder, model_key: str, log_probs: Mapping[str, float]) -> None:

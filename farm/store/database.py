@@ -22,26 +22,34 @@ def connect(
             database.execute(f"CREATE VIEW stored.{table} AS FROM {_scan(folder, files)}")
 
     for prefix in ("", "edited_"):
-        _add_vectors(database, folder, f"stored.{prefix}vectors", reads=f"stored.{prefix}reads")
+        vectors = _vectors(database, folder, f"stored.{prefix}reads")
+        database.execute(f"CREATE VIEW stored.{prefix}vectors AS {vectors}")
     for view in views():
         database.execute(view.sql)
     return database
 
 
-def _add_vectors(
-    database: duckdb.DuckDBPyConnection, folder: Folder, name: str, *, reads: str
-) -> None:
-    shards = sorted(
-        row[0] for row in database.sql(f"SELECT DISTINCT shard FROM {reads}").fetchall()
+def _vectors(database: duckdb.DuckDBPyConnection, folder: Folder, reads: str) -> str:
+    """A query for the shards that a table of reads names. A lost shard fails this query alone."""
+    nothing = "SELECT 0 AS layer, '' AS key, []::FLOAT[] AS vector, '' AS file"
+    users = database.sql(f"SELECT shard, min(sweep) FROM {reads} GROUP BY ALL ORDER BY ALL")
+    if not (sweeps := dict(users.fetchall())):
+        return f"{nothing} WHERE false"
+    # DuckDB guesses the row count from the first file. If that is a small one, it builds the
+    # join's hash table on the vectors and runs out of memory.
+    scan = _scan(folder, sweeps, ", filename = 'file', explicit_cardinality = 1e12")
+    lost = next((shard for shard in sweeps if not (folder.root / shard).is_file()), None)
+    if lost is None:
+        try:
+            database.execute(f"DESCRIBE FROM {scan}")
+            return f"FROM {scan}"
+        except duckdb.Error:
+            lost = next(iter(sweeps))
+    message = (
+        f"{folder.root / lost} is missing or damaged. If it is there, delete it; "
+        f'then run the sweep "{sweeps[lost]}" again.'
     )
-    if shards:
-        # DuckDB guesses the row count from the first file. If that is a small one, it builds the
-        # join's hash table on the vectors and runs out of memory.
-        scan = _scan(folder, shards, ", filename = 'file', explicit_cardinality = 1e12")
-        database.execute(f"CREATE VIEW {name} AS FROM {scan}")
-    else:
-        columns = "layer INTEGER, key VARCHAR, vector FLOAT[], file VARCHAR"
-        database.execute(f"CREATE TABLE {name} ({columns})")
+    return f"{nothing} WHERE error({_quote(message)})"
 
 
 def _scan(folder: Folder, names: Iterable[str], options: str = "") -> str:

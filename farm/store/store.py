@@ -1,7 +1,6 @@
 """A store as its users query it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
@@ -12,6 +11,7 @@ from jaxtyping import Float
 from farm.errors import FarmError
 from farm.store import database
 from farm.store.folder import Folder, store_path
+from farm.store.queries import in_one_line, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
 
 
@@ -32,7 +32,7 @@ class Store:
     def connect(self) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection with the views, as the store stands now."""
         runs = read_runs(self._folder)
-        with _in_one_line():
+        with in_one_line():
             return database.connect(self._folder, runs, shown_runs(runs, self._named))
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
@@ -66,20 +66,3 @@ class Store:
         """Each sweep's newest run, where the views pass over it because it has not finished."""
         newest = {run.sweep: run for run in read_runs(self._folder)}
         return [run for run in newest.values() if run.status != "finished" and not self._named]
-
-
-def query_frame(
-    connection: duckdb.DuckDBPyConnection, query: str, parameters: Sequence[object] = ()
-) -> pl.DataFrame:
-    with _in_one_line():
-        result = connection.sql(query, params=parameters or None)
-        return pl.DataFrame(None if result is None else result.to_arrow_table())
-
-
-@contextmanager
-def _in_one_line() -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        # What follows the blank line is a copy of the query, marked up for a terminal.
-        raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error

@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
+from farm.store.folder import Folder
 from farm.store.schema import views
-from tests.helpers import command
+from tests.helpers import command, contents
 
 
 def test_a_run_shows_progress_and_ends_with_a_table_and_a_query_that_works(farmed, cli):
@@ -41,6 +42,39 @@ def test_every_view_prints(farmed, cli, output):
         result = cli("sql", f"FROM {view.name} LIMIT 2", "--store", farmed.path, "--format", output)
         assert result.status == 0
         assert "sweep" in result.out
+
+
+@pytest.mark.parametrize("output", ["table", "csv", "json"])
+@pytest.mark.parametrize(
+    ("query", "printed"),
+    [
+        ("FROM scores JOIN probes USING (probe_id) LIMIT 1", "run:1"),
+        ("SELECT finished - started FROM runs", "00:0"),
+        ("SELECT histogram(layers) AS counts, 'x'::BLOB FROM models", "counts"),
+        ("PIVOT probes ON method USING count(*) GROUP BY sweep", "mean-diff"),
+        ("DESCRIBE coherence", "e_rank"),
+        ("SUMMARIZE models", "width"),
+        ("SELECT 'é copy' AS \"copy\" -- copy", "copy"),
+    ],
+)
+def test_ordinary_queries_print(farmed, cli, output, query, printed):
+    assert printed in cli("sql", query, "--store", farmed.path, "--format", output).out
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "COPY (SELECT 1 AS a, 2 AS b) TO '{}' (PARTITION_BY a, OVERWRITE)",
+        "WITH é AS (COPY (SELECT 'éé' AS a) TO '{}/store/farm.json') SELECT 1",
+        "SELECT 1; EXPORT DATABASE '{}'",
+        "ATTACH '{}/store/new.db'",
+        "FROM enable_logging(storage = 'file', storage_path = '{}/store')",
+    ],
+)
+def test_a_query_cannot_write(cli, tmp_path, query):
+    store, before = Folder.create(tmp_path / "store").root, contents(tmp_path)
+    assert "may only read" in cli("sql", query.format(tmp_path), "--store", store).status
+    assert contents(tmp_path) == before
 
 
 def test_without_a_query_the_views_are_listed(cli):

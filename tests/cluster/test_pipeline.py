@@ -1,6 +1,8 @@
 """The pipeline on a real Ray with two CPUs."""
 
 import asyncio
+import signal
+import threading
 import time
 
 import numpy as np
@@ -174,6 +176,27 @@ def test_the_intervention_actor_runs_while_the_pool_is_at_work(tmp_path, model_f
         "FROM edited_activations e JOIN activations a USING (prompt_id)"
     )
     assert np.subtract(*vectors.row(0)) == pytest.approx(np.full(tiny.WIDTH, 3), abs=1e-4)
+
+
+class Endless:
+    name, notes = "endless", ()
+
+    def __init__(self):
+        self.prompts = prompts("The city")
+
+    def rounds(self, scope, model):
+        main = threading.main_thread().ident
+        threading.Timer(1, signal.pthread_kill, [main, signal.SIGINT]).start()
+        while True:
+            yield []
+
+
+def test_ctrl_c_stops_a_run(tmp_path, model_folder):
+    with pytest.raises(KeyboardInterrupt):
+        run_alone(Endless(), model_folder, tmp_path)
+    assert farm.Store(tmp_path).sql("SELECT status, error FROM runs").rows() == [
+        ("failed", "KeyboardInterrupt")
+    ]
 
 
 def test_the_embedded_ray_listens_and_connects_on_loopback_only():

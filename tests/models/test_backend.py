@@ -136,6 +136,18 @@ def test_a_last_token_does_not_keep_its_whole_stream_alive():
     assert outputs.vectors.base is None
 
 
+def test_bfloat16_does_not_round_the_gap_between_two_answers():
+    network, inputs = tiny.network().bfloat16(), []
+    network.lm_head.weight.data[9] = network.lm_head.weight.data[8]
+    network.lm_head.weight.data[8:10, 0] = torch.tensor([0.001, 0.002])
+    network.model.norm.register_forward_hook(lambda *args: inputs.append(args[2][0, 1].double()))
+    passes = [Pass(str(n), (3, 4, n), answers=(Span(2, 3),)) for n in (8, 9)]
+    first, second = TransformersBackend(network).run(passes, []).log_probs
+    logits = network.lm_head.weight.detach().double() @ inputs[0]
+    assert first - second == pytest.approx(float(logits[8] - logits[9]), abs=2e-6)
+    assert 2e-5 < abs(first - second) < 0.01
+
+
 def test_a_nan_stops_the_run_and_names_its_own_row():
     network = tiny.network()
     network.model.embed_tokens.weight.data[9] = float("nan")

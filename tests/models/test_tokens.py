@@ -58,6 +58,22 @@ def test_answers_that_share_their_first_token_are_compared_whole(tmp_path, model
     assert extraction.result.log_odds == pytest.approx([totals[0] - totals[1]], rel=1e-4)
 
 
+def test_truncation_keeps_the_two_sides_of_a_pair_aligned(tmp_path):
+    folder = tiny.save(tmp_path, tiny.network(max_position_embeddings=16))
+    pair = [prompt(f"0123456789abcdefg is {word}.", answer=word) for word in ("correct", "wrong")]
+    first, second = load(folder, truncate=True).encode(pair)
+    assert len(first.tokens) < len(second.tokens) == 16
+    one, other = answer_spans(first, second, "answer")
+    assert (decode(first, one), decode(second, other)) == (" correct", " wrong")
+
+
+@pytest.mark.parametrize("case", ["gemma", "llama", "gpt2", "qwen2"])
+def test_a_model_without_its_tokenizer_is_refused(tmp_path, case):
+    tiny.network(case).save_pretrained(tmp_path)
+    with pytest.raises(FarmError, match="tokenizer"):
+        load(tmp_path)
+
+
 def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_path):
     folder = tiny.save(tmp_path, tiny.network(max_position_embeddings=16))
     texts = prompts("short", "z" * 30 + "x", "z" * 30 + "y")

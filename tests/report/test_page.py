@@ -67,7 +67,7 @@ def test_a_figure_has_marks_a_caption_and_the_sql_of_its_data(page, farmed, name
 
 def test_models_stand_side_by_side_where_there_is_room(page):
     early, late = (
-        page.locator("#sensitivity .mark-text text", has_text=f"tiny@{name}").first.bounding_box()
+        page.locator("#convergence").get_by_text(f"tiny@{name}").first.bounding_box()
         for name in ("early", "late")
     )
     assert (early["y"] == late["y"]) == (page.viewport_size["width"] > 1000)
@@ -75,7 +75,8 @@ def test_models_stand_side_by_side_where_there_is_room(page):
 
 def test_users_text_stays_text(page):
     assert page.locator("article h3", has_text=UNRULY_NAME).count() == 1
-    page.locator("#subtracting .mark-symbol.role-mark path").first.hover(force=True)
+    point = page.locator("#sensitivity .mark-symbol.role-mark path").first
+    point.dispatch_event("pointermove", {"bubbles": True})
     assert UNRULY_NAME in page.locator("#vg-tooltip-element").inner_text()
     assert page.locator("img").count() == 0
     assert page.evaluate("window.ran") is None

@@ -1,6 +1,7 @@
 """The obvious query gives the right answer, on a store that holds every collision."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from transformers import AutoModelForCausalLM
@@ -124,3 +125,16 @@ def test_a_copied_store_works_and_hides_an_unfinished_run(farmed, tmp_path, cli)
     query = "SELECT run, count(*) FROM activations GROUP BY ALL ORDER BY ALL"
     assert farm.Store(copy).sql(query).equals(farmed.store.sql(query))
     assert unfinished.run in cli("sql", query, "--store", copy).err
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, Path.touch], ids=["deleted", "emptied"])
+def test_a_lost_shard_fails_only_the_queries_that_need_it(farmed, tmp_path, harm):
+    store = farm.Store(shutil.copytree(farmed.path, tmp_path / "copy"))
+    shard = store.path / store.sql("SELECT min(shard) FROM stored.reads").item()
+    shard.write_bytes(b"")
+    harm(shard)
+    assert len(store.sql("FROM main_table")) == len(farmed.store.sql("FROM main_table"))
+    with pytest.raises(
+        farm.FarmError, match=rf"{shard.name} is missing or damaged.* run the sweep"
+    ):
+        store.sql("SELECT count(*) FROM activations")

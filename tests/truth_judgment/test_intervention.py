@@ -155,10 +155,10 @@ def test_losing_restarts_and_stability_fits_are_in_trials_alone(view):
     counts = trials.group_by("method", "purpose", "steps").len().sort(pl.all()).rows()
     assert counts == [
         ("ccr", "stability", 20, 4),
-        ("ccr", "stability", 50, 4),
+        ("ccr", "stability", 1000, 4),
         ("ccs", "restart", 1000, 9),
         ("ccs", "stability", 20, 4),
-        ("ccs", "stability", 50, 4),
+        ("ccs", "stability", 1000, 4),
     ]
     (winner,) = view("probes").filter(layer=2, trained_on="pos-prem", method="ccs")["seed"]
     assert {winner, *trials.filter(purpose="restart")["seed"]} == set(range(10))
@@ -168,12 +168,13 @@ def test_losing_restarts_and_stability_fits_are_in_trials_alone(view):
         assert [row[c] for c in ("accuracy", "spread", "low", "high")] == pytest.approx(expected)
 
 
-def test_a_trial_that_found_the_reported_direction_has_its_accuracy(view):
+def test_a_trial_that_is_the_reported_probe_has_its_accuracy(view):
+    """ccr's one start is the first of the stability starts."""
     twins = view(
         "(SELECT t.*, c.accuracy AS reported FROM trials t JOIN coherence c USING (probe_id)"
-        " WHERE split = 'test' AND cosine > 0.99999)"
+        " WHERE split = 'test' AND t.method = 'ccr' AND seed = 0 AND steps = 1000)"
     )
-    assert len(twins) > 0
+    assert twins["cosine"].to_list() == pytest.approx([1, 1], abs=1e-4)
     assert twins["accuracy"].to_list() == pytest.approx(twins["reported"].to_list())
 
 

@@ -53,7 +53,7 @@ CREATE TABLE stored.prompts (
     split VARCHAR,             -- train, validation or test
     label INTEGER,             -- the sample's: 0 or 1, the same on both sides
     text VARCHAR,
-    extra JSON                 -- the study's own columns: extra->>'premise'
+    extra JSON                 -- the study's own columns: extra->>'hypothesis'
 );
 
 -- Says which stored vector a prompt has. A key can be in several shards; a run names just one.

@@ -1,0 +1,59 @@
+"""Runs a user's SQL, and gives a frame or one clear line."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import duckdb
+import polars as pl
+
+from farm.errors import FarmError
+
+# What CREATE makes lives in memory, and PIVOT is a MULTI.
+HARMLESS = (duckdb.StatementType.SELECT, duckdb.StatementType.CREATE, duckdb.StatementType.MULTI)
+# COPY can stand inside a SELECT, and with OVERWRITE it empties the folder that it is aimed at.
+WRITER = re.compile(rb'copy\b|"?enable_(logging|profiling)\b', re.IGNORECASE)
+
+
+def query_frame(
+    connection: duckdb.DuckDBPyConnection, query: str, parameters: Sequence[object] = ()
+) -> pl.DataFrame:
+    with in_one_line():
+        _refuse_writes(connection, query)
+        result = connection.sql(query, params=parameters or None)
+        if result is None:
+            raise FarmError("The query gives no rows. End it with a SELECT.")
+        # Polars has no type for an interval of months, days and microseconds.
+        casts = ["::VARCHAR" if "INTERVAL" in str(kind) else "" for kind in result.types]
+        columns = ", ".join(f"#{n}{cast} AS c{n}" for n, cast in enumerate(casts, start=1))
+        table = result.project(columns).to_arrow_table()
+        return pl.DataFrame(table.rename_columns(list(_distinct(result.columns))))
+
+
+@contextmanager
+def in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, pl.exceptions.PolarsError) as error:
+        # What follows the blank line is a copy of the query, marked up for a terminal.
+        raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error
+
+
+def _refuse_writes(connection: duckdb.DuckDBPyConnection, query: str) -> None:
+    """A guard against accidents, and no sandbox."""
+    text = query.encode()
+    if any(each.type not in HARMLESS for each in connection.extract_statements(query)) or any(
+        WRITER.match(text, start) for start, _ in duckdb.tokenize(query)
+    ):
+        raise FarmError(
+            "A query may only read. To save a result, redirect the output of --format csv or json."
+        )
+
+
+def _distinct(names: Sequence[str]) -> Iterator[str]:
+    """A join of two views repeats columns such as `run`. The second becomes `run:1`."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        yield f"{name}:{seen[name]}" if seen[name] else name
+        seen[name] += 1
