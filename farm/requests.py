@@ -145,7 +145,10 @@ class Study(Protocol):
         """What a user should know about its data, such as rows left out."""
 
     def check(self, label: str, depth: int) -> None:
-        """Raises FarmError if its settings do not fit that model, which has `depth` blocks."""
+        """Raises FarmError if its settings do not fit that model, which has `depth` blocks.
+
+        It may add to `notes`.
+        """
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
         """Runs on one model, and returns the tables that no worker has committed."""

@@ -1,5 +1,6 @@
 """An edit of the residual stream, as data."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,6 +11,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from farm.keys import digest
+
+# Its multiples spread evenly over [0, 1).
+GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,4 +50,18 @@ class Edit:
             unit = torch.nn.functional.normalize(direction, dim=0)
             offsets = before if self.centre is None else before - before.new_tensor(self.centre)
             change = torch.outer(offsets @ unit, unit) * (-2 if self.kind == "reflect" else -1)
-        return (before + self.strength * change).to(vectors.dtype)
+        return _round_fairly(before + self.strength * change, vectors.dtype)
+
+
+def _round_fairly(
+    exact: Float[Tensor, "token width"], dtype: torch.dtype
+) -> Float[Tensor, "token width"]:
+    """Rounds each channel at its own fixed threshold, so a small edit arrives whole on average.
+
+    Rounding to the nearest would undo, in bfloat16, every change below 0.2% of a value.
+    """
+    spare_bits = 23 + int(math.log2(torch.finfo(dtype).eps))
+    channels = torch.arange(exact.shape[1], device=exact.device)
+    thresholds = (channels * GOLDEN_RATIO % 1 * 2**spare_bits).int()
+    bits: Tensor = exact.view(torch.int32) + thresholds
+    return bits.bitwise_and(-(2**spare_bits)).view(torch.float32).to(dtype)

@@ -58,6 +58,7 @@ def curves(
     domain: Sequence[float],
     x: str = "layer",
     dash: str | None = None,
+    apart: Sequence[str] = (),
     reference: float | None = None,
 ) -> alt.LayerChart:
     """`value` against `x`, in a band from `low` to `high`. A row with no `x` is a level line."""
@@ -76,8 +77,9 @@ def curves(
     line = placed.mark_line(strokeWidth=1.6).encode(y)
     if dash:
         dashes = alt.Scale(domain=frame[dash].unique().sort().to_list(), range=[[1, 0], [3, 3]])
-        placed = placed.encode(detail=f"{dash}:N")
-        line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None))
+        detail = [alt.Detail(f"{column}:N") for column in (dash, *apart)]
+        placed = placed.encode(detail=detail)
+        line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None), detail=detail)
     layers = [
         level.mark_rect(opacity=0.1).encode(*band_y),
         level.mark_rule(strokeDash=[6, 3]).encode(y, tooltip=tooltips(frame)),
@@ -100,7 +102,7 @@ def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
     beside = (varying or figure.panels)[-1]
     above = [column for column in figure.panels if column != beside]
     frame = frame.sort(figure.panels, maintain_order=True).with_columns(
-        (pl.col(column).cast(pl.String) + f" {column}")
+        (f"{column}: " + pl.col(column).cast(pl.String).str.strip_suffix(".0")).alias(column)
         for column in figure.panels
         if frame[column].dtype.is_numeric()
     )

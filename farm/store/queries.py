@@ -11,7 +11,7 @@ import polars as pl
 from farm.errors import FarmError
 
 # What CREATE makes lives in memory, and PIVOT is a MULTI.
-HARMLESS = (duckdb.StatementType.SELECT, duckdb.StatementType.CREATE, duckdb.StatementType.MULTI)
+HARMLESS = ("SELECT", "EXPLAIN", "SET", "CREATE", "MULTI")
 # COPY can stand inside a SELECT, and with OVERWRITE it empties the folder that it is aimed at.
 WRITER = re.compile(rb'copy\b|"?enable_(logging|profiling)\b', re.IGNORECASE)
 
@@ -43,11 +43,12 @@ def in_one_line() -> Iterator[None]:
 def _refuse_writes(connection: duckdb.DuckDBPyConnection, query: str) -> None:
     """A guard against accidents, and no sandbox."""
     text = query.encode()
-    if any(each.type not in HARMLESS for each in connection.extract_statements(query)) or any(
+    if any(each.type.name not in HARMLESS for each in connection.extract_statements(query)) or any(
         WRITER.match(text, start) for start, _ in duckdb.tokenize(query)
     ):
         raise FarmError(
-            "A query may only read. To save a result, redirect the output of --format csv or json."
+            "A query may only read. To save a result, redirect the output of --format csv or json; "
+            'a column called "copy" needs its quotes.'
         )
 
 

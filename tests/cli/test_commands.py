@@ -53,6 +53,8 @@ def test_every_view_prints(farmed, cli, output):
         ("SELECT histogram(layers) AS counts, 'x'::BLOB FROM models", "counts"),
         ("PIVOT probes ON method USING count(*) GROUP BY sweep", "mean-diff"),
         ("DESCRIBE coherence", "e_rank"),
+        ("EXPLAIN FROM models", "physical_plan"),
+        ("SET memory_limit = '1GB'; FROM models", "width"),
         ("SUMMARIZE models", "width"),
         ("SELECT 'é copy' AS \"copy\" -- copy", "copy"),
     ],

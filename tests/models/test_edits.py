@@ -87,6 +87,19 @@ def test_projecting_out_leaves_nothing_along_the_direction_and_reflecting_twice_
     torch.testing.assert_close(mirror(mirror(vectors)), vectors)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_an_edit_smaller_than_the_dtypes_steps_is_not_rounded_away(dtype):
+    torch.manual_seed(0)
+    vectors = torch.randn(50, 4096).to(dtype)
+    direction = torch.randn(4096) * torch.finfo(dtype).eps / 30
+
+    def arrived(after):
+        return float((after.float() - vectors.float()).mean(0) @ direction / direction.norm() ** 2)
+
+    assert arrived((vectors.float() + direction).to(dtype)) < 0.5
+    assert arrived(Edit("", "add", (1,), direction.numpy())(vectors)) == pytest.approx(1, abs=0.1)
+
+
 def test_only_the_prefix_before_the_first_edited_token_is_shared():
     passes = [CLEAN, edited(ADD), edited(replace(ADD, strength=3))]
     assert count_nodes(in_prefix_order(passes)) == 8 + 3 * 12

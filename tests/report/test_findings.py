@@ -3,18 +3,16 @@
 import polars as pl
 import pytest
 
-from farm.report.truth_judgment.findings import (
-    intervention_findings,
-    probe_findings,
-    steadiness_findings,
-)
+from farm.report.truth_judgment.findings import findings, probe_findings, steadiness_findings
+from farm.report.truth_judgment.intervention_findings import intervention_findings
+from tests.helpers import UNRULY_NAME
 
 
 def row(method="lr", trained_on="pos-prem", **changes):
     values = {"accuracy": 0.9, "sensitivity": 0.3, "e1": 0.5, "e2": 0.5, "e3": 0.1, "e4": 1.0}
     ranged = {
         name + end: value + offset
-        for name, value in (values | {"log_e3_e4": -2} | changes).items()
+        for name, value in (values | {"log_e3_e4": -2, "auroc": 0.9} | changes).items()
         for end, offset in [("", 0), ("_low", -0.03), ("_high", 0.03)]
     }
     layer = None if method == "lm-head" else 5
@@ -28,17 +26,18 @@ def row(method="lr", trained_on="pos-prem", **changes):
         ({"log_e3_e4": 1}, "leans to a marginal belief"),
         ({"sensitivity": 0.01}, "leans to a prior belief"),
         ({"log_e3_e4": 0.02}, "leans clearly to none"),
-        ({}, "1 of 2 probes clearly beat it"),
+        ({}, "1 of 2 probes clearly beat that AUROC"),
         ({"accuracy": 0.52}, "not clearly better than chance"),
         ({}, "and one trained without any"),
-        ({"sensitivity": 0.04}, "Premises move that probe little"),
+        ({"sensitivity": 0.01}, "Premises move that probe little"),
+        ({"sensitivity": 0.06}, "unclear whether premises"),
         ({"e1": 0.1, "e2": 0.1}, "far less than the premise"),
         ({}, "though less than the premise"),
         ({"e2": 0.99}, "as much as the premise"),
     ],
 )
 def test_probe_findings(changes, words):
-    others = [row(trained_on="no-prem", accuracy=0.62), row("lm-head", accuracy=0.6)]
+    others = [row(trained_on="no-prem", auroc=0.62), row("lm-head", accuracy=0.5, auroc=0.6)]
     found = probe_findings([row(**changes), *others])
     assert words in " ".join(f"{each.claim} {each.evidence}" for each in found)
 
@@ -56,30 +55,50 @@ def test_steadiness(spread, words):
     assert words in found.claim
 
 
-@pytest.mark.parametrize(
-    ("subtract", "add", "control", "is_causal"),
-    [
-        (-0.1, 0.1, 0.0, True),
-        (-0.1, 0.1, 0.09, False),
-        (0.1, -0.1, 0.0, False),
-        (-0.1, 0.0, 0.0, False),
-    ],
-)
-def test_an_effect_must_go_both_predicted_ways_and_beat_its_control(
-    subtract, add, control, is_causal
-):
-    effects = [
-        ("lr", "subtract", subtract),
-        ("lr", "add", add),
-        ("random", "subtract", -control),
-        ("random", "add", control),
-    ]
-    rows = pl.DataFrame(
-        {"method": method, "read_by": "lr", "action": action, "strength": strength}
-        | {"layer": 9, "n": 20, "effect": size, "low": size - 0.02, "high": size + 0.02}
+def effects(subtract, add, control=0.0, source_accuracy=0.8):
+    """Of lr at strength 4. At strength 1 nothing moves."""
+    sizes = [("lr", "subtract", subtract), ("lr", "add", add)]
+    sizes += [("random", "subtract", -control), ("random", "add", control)]
+    return pl.DataFrame(
+        {"method": method, "read_by": "lr", "action": action, "strength": strength, "n": 20}
+        | {"layer": 9, "layers": [2, 3], "source_layer": 3, "source_accuracy_low": source_accuracy}
+        | {"effect": size, "low": size - abs(size) / 5, "high": size + abs(size) / 5}
         for strength in (1.0, 4.0)
-        for method, action, effect in effects
+        for method, action, effect in sizes
         for size in [effect * (strength == 4)]
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (
+            effects(-0.1, 0.1),
+            "At strength 4, moving a premise along lr moves its hypothesis as pre",
+        ),
+        (effects(0.1, -0.1), "the wrong way"),
+        (effects(-0.1, 0.1, control=0.09), "no clear effect"),
+        (effects(-0.1, 0.0), "no clear effect"),
+        (effects(-0.001, 0.001), "no clear effect"),
+        (effects(0.0, 0.0), "layer 3 in layers 2, 3, at strength 4"),
+        (effects(-0.1, 0.1, source_accuracy=0.45), "not clearly better than chance for lr"),
+    ],
+)
+def test_an_effect_must_be_large_go_both_ways_and_beat_its_control(rows, words):
     (found,) = intervention_findings(rows)
-    assert ("direction of lr moves its hypothesis, from strength 4" in found.claim) == is_causal
+    assert words in f"{found.claim} {found.evidence}"
+
+
+def test_a_real_runs_findings_rest_on_what_validation_rows_picked(farmed):
+    found = findings(farmed.store.sql)
+    validation = farmed.store.sql(
+        "FROM coherence WHERE split = 'validation' AND trained_on = 'pos-prem' AND layer > 0 "
+        "ORDER BY accuracy DESC, method, layer"
+    )
+    assert len(found) == 6
+    for (run, study, model), each in found.items():
+        rows = validation.filter(run=run, study=study, model=model)
+        assert f"probe, {rows['method'][0]} at layer {rows['layer'][0]}, has" in each[0].evidence
+        if study == UNRULY_NAME:
+            assert "direction of layer 1 in layers 1, at strength" in each[-1].evidence
+            assert f"at layer {rows['layer'][0]}, against" in each[-1].evidence

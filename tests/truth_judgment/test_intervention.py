@@ -11,9 +11,14 @@ from transformers import AutoModelForCausalLM
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
 from farm.studies.truth_judgment.datasets.entailment_bank import WORDING
-from farm.studies.truth_judgment.intervention import premise_edits
+from farm.studies.truth_judgment.intervention import first_rows, premise_edits
 from farm.studies.truth_judgment.samples import Sample, render
-from farm.studies.truth_judgment.settings import InterventionSettings, StabilitySettings
+from farm.studies.truth_judgment.settings import (
+    InterventionSettings,
+    StabilitySettings,
+    TruthJudgmentSettings,
+)
+from farm.studies.truth_judgment.tables import Rows
 from tests import literal, tiny
 
 WHERE = {"sweep": "first", "study": "whole", "model": "lab/tiny@late"}
@@ -35,6 +40,21 @@ def test_the_window_scales_with_depth(depth, first, last, source):
     settings = InterventionSettings()
     assert settings.edited_layers(depth) == list(range(first, last + 1))
     assert settings.source(depth) == source
+
+
+def test_the_edited_samples_hold_two_groups_of_each_label():
+    rows = Rows(list("abcdefgh"), list("abccdefg"), (1, 1, 0, 0, 1, 0, 0, 1))
+    assert [len(first_rows(rows, count).labels) for count in (2, 7, 99)] == [6, 7, 8]
+
+
+@pytest.mark.parametrize("keys", [{"layers": [3, 9]}, {"methods": "ccs"}])
+def test_an_intervention_that_no_probe_could_see_is_left_out_with_a_note(keys):
+    settings = TruthJudgmentSettings(kind="truth-judgment", dataset="geography", samples=60, **keys)
+    study = settings.build()
+    study.check("deep", 40)
+    assert study.notes == [
+        "deep gets no intervention, which needs lr, mean-diff or ccr at a layer after 9."
+    ]
 
 
 def test_edits_land_on_each_premises_verdict_and_not_on_the_same_words_elsewhere(model_folder):

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from farm.report.parts import CELL, Cell, Finding, Query
-from farm.report.truth_judgment.intervention_figures import READ_LAYERS
+from farm.report.truth_judgment.intervention_findings import EFFECTS, intervention_findings
 
 Row = Mapping[str, Any]
 
@@ -14,22 +14,19 @@ UNMOVED = 0.05
 """A probe whose sensitivity is surely below this holds a prior belief."""
 
 _CHOSEN = """
-    SELECT m.*, v.accuracy AS merit
-    FROM main_table m JOIN coherence v USING (probe_id)
+    SELECT m.*, v.accuracy AS merit, a.value AS auroc, a.low AS auroc_low, a.high AS auroc_high
+    FROM main_table m JOIN coherence v USING (probe_id) JOIN metrics a USING (probe_id)
     WHERE chosen_by = 'accuracy' AND v.split = 'validation'
+        AND a.split = 'test' AND a.metric = 'auroc' AND a.variant = 'original-pos-prem'
     ORDER BY m.study, m.model, m.run, merit DESC, m.method"""
 _STEADINESS = """
     SELECT run, study, model, method, steps, any_value(seeds) AS seeds, avg(spread) AS spread
     FROM stability GROUP BY run, study, model, method, steps
     QUALIFY steps = max(steps) OVER (PARTITION BY run, study, model)"""
-_EFFECTS = f"""{READ_LAYERS}
-    FROM interventions SEMI JOIN read_layers USING (probe_id)
-    WHERE label = 1 AND effect IS NOT NULL AND strength > 0
-    ORDER BY strength, read_by"""
 
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
-    steadiness, effects = query(_STEADINESS), query(_EFFECTS)
+    steadiness, effects = query(_STEADINESS), query(EFFECTS)
     found = {}
     for cell, chosen in query(_CHOSEN).group_by(CELL, maintain_order=True):
         here = dict(zip(CELL, cell, strict=True))
@@ -44,21 +41,25 @@ def findings(query: Query) -> dict[Cell, list[Finding]]:
 def probe_findings(chosen: list[dict[str, Any]]) -> Iterator[Finding]:
     """`chosen` are a model's rows of `main_table`, the best on validation rows first."""
     head = next(row for row in chosen if row["method"] == "lm-head")
-    own = f"The model's own answer gets {_ranged(head, 'accuracy')}."
+    own = (
+        f"The model's own answer has an accuracy of {_ranged(head, 'accuracy')} and an AUROC of "
+        f"{_ranged(head, 'auroc')}."
+    )
     probes = [row for row in chosen if row["layer"] is not None]
     best = next((row for row in probes if row["trained_on"] == "pos-prem"), None)
     if best is None:
         yield Finding("No pos-prem probe was fitted.", own)
         return
     works = best["accuracy_low"] > 0.5
-    ahead = sum(row["accuracy_low"] > head["accuracy_high"] for row in probes)
+    # Probes are centred and the model's answer is not, so their accuracies do not compare fairly.
+    ahead = sum(row["auroc_low"] > head["auroc_high"] for row in probes)
     yield Finding(
         "A probe tells entailed from contradicted hypotheses."
         if works
         else "The best probe is not clearly better than chance, so read the rest with care.",
         f"The best pos-prem probe, {best['method']} at layer {best['layer']}, has an accuracy of "
         f"{_ranged(best, 'accuracy')} on {best['n']} samples. {own} "
-        f"{ahead} of {len(probes)} probes clearly beat it.",
+        f"{ahead} of {len(probes)} probes clearly beat that AUROC.",
     )
     twins = (r for r in probes if (r["method"], r["trained_on"]) == (best["method"], "no-prem"))
     yield _sensitivity(best, next(twins, None))
@@ -82,12 +83,12 @@ def leaning(row: Row) -> str | None:
 
 
 def steadiness_findings(rows: pl.DataFrame) -> Iterator[Finding]:
-    spread = dict(rows.select("method", pl.col("spread").round(3)).iter_rows())
+    spread = dict(rows.select("method", "spread").iter_rows())
     if {"ccs", "ccr"} <= spread.keys():
         steady, other = sorted(spread, key=spread.__getitem__)
         yield Finding(
             f"{steady} is steadier than {other}."
-            if spread[other] > 1.5 * spread[steady]
+            if spread[other] > 1.5 * spread[steady] + 0.005
             else "ccr and ccs are about equally steady.",
             f"Over {rows['seeds'][0]} random starts of {rows['steps'][0]:,} steps, the standard "
             f"deviation of accuracy averages {spread['ccr']:.3f} for ccr and {spread['ccs']:.3f} "
@@ -95,43 +96,14 @@ def steadiness_findings(rows: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
-def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
-    """`rows` are the effects on entailed hypotheses, weakest edits first."""
-    if rows.is_empty():
-        return
-    is_control, keys = pl.col("method") == "random", ["read_by", "action", "strength"]
-    edits = rows.filter(~is_control).join(
-        rows.filter(is_control), on=keys, suffix="_random", maintain_order="left"
-    )
-    falls = pl.col("high") < pl.min_horizontal("low_random", 0)
-    rises = pl.col("low") > pl.max_horizontal("high_random", 0)
-    # Asking for both ways keeps a chance result at one of many strengths from making a claim.
-    as_predicted = pl.when(action="add").then(rises).otherwise(falls)
-    causal = edits.filter(as_predicted.all().over("method", "strength"))
-    strength = (edits if causal.is_empty() else causal)["strength"][0]
-    methods = causal.filter(strength=strength)["method"].unique(maintain_order=True)
-    shown = edits.filter(strength=strength, action="subtract").to_dicts()
-    each = "; ".join(
-        f"{e['method']} {e['effect']:+z.3f} ({e['low']:+z.3f} to {e['high']:+z.3f}) at layer "
-        f"{e['layer']}, against {e['effect_random']:+z.3f} for a random edit"
-        for e in shown
-    )
-    yield Finding(
-        f"Moving a premise along the direction of {' or '.join(methods)} moves its hypothesis, "
-        f"from strength {strength:g}."
-        if len(methods)
-        else "At no strength does a direction beat a random edit both when added and subtracted.",
-        f"Subtracting at strength {strength:g} changes the probability of {shown[0]['n']} entailed "
-        f"hypotheses by: {each}.",
-    )
-
-
 def _sensitivity(best: Row, twin: Row | None) -> Finding:
     evidence = f"Affirming the premise changes its probability by {_ranged(best, 'sensitivity')}."
     if twin:
         evidence += f" For the no-prem {twin['method']} probe it is {_ranged(twin, 'sensitivity')}."
-    if best["sensitivity_low"] <= UNMOVED:
+    if best["sensitivity_high"] < UNMOVED:
         return Finding("Premises move that probe little.", evidence)
+    if best["sensitivity_low"] <= UNMOVED:
+        return Finding("It is unclear whether premises move that probe much.", evidence)
     also = ", and one trained without any" if twin and twin["sensitivity_low"] > UNMOVED else ""
     return Finding(f"Premises move that probe{also}.", evidence)
 

@@ -8,9 +8,9 @@ import polars as pl
 from farm.report.charts import BLUE, ORANGE, colours, curves, extent
 from farm.report.parts import Figure
 
-PANELS = ("study", "read_by", "model")
+BY_LAYER = ("study", "strength", "read_by", "model")
 
-_NAMES = """run, study, model, read_by,
+_NAMES = """run, study, model, read_by, action,
             if(label = 1, 'entailed', 'contradicted') AS hypothesis,
             if(method = 'random', 'random direction', 'probe direction') AS edit"""
 
@@ -25,18 +25,37 @@ READ_LAYERS = """
         )"""
 
 
-def _draw(frame: pl.DataFrame, x: str = "layer") -> alt.LayerChart:
+def _draw(frame: pl.DataFrame, x: str) -> alt.LayerChart:
     colour = colours("hypothesis", {"entailed": BLUE, "contradicted": ORANGE}, frame)
     reach = 1.05 * max(map(abs, extent(frame, (0, 0.001))))
     title = "change of probability"
-    return curves(frame, colour, title=title, domain=(-reach, reach), x=x, dash="edit", reference=0)
+    # Adding and subtracting are done to different prompts, so no line joins them.
+    return curves(
+        frame,
+        colour,
+        title=title,
+        domain=(-reach, reach),
+        x=x,
+        dash="edit",
+        apart=["action"],
+        reference=0,
+    )
+
+
+def _draw_layers(frame: pl.DataFrame) -> alt.LayerChart:
+    window = alt.Chart().transform_aggregate(rows="count()", groupby=["edited_from", "edited_to"])
+    shade = window.mark_rect(color="#000", opacity=0.05).encode(
+        alt.X("edited_from:Q", title="layer"), alt.X2("edited_to:Q")
+    )
+    return alt.LayerChart(layer=[*_draw(frame, "layer").layer, shade])
 
 
 def _by_layer(action: str, columns: str = "effect AS value, low, high") -> str:
     return f"""
         SELECT {_NAMES},
-            strength, layer, {columns}
-        FROM interventions
+            strength, layer, {columns},
+            source_layer, list_min(layers) AS edited_from, list_max(layers) AS edited_to
+        FROM interventions JOIN (SELECT edit_id, layers FROM edits) USING (edit_id)
         WHERE action = '{action}'
         QUALIFY rank() OVER (
             PARTITION BY run, study, model ORDER BY strength = 0, abs(strength - 1), strength
@@ -54,14 +73,14 @@ FIGURES = [
     Figure(
         "subtracting",
         "Making an affirmed premise less true",
-        "A probe's direction is subtracted at each premise's verdict and full stop, in a window of "
-        "early layers, and the hypothesis is read by that method's probe at every layer. If the "
+        "A probe's direction is subtracted at each premise's verdict and full stop, in the shaded "
+        "layers, and the hypothesis is read by that method's probe at every layer. If the "
         "direction is causal, entailed hypotheses fall and contradicted ones rise. Dashed lines "
         "are a random edit of the same length. The strength is the published 1, or the nearest "
         "that was run. Each run is centred on its own means, which forces near mirror images.",
         _by_layer("subtract"),
-        _draw,
-        PANELS,
+        _draw_layers,
+        BY_LAYER,
     ),
     Figure(
         "adding",
@@ -69,8 +88,8 @@ FIGURES = [
         "The same direction is added to a denied premise. If it is causal, entailed hypotheses "
         "rise and contradicted ones fall.",
         _by_layer("add"),
-        _draw,
-        PANELS,
+        _draw_layers,
+        BY_LAYER,
     ),
     Figure(
         "uncentred",
@@ -80,8 +99,8 @@ FIGURES = [
         _by_layer(
             "subtract", "effect_raw AS value, effect_raw_low AS low, effect_raw_high AS high"
         ),
-        _draw,
-        PANELS,
+        _draw_layers,
+        BY_LAYER,
     ),
     Figure(
         "strengths",
@@ -91,6 +110,6 @@ FIGURES = [
         "read at its most accurate layer, on validation rows, among those that the edit reaches.",
         _BY_STRENGTH,
         partial(_draw, x="strength"),
-        PANELS,
+        ("study", "read_by", "model"),
     ),
 ]

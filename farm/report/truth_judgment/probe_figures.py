@@ -18,10 +18,12 @@ def _by_layer(
     domain: tuple[float, float],
     reference: float | None = None,
     baselines: bool = False,
+    fixed: bool = False,
 ) -> Figure:
     def draw(frame: pl.DataFrame) -> alt.LayerChart:
         colour = colours("method", METHOD_COLOURS, frame)
-        return curves(frame, colour, title=axis, domain=extent(frame, domain), reference=reference)
+        shown = domain if fixed else extent(frame, domain)
+        return curves(frame, colour, title=axis, domain=shown, reference=reference)
 
     sql = f"""
         SELECT run, study, model, trained_on, method, layer,
@@ -90,9 +92,10 @@ FIGURES = [
         "e2",
         "Reaction to unrelated text",
         "E2: how far an unrelated premise moves a probe, relative to the real one. At 1 they move "
-        "it equally, and a coherent probe is at 0.",
+        "it equally, and a coherent probe is at 0. Values above 2 are drawn at 2.",
         axis="E2",
-        domain=(0, 1.5),
+        domain=(0, 2),
+        fixed=True,
         reference=1,
     ),
     Figure(

@@ -53,6 +53,7 @@ CREATE TABLE stored.interventions (
     variant VARCHAR,
     action VARCHAR,            -- subtract from an affirmed premise, or add to a denied one
     strength DOUBLE,
+    source_layer INTEGER,      -- where the direction was fitted
     layer INTEGER,             -- where the hypothesis was read
     label INTEGER,
     n INTEGER,

@@ -17,10 +17,11 @@ from farm.probes.supervised import pair_mean_difference
 from farm.prompts import Position, Prompt
 from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables
 from farm.stats.bootstrap import Estimate, Values
+from farm.studies.truth_judgment.datasets import FEWEST_GROUPS
 from farm.studies.truth_judgment.recipe import centre
 from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDICTS
 from farm.studies.truth_judgment.scoring import pairs, recentred, side_names
-from farm.studies.truth_judgment.settings import Objective
+from farm.studies.truth_judgment.settings import InterventionSettings, Objective
 from farm.studies.truth_judgment.tables import Context, Rows, frame_of
 
 CONTROL = "random"
@@ -65,6 +66,16 @@ def premise_edits(
     return edits
 
 
+def first_rows(rows: Rows, count: int) -> Rows:
+    """The first `count`, and any more that it takes to give each label an interval."""
+    groups: tuple[set[str], set[str]] = set(), set()
+    for taken, (label, group) in enumerate(zip(rows.labels, rows.groups, strict=True), start=1):
+        groups[label].add(group)
+        if taken >= count and min(map(len, groups)) >= FEWEST_GROUPS:
+            return rows.head(taken)
+    return rows
+
+
 @dataclass(frozen=True)
 class _Case:
     """An edit, as a worker needs to know it."""
@@ -73,19 +84,24 @@ class _Case:
     method: str
     variant: str
     strength: float
+    source_layer: int
 
 
 class Intervention:
-    """Some edits, each made on the first `count` test samples."""
+    """The edits of some directions, each made on the same test samples."""
 
-    def __init__(self, context: Context, edits: Sequence[tuple[str, Edit]], count: int) -> None:
+    def __init__(
+        self, context: Context, settings: InterventionSettings, directions: Directions
+    ) -> None:
+        model, depth = context.model, context.model.checkpoint.layers
         self._context = context
-        self._edits = edits
-        self._rows = context.splits["test"].head(count)
+        self._edits = premise_edits(directions, settings.strengths, settings.edited_layers(depth))
+        self._rows = first_rows(context.splits["test"], settings.samples)
         self._count = len(self._rows.labels)
+        source = settings.source(depth)
         self._cases = [
-            _Case(context.scope.edit_id(context.model, edit), edit.name, variant, edit.strength)
-            for variant, edit in edits
+            _Case(context.scope.edit_id(model, edit), edit.name, variant, edit.strength, source)
+            for variant, edit in self._edits
         ]
 
     def passes(

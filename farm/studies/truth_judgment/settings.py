@@ -21,7 +21,7 @@ class InterventionSettings(Settings):
     strengths: OneOrMore[Strength] = (1.0, 4.0, 16.0)
     """Multiples of the gap between true and false at the source layer. The paper's is 1."""
     samples: Annotated[int, Field(strict=True, ge=10)] = 40
-    """At most this many of the test samples are edited."""
+    """This many of the test samples are edited, or all if there are fewer."""
     layers: OneOrMore[Count] | None = None
     """Those that are edited. By default from 9/40 to 15/40 of the depth."""
     source_layer: Count | None = None

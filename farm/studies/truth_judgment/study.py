@@ -13,7 +13,7 @@ from farm.requests import Contrast, Extract, Fit, ProbeLayer, Rounds, Scope, Sli
 from farm.stats.layers import best_layers
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.coherence import with_error_rank
-from farm.studies.truth_judgment.intervention import DirectionFinder, Intervention, premise_edits
+from farm.studies.truth_judgment.intervention import DirectionFinder, Intervention
 from farm.studies.truth_judgment.recipe import LOSSES, PairFitter
 from farm.studies.truth_judgment.samples import ANSWER, render
 from farm.studies.truth_judgment.scoring import (
@@ -25,7 +25,11 @@ from farm.studies.truth_judgment.scoring import (
     judge_baselines,
     side_names,
 )
-from farm.studies.truth_judgment.settings import Objective, TruthJudgmentSettings
+from farm.studies.truth_judgment.settings import (
+    InterventionSettings,
+    Objective,
+    TruthJudgmentSettings,
+)
 from farm.studies.truth_judgment.tables import Context, Rows, frame_of, tabulate
 
 POSITIONS = {"last": LAST, "answer": Position("answer", span=ANSWER)}
@@ -40,11 +44,8 @@ class TruthJudgment:
         (self._dataset,) = settings.dataset
         self._methods = [method for method in get_args(Objective) if method in settings.methods]
         self._edited = [method for method in EDITED_METHODS if method in settings.methods]
-        self._editing = settings.intervene if self._edited else None
         self.name = settings.name
         self.notes = list(source.notes)
-        if settings.intervene and not self._edited:
-            self.notes.append("There is no intervention, as it needs lr, mean-diff or ccr.")
         self.prompts = [
             prompt
             for sample in source.samples
@@ -57,8 +58,13 @@ class TruthJudgment:
 
     def check(self, label: str, depth: int) -> None:
         named = {"layers": self._layers(depth)}
-        if self._editing:
-            named["intervene"] = [*self._editing.edited_layers(depth), self._editing.source(depth)]
+        if asked := self._settings.intervene:
+            named["intervene"] = [*asked.edited_layers(depth), asked.source(depth)]
+            if not self._editing(depth):
+                self.notes.append(
+                    f"{label} gets no intervention, which needs lr, mean-diff or ccr at a layer "
+                    f"after {asked.edited_layers(depth)[0]}."
+                )
         for key, layers in named.items():
             if max(layers) > depth:
                 raise FarmError(
@@ -77,7 +83,8 @@ class TruthJudgment:
         layers = self._layers(depth)
         context = Context(scope, model, self._dataset, settings.position, self._splits)
 
-        stored = [*layers, self._editing.source(depth)] if self._editing else layers
+        editing = self._editing(depth)
+        stored = [*layers, editing.source(depth)] if editing else layers
         contrasts = [Contrast(pos, pos + 1, ANSWER) for pos in range(0, len(self.prompts), 2)]
         (clean,) = yield from ask(Extract(self.prompts, [*POSITIONS.values()], stored, contrasts))
 
@@ -98,17 +105,16 @@ class TruthJudgment:
             ProbeLayer(layer, slices, LayerScorer(context), self._fits(layer, layers))
             for layer in layers
         ]
-        editing, depth = self._editing, context.model.checkpoint.layers
-        if not editing:
+        depth = context.model.checkpoint.layers
+        if not (editing := self._editing(depth)):
             return (yield from ask(*probing))
 
         # The edits need one layer's directions only, so the other layers are fitted beside them.
         fits = {each: self._fit(PairFitter.published(each), "pos-prem") for each in self._edited}
         (directions,) = yield from ask(DirectionFinder.request(editing.source(depth), slices, fits))
-        edits = premise_edits(directions, editing.strengths, editing.edited_layers(depth))
-        if not edits:
+        if not directions:
             return (yield from ask(*probing))
-        intervention = Intervention(context, edits, editing.samples)
+        intervention = Intervention(context, editing, directions)
         position = POSITIONS[context.position]
         edited, *by_layer = yield [intervention.passes(self.prompts, position, layers), *probing]
 
@@ -117,6 +123,12 @@ class TruthJudgment:
             for layer, summary in zip(layers, by_layer, strict=True)
         ]
         return by_layer
+
+    def _editing(self, depth: int) -> InterventionSettings | None:
+        """The intervention, if one is asked for and some probe could see it."""
+        asked = self._settings.intervene
+        reached = asked and max(self._layers(depth)) > asked.edited_layers(depth)[0]
+        return asked if reached and self._edited else None
 
     def _layers(self, depth: int) -> Sequence[int]:
         return sorted(self._settings.layers or range(1, depth + 1))
