@@ -67,8 +67,7 @@ def test_a_figure_has_marks_a_caption_and_the_sql_of_its_data(page, farmed, name
 
 def test_edits_are_drawn_at_the_published_strength_and_say_so(page):
     titles = page.locator("#subtracting .role-title-text").all_text_contents()
-    assert len(titles) == 4
-    assert any("strength: 1 " in title for title in titles)
+    assert "whole · strength: 1 · ccr" in titles
     sections = json.loads(page.locator("#subtracting script").text_content())["vconcat"]
     assert {row["strength"] for s in sections for row in s["data"]["values"]} == {"strength: 1"}
 

@@ -183,7 +183,8 @@ def test_losing_restarts_and_stability_fits_are_in_trials_alone(view):
     (winner,) = view("probes").filter(layer=2, trained_on="pos-prem", method="ccs")["seed"]
     assert {winner, *trials.filter(purpose="restart")["seed"]} == set(range(10))
     for row in view("stability").filter(layer=2).iter_rows(named=True):
-        each = trials.filter(method=row["method"], steps=row["steps"])["accuracy"].to_numpy()
+        each = trials.filter(purpose="stability", method=row["method"], steps=row["steps"])
+        each = each["accuracy"].to_numpy()
         expected = each.mean(), each.std(ddof=1), *np.quantile(each, [0.025, 0.975])
         assert [row[c] for c in ("accuracy", "spread", "low", "high")] == pytest.approx(expected)
 
