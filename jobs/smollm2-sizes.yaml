@@ -1,13 +1,14 @@
-# A smaller and a larger model on the SNLI samples of smollm2-360m.yaml. Each replica of the larger
-# needs 7 GB of memory.
+# Three sizes of one family on the same samples, on a laptop. docs/replication.md has the results.
+# Each replica of the largest needs 7 GB of memory.
 models:
-  - {name: HuggingFaceTB/SmolLM2-135M-Instruct, cpus: 1}
   - {name: HuggingFaceTB/SmolLM2-1.7B-Instruct, cpus: 1, replicas: 2}
+  - {name: HuggingFaceTB/SmolLM2-360M-Instruct, cpus: 1}
+  - {name: HuggingFaceTB/SmolLM2-135M-Instruct, cpus: 1}
 studies:
   - kind: truth-judgment
-    name: snli
+    name: snli-160
     dataset: snli
     path: ../data/snli/dev.jsonl
-    samples: 250
+    samples: 160
     methods: [lr, mean-diff, ccs, ccr, lm-head-rescaled]
-    intervene: {strengths: [1]}
+    intervene: {strengths: [1], samples: 20}
