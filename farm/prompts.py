@@ -38,11 +38,11 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Position:
-    """Where a vector is read: the last token, or the mean, of a named span or the whole text."""
+    """Where a vector is read: the first or last token, or the mean, of a span or the whole text."""
 
     name: str
     span: str | None = None
-    pool: Literal["last", "mean"] = "last"
+    pool: Literal["first", "last", "mean"] = "last"
 
 
 LAST = Position("last")

@@ -4,9 +4,10 @@ A study yields rounds of requests. The pipeline serves the requests of a round s
 sends back their results, which the next round may use. Whatever is in the store is not redone.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from jaxtyping import Float
 
 from farm.keys import digest
 from farm.models.edits import Edit
-from farm.models.model import Model
+from farm.models.model import Model, Schedule
 from farm.probes.probe import Candidate, Fitter, Vectors
 from farm.prompts import Position, Prompt
 
@@ -23,6 +24,11 @@ Summary = TypeVar("Summary")
 
 Tables = Mapping[str, pl.DataFrame]
 """Rows for tables of `schemas/stored`. The pipeline adds the sweep, run, study and model."""
+
+
+def frame_of(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """Keys that a row lacks are null."""
+    return pl.DataFrame(rows, infer_schema_length=None)
 
 
 class Request(Generic[Result]):
@@ -62,6 +68,8 @@ class Contrast:
     first: int
     second: int
     span: str
+    whole: bool = True
+    """Whether all of an answer's tokens count, or only its first."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,24 @@ class Extract(Request[Extracted]):
     contrasts: Sequence[Contrast] = ()
     edits: Sequence[Edit] = ()
     """None, or one for each prompt. Edited passes go to the intervention actor."""
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Model
+    losses: Mapping[int, float]
+    """On the held-out rows, by step. The model is that of the lowest."""
+
+
+@dataclass(frozen=True)
+class FineTune(Request[Tuned]):
+    """Teaches the first token of each prompt's `answer` span. Later rounds run on the result."""
+
+    label: str
+    schedule: Schedule
+    rows: Sequence[Prompt]
+    held_out: Sequence[Prompt]
+    answer: str
 
 
 @dataclass(frozen=True)
@@ -119,9 +145,19 @@ class Scope:
     def prompt_id(self, prompt: Prompt) -> str:
         return self._id(prompt.dataset, prompt.example_id, prompt.variant, prompt.side)
 
-    def probe_id(self, model: Model, *what: object) -> str:
-        """`what` tells the probe from the study's others on that model."""
-        return self._id(model.label, what)
+    def naming(
+        self,
+        model: Model,
+        dataset: str,
+        method: str,
+        trained_on: str,
+        position: str,
+        layer: int | None,
+    ) -> dict[str, Any]:
+        """The columns that name a probe. The model's own answer has no layer or position."""
+        what = {"dataset": dataset, "method": method, "trained_on": trained_on}
+        where = {"position": None if layer is None else position, "layer": layer}
+        return {"probe_id": self._id(model.label, what, where), **what, **where}
 
     def edit_id(self, model: Model, edit: Edit) -> str:
         return self._id(model.label, edit.name, edit.key, edit.span, edit.tokens)
@@ -130,25 +166,34 @@ class Scope:
         return digest(self.run, self.study, *parts)[:20]
 
 
-class Study(Protocol):
+class Study(ABC):
     """A recipe with its data loaded and checked."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    prompts: Sequence[Prompt]
+    """All that it may extract, so that each can be checked before any compute."""
+    contrasts: Sequence[Contrast] = ()
+    """Among `prompts`, to be checked likewise."""
+    notes: Sequence[str] = ()
+    """What a user should know about its data, such as rows left out."""
+    helpers: Sequence[str] = ()
+    """Models that it consults about its data, by Hub id or folder."""
 
-    @property
-    def prompts(self) -> Sequence[Prompt]:
-        """All that it may extract, so that each can be checked before any compute."""
-
-    @property
-    def notes(self) -> Sequence[str]:
-        """What a user should know about its data, such as rows left out."""
-
-    def check(self, label: str, depth: int) -> None:
+    def check(self, label: str, depth: int) -> None:  # noqa: B027
         """Raises FarmError if its settings do not fit that model, which has `depth` blocks.
 
         It may add to `notes`.
         """
 
+    def stand_in(self, model: str) -> str | None:
+        """The Hub id or folder of a fine-tune to run on, in place of that model."""
+        return None
+
+    def survey(self, helper: Model) -> Rounds[Tables]:
+        """Runs on each helper before any `rounds`, and may change `prompts`. No table is kept."""
+        yield from ()
+        return {}
+
+    @abstractmethod
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
         """Runs on one model, and returns the tables that no worker has committed."""

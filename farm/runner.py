@@ -3,18 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.casting import Cast
 from farm.cluster.connection import connected, refuse_scratch
-from farm.cluster.pipeline import Subject, run_studies
-from farm.cluster.placement import place
-from farm.models.checkpoints import find_checkpoint
-from farm.models.model import Checkpoint, Model
-from farm.models.tokens import Tokenizer
+from farm.cluster.pipeline import run_studies
 from farm.report import write_report
-from farm.requests import Study
 from farm.store import Store
 from farm.store.folder import Folder, store_path
 from farm.store.runs import Run
-from farm.sweep import DEMO, ModelSettings, Sweep
+from farm.sweep import DEMO, Sweep
 
 
 @dataclass(frozen=True)
@@ -42,31 +38,9 @@ def run(
     root = store_path(store or sweep.store)
     refuse_scratch(root)
     sweep = sweep.model_copy(update={"name": name or sweep.name, "store": str(root)})
-    studies = [settings.build() for settings in sweep.studies]
-    checked = [_check(settings, studies) for settings in sweep.models]
+    cast = Cast(sweep)
     with connected(address):
-        subjects = [_subject(*model) for model in checked]
-        record = run_studies(
-            Folder.create(root), sweep.name, sweep.model_dump_json(), subjects, studies
-        )
+        work = cast.assign()
+        record = run_studies(Folder.create(root), sweep.name, sweep.model_dump_json(), work)
     shown = Store(root, runs=[record.run])
     return Outcome(sweep, record, shown, write_report(shown, root / record.report))
-
-
-def _check(
-    settings: ModelSettings, studies: list[Study]
-) -> tuple[ModelSettings, Checkpoint, Tokenizer]:
-    checkpoint = find_checkpoint(settings.name, settings.only_revision)
-    tokenizer = Tokenizer(checkpoint, truncate=settings.truncate)
-    for study in studies:
-        study.check(settings.label, checkpoint.layers)
-        tokenizer.encode(study.prompts)
-    return settings, checkpoint, tokenizer
-
-
-def _subject(settings: ModelSettings, checkpoint: Checkpoint, tokenizer: Tokenizer) -> Subject:
-    placement = place(
-        settings.label, gpus=settings.gpus, cpus=settings.cpus, replicas=settings.replicas
-    )
-    dtype = settings.dtype or ("bfloat16" if placement.gpus else "float32")
-    return Subject(Model(settings.label, checkpoint, dtype, settings.backend), tokenizer, placement)

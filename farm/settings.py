@@ -24,15 +24,18 @@ Value = TypeVar("Value", bound=Hashable)
 class Settings(BaseModel):
     """Frozen settings that refuse unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                close = get_close_matches(str(key), cls.model_fields, n=1)
-                known = ", ".join(cls.model_fields)
+            if key not in keys:
+                close = get_close_matches(str(key), keys, n=1)
+                known = ", ".join(keys)
                 remedy = f'Did you mean "{close[0]}"?' if close else f"The keys here are {known}"
                 raise ValueError(f'unknown key "{key}". {remedy}')
         return given
@@ -89,6 +92,21 @@ Switch = Annotated[Value | None, BeforeValidator(_switched), _BooleanToo()]
 InputPath = Annotated[Path, AfterValidator(beside_sweep)]
 Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Count = Annotated[int, Field(strict=True, ge=1)]
+
+
+def _folder_or_id(name: str, info: ValidationInfo) -> str:
+    is_path = name.startswith(("/", ".", "~")) or beside_sweep(Path(name), info).is_dir()
+    return str(beside_sweep(Path(name), info)) if is_path else name
+
+
+ModelName = Annotated[Name, AfterValidator(_folder_or_id)]
+
+
+class StudySettings(Settings):
+    name: str = ""
+    """By default from its kind and dataset."""
+    only: OneOrMore[Name] | None = None
+    """The labels of the models that it runs on. By default all."""
 
 
 def describe(error: ValidationError, *, omit: Container[object] = ()) -> str:

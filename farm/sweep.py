@@ -119,6 +119,17 @@ class Sweep(Settings):
             raise ValueError(f'two are called "{name}". Remove one, or give it a `name`')
         return cells
 
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        labels = [model.label for model in self.models]
+        for study in self.studies:
+            if unknown := set(study.only or ()).difference(labels):
+                raise ValueError(
+                    f'{study.name} is only for "{min(unknown)}", but the models are '
+                    f"{', '.join(labels)}. Fix `only`"
+                )
+        return self
+
 
 def json_schema() -> str:
     schema = Sweep.model_json_schema()

@@ -8,6 +8,7 @@ import farm
 from farm.cli import main
 from tests import tiny
 from tests.helpers import UNRULY_NAME, command, hub_snapshot, snli_rows, write_jsonl, write_sweep
+from tests.quirky.sources import nli_rows
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,8 +50,9 @@ def cli(capsys):
 def farmed(tmp_path_factory):
     """A store made by `farm run`, with every collision that a view's key has to survive.
 
-    One dataset is in two studies and in two sweeps, at two positions; a model has two revisions;
-    a sweep has run twice; and the folder's name means something to SQL and to globs.
+    One dataset is in two studies and in two sweeps, at two positions; a model has two revisions
+    and two fine-tunes; a sweep has run twice; and the folder's name
+    means something to SQL and to globs.
     """
     folder = tmp_path_factory.mktemp("farmed")
     store = folder / "it's a [store]*"
@@ -62,6 +64,9 @@ def farmed(tmp_path_factory):
         for seed, revision in enumerate(["early", "late"])
     }
     write_jsonl(folder / "snli.jsonl", snli_rows())
+    write_jsonl(folder / "nli.jsonl", nli_rows())
+    quirky = {"kind": "quirky", "only": "lab/tiny@late", "samples": 400}
+    brief = {"steps": 6, "lr": 1e-2, "batch": 8, "held_out": 8}
     first = write_sweep(
         folder / "first.yaml",
         [{"name": "lab/tiny", "revision": list(models)}],
@@ -72,6 +77,12 @@ def farmed(tmp_path_factory):
             "stability": {"seeds": 4, "steps": [20, 1000], "layers": [2, 3]},
         },
         {"name": "at-answer", "position": "answer", "methods": "lr", "layers": [2]},
+        quirky
+        | {"dataset": "addition", "max_operand": 30, "random_directions": 20}
+        | {"finetune": brief, "intervene": {"rows": 12, "layers": 2}},
+        quirky
+        | {"dataset": "nli", "path": "nli.jsonl", "templates": "mixture", "methods": "lda"}
+        | {"finetune": brief | {"method": "full"}, "difficulty_models": models["early"]},
     )
     second = write_sweep(
         folder / "second.yaml",

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from farm.store.schema import views
+from farm.studies.quirky.settings import FinetuneSettings, QuirkySettings, ReflectionSettings
 from farm.studies.truth_judgment.settings import (
     InterventionSettings,
     StabilitySettings,
@@ -62,7 +63,9 @@ def test_every_view_and_setting_is_in_a_table():
         InterventionSettings,
         StabilitySettings,
     )
-    names = [view.name for view in views()] + [key for s in settings for key in s.model_fields]
+    settings += (QuirkySettings, FinetuneSettings, ReflectionSettings)
+    names = [view.name for view in views()]
+    names += [field.alias or key for s in settings for key, field in s.model_fields.items()]
     assert [name for name in names if f"| `{name}` |" not in MANUAL] == []
 
 

@@ -22,6 +22,8 @@ def print_summary(outcome: Outcome) -> None:
         f"fitted {counts.probes_fitted:,} probes; it reused {counts.vectors_reused:,} and "
         f"{counts.probes_reused:,}."
     )
+    if counts.steps_trained:
+        print(f"It fine-tuned for {counts.steps_trained:,} steps.")
     print(f"Report: {outcome.report}")
     where = "" if store.path == store_path(None) else f" --store {shlex.quote(str(store.path))}"
     print(f'Try:\n  farm sql{where} --run {record.run} "{kinds[0].query_to_try}"')

@@ -1,168 +1,122 @@
-"""Runs every study's rounds on every model, side by side."""
+"""Runs every study's rounds on its models, side by side."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import wait
-from dataclasses import asdict, dataclass
-from itertools import count
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import ray
 from anyio.from_thread import start_blocking_portal
 
-from farm.cluster.actors import Extractor, Intervener
-from farm.cluster.fleet import Fleet
-from farm.cluster.placement import Placement
-from farm.cluster.pool import probe_in_pool
-from farm.cluster.progress import Progress, Stage
+from farm.cluster.progress import Progress
+from farm.cluster.services import Services, Subject
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
-from farm.models.tokens import Tokenizer
-from farm.requests import Extract, Extracted, ProbeLayer, Request, Rounds, Scope, Study, Tables
+from farm.requests import Extract, FineTune, ProbeLayer, Request, Rounds, Scope, Study, Tables
 from farm.stages.catalogue import Reads, model_tables, study_tables
-from farm.stages.extraction import ExtractionPlan, ShardReceipt, ShardTask
-from farm.stages.probing import LayerTask
-from farm.store.answers import read_answers
 from farm.store.folder import Folder
-from farm.store.runs import Counts, Run, write_tables
-from farm.store.shards import Index
+from farm.store.runs import Run
 
 # Enough to keep GPUs and CPUs both busy, while the plans in the driver's memory stay few.
 JOBS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A model, with all that it takes to run it."""
-
-    model: Model
-    tokenizer: Tokenizer
-    placement: Placement
+class Assignment:
+    study: Study
+    subjects: Sequence[Subject]
+    helpers: Sequence[Subject] = ()
 
 
-def run_studies(
-    folder: Folder, sweep: str, settings: str, subjects: Sequence[Subject], studies: Sequence[Study]
-) -> Run:
-    """Records a run of the studies on the models, on the Ray that this process has joined."""
+def run_studies(folder: Folder, sweep: str, settings: str, work: Sequence[Assignment]) -> Run:
+    """Records a run of the work, on the Ray that this process has joined."""
     run = Run.start(folder, sweep, settings)
     # The event loop gets a thread of its own, as a notebook's thread already runs one.
     with Progress() as progress:
-        pipeline = _Pipeline(folder, run, progress)
+        services = Services(folder, progress)
         try:
             with start_blocking_portal() as portal:
-                work = portal.start_task_soon(pipeline.run, subjects, studies)
+                running = portal.start_task_soon(_Pipeline(run, services, progress, work).run)
                 # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
-                while not wait([work], timeout=0.2).done:
+                while not wait([running], timeout=0.2).done:
                     pass
-                work.result()
+                running.result()
         except (Exception, KeyboardInterrupt) as error:
             cause = _root(error)
-            run.end(folder, pipeline.counts, first_line(cause))
+            run.end(folder, services.counts, first_line(cause))
             raise cause from cause.__cause__
-    return run.end(folder, pipeline.counts)
-
-
-class _Holdings:
-    """What the store holds of one model."""
-
-    def __init__(self, folder: Folder, model_key: str) -> None:
-        self.index = Index(folder, model_key)
-        self.log_probs = read_answers(folder, model_key)
+    return run.end(folder, services.counts)
 
 
 class _Pipeline:
-    def __init__(self, folder: Folder, run: Run, progress: Progress) -> None:
-        self.counts = Counts()
-        self._folder = folder
-        self._run = run
+    def __init__(
+        self, run: Run, services: Services, progress: Progress, work: Sequence[Assignment]
+    ) -> None:
+        self._stamps = {"sweep": run.sweep, "run": run.run}
+        self._services = services
         self._progress = progress
-        self._parts = count()
-        self._holdings: dict[str, _Holdings] = {}
-        self._fleets: dict[tuple[str, Stage], Fleet] = {}
+        # A fine-tune takes one replica's resources, so a large cluster needs as many jobs.
+        replicas = (one.placement.replicas for each in work for one in each.subjects)
+        self._room = asyncio.Semaphore(max(JOBS_AT_ONCE, 2 * max(replicas)))
+        self._work = work
+        self._models: dict[str, Model] = {}
 
-    async def run(self, subjects: Sequence[Subject], studies: Sequence[Study]) -> None:
-        stamps = {"sweep": self._run.sweep, "run": self._run.run}
-        self._commit(stamps, model_tables([subject.model for subject in subjects]))
-        scopes = [Scope(**stamps, study=study.name) for study in studies]
-        for scope, study in zip(scopes, studies, strict=True):
-            self._commit(asdict(scope), study_tables(scope, study))
+    async def run(self) -> None:
+        work = self._work
+        await _together(self._survey(each.study, one) for each in work for one in each.helpers)
+        for study in (each.study for each in work):
+            scope = self._scope(study)
+            self._services.commit(asdict(scope), study_tables(scope, study))
             for note in study.notes:
                 self._progress.say(f"{study.name}: {note}")
-        room = asyncio.Semaphore(JOBS_AT_ONCE)
+        # A model's studies are neighbours, so that its weights are loaded once for them all.
+        jobs = [(n, each.study, one) for each in work for n, one in enumerate(each.subjects)]
+        await _together(self._job(*job[1:]) for job in sorted(jobs, key=lambda job: job[0]))
+        self._services.commit(self._stamps, model_tables(list(self._models.values())))
 
-        async def job(subject: Subject, scope: Scope, study: Study) -> None:
-            async with room:
-                await self._drive(subject, scope, study)
+    async def _survey(self, study: Study, helper: Subject) -> None:
+        await self._drive(study, helper, study.survey(helper.model))
 
-        await _together(
-            job(subject, scope, study)
-            for subject in subjects
-            for scope, study in zip(scopes, studies, strict=True)
-        )
+    async def _job(self, study: Study, subject: Subject) -> None:
+        scope = self._scope(study)
+        tables, last, reads = await self._drive(study, subject, study.rounds(scope, subject.model))
+        self._models |= {model.label: model for model in (subject.model, last)}
+        self._services.commit(asdict(scope) | {"model": last.label}, tables)
+        for model, each in reads.items():
+            stamps = asdict(scope) | {"model": model.label}
+            self._services.commit(stamps, each.tables(self._services.index(model)))
 
-    async def _drive(self, subject: Subject, scope: Scope, study: Study) -> None:
-        model = subject.model
-        if model.key not in self._holdings:
-            self._holdings[model.key] = _Holdings(self._folder, model.key)
-        index = self._holdings[model.key].index
-        stamps = asdict(scope) | {"model": model.label}
-        reads = Reads(scope, model)
+    async def _drive(
+        self, study: Study, subject: Subject, rounds: Rounds[Tables]
+    ) -> tuple[Tables, Model, dict[Model, Reads]]:
+        """The tables that the rounds end with, the model that they end on, and what they read."""
+        scope, services = self._scope(study), self._services
+        reads: dict[Model, Reads] = {}
 
-        def serve(request: Request[Any]) -> Coroutine[Any, Any, Any]:
+        async def serve(request: Request[Any], on: Subject) -> Any:
+            nonlocal subject
             if isinstance(request, Extract):
-                return self._extract(subject, request, reads)
+                read = reads.setdefault(on.model, Reads(scope, on.model))
+                return await services.extract(on, request, read)
             if isinstance(request, ProbeLayer):
-                return self._probe(stamps, request, index)
+                stamps = asdict(scope) | {"model": on.model.label}
+                return await services.probe(on.model, request, stamps)
+            if isinstance(request, FineTune):
+                tuned = await services.fine_tune(on, request)
+                subject = replace(on, model=tuned.model)
+                return tuned
             raise TypeError(f"{study.name} made a request of unknown type {type(request)}.")
 
-        rounds = study.rounds(scope, model)
-        step = await asyncio.to_thread(_advance, rounds, None)
-        while isinstance(step, Sequence):
-            results = await _together(map(serve, step))
-            step = await asyncio.to_thread(_advance, rounds, results)
-        self._commit(stamps, {**step, **reads.tables(index)})
+        async with self._room:
+            step = await asyncio.to_thread(_advance, rounds, None)
+            while isinstance(step, Sequence):
+                results = await _together([serve(request, subject) for request in step])
+                step = await asyncio.to_thread(_advance, rounds, results)
+        return step, subject.model, reads
 
-    async def _extract(self, subject: Subject, request: Extract, reads: Reads) -> Extracted:
-        model = subject.model
-        holdings = self._holdings[model.key]
-        stage: Stage = "intervene" if request.edits else "extract"
-        role = Intervener if request.edits else Extractor
-        placement = subject.placement.for_edits() if request.edits else subject.placement
-        fleet = self._fleets.setdefault(
-            (model.key, stage), Fleet(role, self._folder, model, placement, self._progress.say)
-        )
-
-        def on_done(task: ShardTask, receipt: ShardReceipt) -> None:
-            if receipt.shard:
-                holdings.index.add(receipt.shard)
-            holdings.log_probs.update(receipt.log_probs)
-            self.counts += Counts(tokens_computed=task.nodes, vectors_computed=task.vectors)
-            self._progress.done(stage, task.nodes)
-
-        async with fleet.reserved():
-            plan = await asyncio.to_thread(ExtractionPlan, request, model, subject.tokenizer)
-            async with fleet.turn:
-                tasks = list(plan.tasks(holdings.index, holdings.log_probs))
-                missing = sum(task.vectors for task in tasks)
-                self.counts += Counts(vectors_reused=plan.vector_count - missing)
-                self._progress.expect(stage, sum(task.nodes for task in tasks))
-                await fleet.run(tasks, on_done)
-        reads.add(request, plan)
-        return plan.result(holdings.log_probs)
-
-    async def _probe(self, stamps: dict[str, str], request: ProbeLayer[Any], index: Index) -> Any:
-        self._progress.expect("probe", 1)
-        task = LayerTask.plan(request, index)
-        summary, counts = await probe_in_pool(self._folder, stamps, self._next_part(), task)
-        self.counts += counts
-        self._progress.done("probe", 1)
-        return summary
-
-    def _commit(self, stamps: dict[str, str], tables: Tables) -> None:
-        write_tables(self._folder, stamps, self._next_part(), tables)
-
-    def _next_part(self) -> str:
-        return f"{next(self._parts):06}"
+    def _scope(self, study: Study) -> Scope:
+        return Scope(**self._stamps, study=study.name)
 
 
 def _advance(rounds: Rounds[Tables], results: Any) -> Sequence[Request[Any]] | Tables:

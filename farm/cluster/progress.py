@@ -7,9 +7,14 @@ from typing import Literal
 from rich import progress
 from rich.console import Console
 
-Stage = Literal["extract", "intervene", "probe"]
+Stage = Literal["fine-tune", "extract", "intervene", "probe"]
 
-UNITS: dict[Stage, str] = {"extract": "tokens", "intervene": "tokens", "probe": "layers"}
+UNITS: dict[Stage, str] = {
+    "fine-tune": "steps",
+    "extract": "tokens",
+    "intervene": "tokens",
+    "probe": "layers",
+}
 SECONDS_BETWEEN_LINES = 15
 
 

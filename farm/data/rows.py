@@ -1,5 +1,7 @@
-"""Reads JSON Lines and Parquet files strictly, naming the row of any fault."""
+"""Reads JSON Lines, CSV and Parquet files strictly, naming the row of any fault."""
 
+import csv
+import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,15 +21,22 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 def read_rows(path: Path, shape: type[Row]) -> Iterator[tuple[str, Row]]:
     """Each row, checked against `shape`, after the words that name it in a message."""
-    if not path.is_file():
-        raise FarmError(f"{path}: there is no such file. Paths are relative to the sweep file.")
-    records = _parquet_records(path) if path.suffix.lower() == ".parquet" else _json_records(path)
-    for number, record in records:
+    _require(path)
+    readers = {".parquet": _parquet_records, ".csv": _csv_records}
+    for number, record in readers.get(path.suffix.lower(), _json_records)(path):
         origin = f"{path}, row {number}"
         try:
             yield origin, shape.model_validate(record)
         except ValidationError as error:
             raise FarmError(f"{origin}: {describe(error)}") from error
+
+
+def read_text(path: Path) -> str:
+    _require(path)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise FarmError(f"{path} does not read ({first_line(error)}). Save it as UTF-8.") from error
 
 
 def data_files(folder: Path) -> list[Path]:
@@ -61,12 +70,28 @@ def _parquet_records(path: Path) -> Iterator[tuple[int, Any]]:
         raise FarmError(f"{path} does not read as Parquet ({first_line(error)}).") from error
 
 
-def _json_records(path: Path) -> Iterator[tuple[int, Any]]:
+def _require(path: Path) -> None:
+    if not path.is_file():
+        raise FarmError(f"{path}: there is no such file. Paths are relative to the sweep file.")
+
+
+def _csv_records(path: Path) -> Iterator[tuple[int, Any]]:
+    """Comma-separated, under a header in the first row."""
+    rows = csv.reader(io.StringIO(read_text(path)), strict=True)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise FarmError(f"{path} does not read ({first_line(error)}). Save it as UTF-8.") from error
-    for number, line in enumerate(text.split("\n"), start=1):
+        header = [name.strip().lower() for name in next(rows, [])]
+        for number, row in enumerate(rows, start=2):
+            if any(map(str.strip, row)):
+                yield number, dict(zip(header, row, strict=True))
+    except (csv.Error, ValueError) as error:
+        raise FarmError(
+            f"{path}, line {rows.line_num}: its quotes or its number of fields are wrong. It needs "
+            "commas between fields, and the header on its first line."
+        ) from error
+
+
+def _json_records(path: Path) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
         if line.strip():
             try:
                 yield number, json.loads(line)

@@ -33,6 +33,10 @@ class Outputs:
 
 class TransformersBackend:
     def __init__(self, network: PreTrainedModel, budget: Budget | None = None) -> None:
+        head = network.get_output_embeddings()
+        if network.dtype != torch.float32 and not isinstance(head, torch.nn.Linear):
+            # Its logits are worked out again in float32, from its own weights alone.
+            raise FarmError("An adapter on the LM head needs `dtype: float32`. Set that.")
         self._network = network.eval()
         self._text_config = network.config.get_text_config()
         self._blocks = find_blocks(network)
@@ -52,7 +56,7 @@ class TransformersBackend:
         filled = 0
         for batch in pack(passes, self._network.config, self._budget):
             try:
-                taken, answers = self._forward(batch, layers)
+                taken, answers = self.forward(batch, layers)
             except torch.OutOfMemoryError as error:
                 raise FarmError(
                     f"The GPU has too little memory for a batch of {self._network.name_or_path}. "
@@ -66,9 +70,10 @@ class TransformersBackend:
             order += (one for tree in batch.trees for one in tree.passes)
         return Outputs(order, vectors, np.array(log_probs))
 
-    def _forward(
+    def forward(
         self, batch: Batch, layers: Sequence[int]
     ) -> tuple[Float[Tensor, "layer read width"], Float[Tensor, " answer"]]:
+        """One batch's reads and answers, with gradients unless the caller turns them off."""
         network, device = self._network, self._device
         if remembers_length(self._text_config):
             network(input_ids=torch.zeros(1, 1, dtype=torch.long, device=device), use_cache=False)
@@ -88,7 +93,7 @@ class TransformersBackend:
     def _blame(self, batch: Batch, layers: Sequence[int]) -> FarmError:
         # A NaN crosses attention masks (0 × NaN is NaN), so only a pass run alone shows its own.
         passes = [one for tree in batch.trees for one in tree.passes]
-        alone = (one for one in passes if not _finite(*self._forward(Batch([grow([one])]), layers)))
+        alone = (one for one in passes if not _finite(*self.forward(Batch([grow([one])]), layers)))
         return FarmError(
             f"{next(alone, passes[0]).name}: the model gives NaN or infinity. "
             "Check its weights, or use a dtype with more range (bfloat16 or float32)."

@@ -1,6 +1,8 @@
 """Finds a model on the Hub or in a folder, without loading its weights."""
 
 import hashlib
+import json
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
@@ -13,7 +15,9 @@ from transformers import (
 from farm.errors import FarmError, first_line
 from farm.keys import digest
 from farm.models.architectures import context_length
-from farm.models.model import Checkpoint
+from farm.models.model import Checkpoint, Tuning
+
+ADAPTER = "adapter_config.json"
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -34,15 +38,43 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     return Checkpoint(
         source=name,
         revision=revision,
-        commit=_hash_folder(folder) if is_folder else folder.name,
+        commit=hash_weights(folder) if is_folder else folder.name,
         is_folder=is_folder,
+        family=(config.model_type, text.vocab_size),
         layers=text.num_hidden_layers,
         width=text.hidden_size,
         context=context_length(text),
     )
 
 
-def _hub_snapshot(name: str, revision: str | None) -> Path:
+def find_tuning(name: str, base: Checkpoint) -> Tuning:
+    """A fine-tune of `base` that was made elsewhere: a PEFT adapter, or a whole model."""
+    is_folder = Path(name).is_absolute()
+    refusal = FarmError(f"{name} was not made from {base.source}. Name a fine-tune of that model.")
+    folder = Path(name) if is_folder else None
+    with suppress(FarmError):
+        folder = folder or _hub_snapshot(name, None, ADAPTER)
+    if folder and (folder / ADAPTER).is_file():
+        made_from = _base_of_adapter(folder)
+        # A folder's name says nothing of its weights, and a mirror keeps only the last part.
+        comparable = made_from and not base.is_folder and not made_from.startswith(("/", "."))
+        if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
+            raise refusal
+        return Tuning("lora", name, hash_weights(folder) if is_folder else folder.name)
+    whole = find_checkpoint(name)
+    if (whole.family, whole.layers, whole.width) != (base.family, base.layers, base.width):
+        raise refusal
+    return Tuning("full", name, whole.commit)
+
+
+def _base_of_adapter(folder: Path) -> str:
+    try:
+        return str(json.loads((folder / ADAPTER).read_bytes()).get("base_model_name_or_path") or "")
+    except (OSError, ValueError, AttributeError) as error:
+        raise FarmError(f"{folder / ADAPTER} does not read ({first_line(error)}).") from error
+
+
+def _hub_snapshot(name: str, revision: str | None, file: str = "config.json") -> Path:
     """The cache folder, named after the commit, that holds the model's configuration."""
     if Path(name).exists():
         # transformers would load that folder, while the store recorded the Hub's commit.
@@ -51,7 +83,7 @@ def _hub_snapshot(name: str, revision: str | None) -> Path:
             "Give its full path."
         )
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
+        return Path(hf_hub_download(name, file, revision=revision)).parent
     except (OSError, ValueError) as error:
         at = f" at revision {revision}" if revision else ""
         raise FarmError(
@@ -60,12 +92,13 @@ def _hub_snapshot(name: str, revision: str | None) -> Path:
         ) from error
 
 
-def _hash_folder(folder: Path) -> str:
-    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+def hash_weights(folder: Path) -> str:
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*_model*.bin")])
     if not weights:
         raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
     hashes = {}
-    for path in [folder / "config.json", *sorted(folder.glob("*.index.json")), *weights]:
+    configs = [folder / name for name in ("config.json", ADAPTER) if (folder / name).is_file()]
+    for path in [*configs, *sorted(folder.glob("*.index.json")), *weights]:
         with path.open("rb") as file:
             hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return digest(hashes)

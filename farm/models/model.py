@@ -1,6 +1,7 @@
 """What identifies a model, and so the numbers that come out of it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from farm.keys import digest
@@ -18,6 +19,8 @@ class Checkpoint:
     commit: str
     """The Hub commit, or a hash of the folder's weights and configuration."""
     is_folder: bool
+    family: tuple[str, int]
+    """Its architecture and the size of its vocabulary."""
     layers: int
     width: int
     context: int | None
@@ -30,6 +33,33 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Weights that are laid over a checkpoint's, or that take their place."""
+
+    method: Literal["lora", "full"]
+    source: str
+    """A Hub id, or the absolute path of a folder."""
+    commit: str
+
+    @property
+    def pinned_revision(self) -> str:
+        return "main" if Path(self.source).is_absolute() else self.commit
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """All that a fine-tune depends on, apart from its model and its rows."""
+
+    method: Literal["lora", "full"]
+    steps: int
+    lr: float
+    batch: int
+    rank: int
+    alpha: int
+    targets: Literal["published", "all-linear"] | tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Model:
     """A checkpoint and the way it is run."""
 
@@ -37,7 +67,9 @@ class Model:
     checkpoint: Checkpoint
     dtype: Dtype
     backend: str = "transformers"
+    tuning: Tuning | None = None
 
     @property
     def key(self) -> str:
-        return digest(self.checkpoint.commit, self.dtype, self.backend)
+        tuning = [self.tuning.commit] if self.tuning else []
+        return digest(self.checkpoint.commit, self.dtype, self.backend, *tuning)

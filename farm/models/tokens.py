@@ -65,20 +65,26 @@ class Encoding:
 
     def locate(self, position: Position) -> Span:
         start, stop = self.span(position.span) if position.span else self.body
-        return Span(start if position.pool == "mean" else stop - 1, stop)
+        ends = {"first": (start, start + 1), "last": (stop - 1, stop), "mean": (start, stop)}
+        return Span(*ends[position.pool])
 
 
-def answer_spans(first: Encoding, second: Encoding, answer: str) -> tuple[Span, Span]:
+def answer_spans(
+    first: Encoding, second: Encoding, answer: str, whole: bool = True
+) -> tuple[Span, Span]:
     """The tokens whose log-probabilities compare two answers to the same question.
 
     Both ranges start where the sequences part, which is before the answer if a token spans the
-    join, and end with the answer.
+    join, and end with the answer, or with its first token if it is not wanted `whole`.
     """
     spans = first.span(answer), second.span(answer)
     fork = min(shared_length(first.tokens, second.tokens), spans[0].start, spans[1].start)
     if fork == 0:
         raise FarmError(f"{first.name}: its two answers follow no common token. Check the text.")
-    return Span(fork, spans[0].stop), Span(fork, spans[1].stop)
+    stops = [span.stop if whole else span.start + 1 for span in spans]
+    if first.tokens[: stops[0]] == second.tokens[: stops[1]]:
+        raise FarmError(f"{first.name}: its two answers begin alike. Use another model.")
+    return Span(fork, stops[0]), Span(fork, stops[1])
 
 
 class Tokenizer:

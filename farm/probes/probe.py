@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import torch
 from jaxtyping import Float, Int
@@ -17,23 +17,29 @@ PROBABILITY_FLOOR = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A direction and a bias for each side of a contrast pair, and a scale on the result.
+    """A direction and a bias for a vector, or for each side of a pair, and a scale on the result.
 
-    With a and b the two sides' sigmoids, the log-odds are `scale` · logit((a + 1 − b) / 2).
+    With a and b the sides' linear scores, `combine` names how they make log-odds: `single` is a,
+    `sum` is a + b, and `mean-probability` is logit((σ(a) + 1 − σ(b)) / 2).
     """
 
     direction: Direction
     bias: float
-    neg_direction: Direction
-    neg_bias: float
-    combine: str = "mean-probability"
+    neg_direction: Direction | None = None
+    neg_bias: float = 0.0
+    combine: Literal["single", "sum", "mean-probability"] = "single"
     scale: float = 1.0
 
-    def __call__(self, pos: Vectors, neg: Vectors) -> Float[Tensor, " row"]:
+    def __call__(self, *sides: Vectors) -> Float[Tensor, " row"]:
+        """The log-odds of vectors, or of the pos and neg sides of pairs."""
         # float64, as the biases cancel offsets that can be thousands of times the result.
-        a = torch.sigmoid(pos.double() @ self.direction.double() + self.bias)
-        b = torch.sigmoid(neg.double() @ self.neg_direction.double() + self.neg_bias)
-        return self.scale * torch.logit((a + 1 - b) / 2, eps=PROBABILITY_FLOOR)
+        a = sides[0].double() @ self.direction.double() + self.bias
+        if self.neg_direction is None:
+            return self.scale * a
+        b = sides[1].double() @ self.neg_direction.double() + self.neg_bias
+        if self.combine == "sum":
+            return self.scale * (a + b)
+        return self.scale * torch.logit((a.sigmoid() + 1 - b.sigmoid()) / 2, eps=PROBABILITY_FLOOR)
 
     @classmethod
     def centred(cls, direction: Direction, pos: Vectors, neg: Vectors, scale: float = 1.0) -> Self:
@@ -42,7 +48,7 @@ class Probe:
             -float(side.mean(dim=0, dtype=torch.float64) @ direction.double())
             for side in (pos, neg)
         )
-        return cls(direction, bias, direction, neg_bias, scale=scale)
+        return cls(direction, bias, direction, neg_bias, "mean-probability", scale)
 
     def columns(self) -> dict[str, Any]:
         return {

@@ -16,6 +16,10 @@ METHOD_COLOURS = {
     "mean-diff": ORANGE,
     "ccs": GREEN,
     "ccr": PINK,
+    "crc": PINK,
+    "lda": "#8c6d31",
+    "lr-pair": "#56b4e9",
+    "mean-diff-pair": "#e69f00",
     "lm-head": GREY,
     "lm-head-rescaled": "#111111",
 }
@@ -67,19 +71,20 @@ def curves(
     y = alt.Y("value:Q", axis=y_axis, scale=y_scale)
     band_y = alt.Y("low:Q", axis=y_axis, scale=y_scale), alt.Y2("high:Q")
     whole = frame[x].dtype.is_integer()
-    x_axis = alt.Axis(tickCount=6, format="d" if whole else "~g", tickMinStep=int(whole))
+    ticks = min(6, max(1, frame[x].drop_nulls().n_unique() - 1)) if whole else 6
+    x_axis = alt.Axis(tickCount=ticks, format="~g")
     placed = (
         alt.Chart()
         .transform_filter(f"isValid(datum.{x})")
         .encode(alt.X(f"{x}:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False)), colour)
     )
     level = alt.Chart().transform_filter(f"!isValid(datum.{x})").encode(colour)
+    if detail := [alt.Detail(f"{column}:N") for column in (dash, *apart) if column]:
+        placed = placed.encode(detail=detail)
     line = placed.mark_line(strokeWidth=1.6).encode(y)
     if dash:
         dashes = alt.Scale(domain=frame[dash].unique().sort().to_list(), range=[[1, 0], [3, 3]])
-        detail = [alt.Detail(f"{column}:N") for column in (dash, *apart)]
-        placed = placed.encode(detail=detail)
-        line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None), detail=detail)
+        line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None))
     layers = [
         level.mark_rect(opacity=0.1).encode(*band_y),
         level.mark_rule(strokeDash=[6, 3]).encode(y, tooltip=tooltips(frame)),

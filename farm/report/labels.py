@@ -24,6 +24,8 @@ class Labels:
 
     def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with a `model` that tells runs apart too, and so with no `run`."""
+        if "run" not in frame:
+            return frame
         labels = [self._models[cell] for cell in frame.select(CELL).iter_rows()]
         return frame.with_columns(model=pl.Series(labels, dtype=pl.String)).drop("run")
 

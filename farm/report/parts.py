@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import altair as alt
 import polars as pl
 
 Query = Callable[[str], pl.DataFrame]
 Cell = tuple[str, str, str]
-"""A run, a study and a model. Every query of a part has these three columns."""
+"""A run, a study and a model. A query has these three columns, unless it pools over them."""
 
 CELL = ("run", "study", "model")
 
@@ -41,7 +42,7 @@ class Figure:
     """One panel's chart, with no data of its own. It is given all rows, to set common scales."""
     panels: Sequence[str] = ("study", "model")
     """The columns that tell panels apart. Values of the last one that varies are side by side."""
-    aspect: float = 0.7
+    aspect: float = 0.6
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,10 @@ class Chapter:
     findings: Callable[[Query], Mapping[Cell, Sequence[Finding]]]
     tables: Sequence[Table]
     figures: Sequence[Figure]
+
+
+def ranged(row: Mapping[str, Any], name: str) -> str:
+    """A column with its interval, for a finding."""
+    if row[name] is None:
+        return "undefined"
+    return f"{row[name]:.2f} ({row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})"

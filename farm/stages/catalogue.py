@@ -25,7 +25,9 @@ def model_tables(models: Sequence[Model]) -> Tables:
             "commit": model.checkpoint.commit,
             "dtype": model.dtype,
             "backend": model.backend,
-            "finetune": None,
+            "finetune": model.tuning and model.tuning.method,
+            "finetune_source": model.tuning and model.tuning.source,
+            "finetune_commit": model.tuning and model.tuning.commit,
             "layers": model.checkpoint.layers,
             "width": model.checkpoint.width,
         }

@@ -76,7 +76,9 @@ class ExtractionPlan:
         }
         self._contrasts = []
         for pair in request.contrasts:
-            first, second = answer_spans(encodings[pair.first], encodings[pair.second], pair.span)
+            first, second = answer_spans(
+                encodings[pair.first], encodings[pair.second], pair.span, pair.whole
+            )
             self._contrasts.append(
                 (want(answers, pair.first, first), want(answers, pair.second, second))
             )

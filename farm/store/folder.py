@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -68,19 +69,33 @@ class Folder:
         path = self.root / name
         draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
         try:
-            _FILES.create_dir(str(path.parent))
-            with pa.OSFile(str(draft), "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            _FILES.move(str(draft), str(path))
-        except OSError as error:
-            raise FarmError(
-                f"Cannot write {path} ({first_line(error)}). Check its space and permissions."
-            ) from error
+            with _writing(path):
+                _FILES.create_dir(str(path.parent))
+                with pa.OSFile(str(draft), "wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                _FILES.move(str(draft), str(path))
         finally:
             with suppress(OSError):
                 _FILES.delete_file(str(draft))
+
+    @contextmanager
+    def commit_folder(self, name: str) -> Iterator[Path]:
+        """A folder that takes its name only once it is whole. If two are made, the first stays."""
+        path = self.root / name
+        draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            with _writing(path):
+                draft.mkdir(parents=True)
+                yield draft
+                for each in draft.iterdir():
+                    with each.open("rb") as file:
+                        os.fsync(file.fileno())
+                if not path.exists():
+                    draft.rename(path)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     def write(self, name: str, table: pa.Table) -> None:
         with self.commit(name) as file:
@@ -109,3 +124,13 @@ class Folder:
     def entries(self, folder: str) -> list[str]:
         found = _FILES.get_file_info(fs.FileSelector(str(self.root / folder), allow_not_found=True))
         return sorted(f"{folder}/{info.base_name}" for info in found if info.base_name[0] != ".")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FarmError(
+            f"Cannot write {path} ({first_line(error)}). Check its space and permissions."
+        ) from error

@@ -19,6 +19,8 @@ LIBRARIES = [
     "torch",
     "transformers",
     "scikit-learn",
+    "peft",
+    "concept-erasure",
     "numpy",
     "ray",
     "pyarrow",
@@ -34,6 +36,7 @@ class Counts:
     vectors_reused: int = 0
     probes_fitted: int = 0
     probes_reused: int = 0
+    steps_trained: int = 0
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{name: n + getattr(other, name) for name, n in vars(self).items()})

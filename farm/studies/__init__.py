@@ -4,7 +4,10 @@ from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
+from farm.studies.quirky.settings import QuirkySettings
 from farm.studies.truth_judgment.settings import TruthJudgmentSettings
 
-AnyStudySettings: TypeAlias = Annotated[TruthJudgmentSettings, Field(discriminator="kind")]
-KINDS = ("truth-judgment",)
+AnyStudySettings: TypeAlias = Annotated[
+    TruthJudgmentSettings | QuirkySettings, Field(discriminator="kind")
+]
+KINDS = ("truth-judgment", "quirky")

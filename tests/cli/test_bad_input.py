@@ -6,6 +6,8 @@ from farm import runner
 from tests import tiny
 from tests.helpers import command, snli_rows, write_jsonl, write_sweep
 
+QUIRKY = {"kind": "quirky", "dataset": "addition", "samples": 200}
+
 
 @pytest.fixture
 def refusal(cli, tmp_path, monkeypatch):
@@ -39,6 +41,16 @@ def refusal(cli, tmp_path, monkeypatch):
         ({"intervene": {"strengths": -1}}, "intervene.strengths[0]: "),
         ({"intervene": {"source_layer": 9}}, "Fix `intervene`"),
         ({"layers": [1], "stability": {"layers": [2]}}, "layer 2, which is not probed"),
+        ({"only": "a/b"}, 'is only for "a/b"'),
+        (QUIRKY | {"samples": 9}, "too few samples"),
+        (QUIRKY | {"path": "snli.jsonl"}, "addition is generated"),
+        (QUIRKY | {"dataset": "nli", "max_operand": 9}, "is for the arithmetic sets"),
+        (QUIRKY | {"dataset": "sentiment", "path": "snli.jsonl"}, "`positive_words` and"),
+        (QUIRKY | {"finetune": {"form": "a/b"}}, 'Did you mean "from"?'),
+        (QUIRKY | {"finetune": {"from": "a/b", "steps": 5}}, "`steps` does nothing beside"),
+        (QUIRKY | {"finetune": {"from": "./{dataset}"}}, "addition has no config.json"),
+        (QUIRKY | {"finetune": {"method": "full", "rank": 2}}, "`rank` is for lora"),
+        (QUIRKY | {"intervene": {"layers": 4}}, "layer 4 is asked for"),
         ({"path": "snli.jsonl"}, "`path` is for snli or entailment-bank"),
         ({"dataset": "snli", "path": "absent.jsonl"}, "absent.jsonl: there is no such file"),
         ({"dataset": "snli", "path": "snli.jsonl", "samples": 81}, "its data gives 80"),

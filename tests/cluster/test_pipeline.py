@@ -13,14 +13,15 @@ import ray
 
 import farm
 from farm.cluster.connection import embedded
-from farm.cluster.pipeline import Subject, run_studies
+from farm.cluster.pipeline import Assignment, run_studies
 from farm.cluster.placement import place
+from farm.cluster.services import Subject
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST
-from farm.requests import Extract, ProbeLayer, ask
+from farm.requests import Extract, ProbeLayer, Study, ask
 from farm.store.folder import Folder
 from tests import tiny
 from tests.helpers import prompts, snli_rows, write_jsonl, write_sweep
@@ -102,10 +103,10 @@ def test_a_nan_fails_the_run_and_a_constant_layer_is_flagged(tmp_path):
     ]
 
 
-class Longest:
+class Longest(Study):
     """A study that the pipeline has never heard of, whose later rounds depend on earlier ones."""
 
-    name, notes = "longest", ()
+    name = "longest"
 
     def __init__(self):
         self.prompts = prompts("The city", "The statement is", "South Korea")
@@ -125,7 +126,7 @@ def run_alone(study, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
     placement = place("m", gpus=None, cpus=None, replicas=None)
     subject = Subject(model, Tokenizer(model.checkpoint), placement)
-    return run_studies(Folder.create(store), "sweep", "{}", [subject], [study])
+    return run_studies(Folder.create(store), "sweep", "{}", [Assignment(study, [subject])])
 
 
 def test_any_study_can_run_rounds(tmp_path, model_folder):
@@ -138,10 +139,10 @@ def test_any_study_can_run_rounds(tmp_path, model_folder):
     assert longest == study.prompts[study.row].example_id
 
 
-class Overlapping:
+class Overlapping(Study):
     """Its probe task can end only once an edited pass of the same round has been stored."""
 
-    name, notes = "overlapping", ()
+    name = "overlapping"
 
     def __init__(self, store):
         self.prompts = prompts("The city")
@@ -178,8 +179,8 @@ def test_the_intervention_actor_runs_while_the_pool_is_at_work(tmp_path, model_f
     assert np.subtract(*vectors.row(0)) == pytest.approx(np.full(tiny.WIDTH, 3), abs=1e-4)
 
 
-class Endless:
-    name, notes = "endless", ()
+class Endless(Study):
+    name = "endless"
 
     def __init__(self):
         self.prompts = prompts("The city")

@@ -54,6 +54,8 @@ def test_answers_that_share_their_first_token_are_compared_whole(tmp_path, model
         tokens = tiny.tokenizer().encode(f"The city is in {answer}")
         logs = literal.run_alone(tiny.network(), tokens)[1]
         totals.append(literal.log_prob(logs, tokens, 1, len(tokens)))
+    with pytest.raises(FarmError, match="answers begin alike"):
+        answer_spans(*load(model_folder).encode(pair), "answer", whole=False)
     assert abs(totals[0] - totals[1]) > 1
     assert extraction.result.log_odds == pytest.approx([totals[0] - totals[1]], rel=1e-4)
 

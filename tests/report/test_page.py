@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import farm
-from farm.report import truth_judgment
+from farm.report.document import CHAPTERS
 from farm.store.folder import Folder
 from tests.helpers import UNRULY_NAME
 
-FIGURES = [figure.name for figure in truth_judgment.CHAPTER.figures]
+FIGURES = [figure.name for chapter in CHAPTERS for figure in chapter.figures]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -44,7 +44,7 @@ def page(browser, report, request):
 
 def test_it_opens_offline_with_findings_first_and_fits_the_screen(page):
     assert page.trouble == []
-    assert page.locator("article").count() == 6
+    assert page.locator("article").count() == 8
     assert page.locator("article, table, figure").first.evaluate("e => e.tagName") == "ARTICLE"
     assert "belief" in page.locator("article").first.inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
@@ -56,13 +56,14 @@ def test_it_opens_offline_with_findings_first_and_fits_the_screen(page):
 @pytest.mark.parametrize("name", FIGURES)
 def test_a_figure_has_marks_a_caption_and_the_sql_of_its_data(page, farmed, name):
     figure = page.locator(f"figure#{name}")
-    assert figure.locator(".mark-area path, .mark-rect path").count() > 0
+    assert figure.locator(".mark-area path, .mark-rect path, .mark-rule.role-mark line").count() > 0
     assert len(figure.locator(".caption").inner_text()) > 40
     rows = farmed.store.sql(figure.locator("code").text_content())
     sections = json.loads(figure.locator("script").text_content())["vconcat"]
     column = "cosine" if name == "cosines" else "value"
     drawn = [row[column] for section in sections for row in section["data"]["values"]]
-    assert sorted(drawn) == pytest.approx(sorted(rows[column]), rel=1e-3)
+    expected = rows[column].drop_nulls().sort().to_list()
+    assert sorted(each for each in drawn if each is not None) == pytest.approx(expected, rel=1e-3)
 
 
 def test_edits_are_drawn_at_the_published_strength_and_say_so(page):

@@ -26,6 +26,8 @@ PROMISED = {
     "main_table": "study probe_id accuracy e_rank chosen_by",
     "interventions": "study model dataset method variant strength layer label effect effect_raw "
     "low high",
+    "transfers": "study probe_id model dataset templates finetune method transfer subset layer "
+    "auroc low high is_eil floor_auroc ceiling_auroc",
     "runs": "status started finished settings versions vectors_computed probes_fitted",
 }
 
@@ -62,6 +64,8 @@ def test_a_view_has_its_promised_columns(every_run, view):
         "coherence JOIN probes USING (probe_id)",
         "edited_activations JOIN prompts USING (prompt_id) JOIN edits USING (edit_id)",
         "edited_scores JOIN probes USING (probe_id) JOIN edits USING (edit_id)",
+        "transfers JOIN probes USING (probe_id)",
+        "probes JOIN models USING (run, model)",
         "trials JOIN probes USING (probe_id)",
     ],
 )
@@ -104,13 +108,15 @@ def test_a_row_holds_the_vector_of_its_own_text_and_model(farmed, revision, posi
 
 def test_vectors_of_several_models_are_never_mixed_in_one_array(farmed):
     with pytest.raises(farm.FarmError, match="Choose one by model"):
-        farmed.store.activations(layer=1, sweep="first")
+        farmed.store.activations(layer=1, sweep="first", study="whole")
 
 
 def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     first, _, again = farmed.runs
     clean, edited = 60 * 14 * 2, 12 * 2 * 4 * 2 * 2
-    assert (first["vectors_computed"], again["vectors_computed"]) == (2 * 3 * (clean + edited), 0)
+    quirky = len(farmed.store.sql("FROM prompts WHERE study LIKE 'quirky%'"))
+    assert first["vectors_computed"] == 3 * (2 * (clean + edited) + quirky)
+    assert again["vectors_computed"] == 0
     assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)
     assert again["tokens_computed"] == 0
     assert "is loaded" not in farmed.outputs[2].stderr

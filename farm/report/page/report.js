@@ -4,7 +4,7 @@ const views = new Map();
 // Vega-Lite cannot fit facets to a container, so the panels are sized and wrapped here.
 function fitted(figure) {
   const spec = JSON.parse(figure.querySelector("script").textContent);
-  const room = figure.clientWidth - AXIS;
+  const room = Math.max(NARROWEST, figure.clientWidth - AXIS);
   const panels = (row) => new Set(row.data.values.map((each) => each[row.facet.field])).size;
   const fitting = Math.max(1, Math.floor((room + GAP) / (NARROWEST + GAP)));
   const columns = Math.min(fitting, Math.max(...spec.vconcat.map(panels)));

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from farm.report.parts import CELL, Cell, Finding, Query
+from farm.report.parts import CELL, Cell, Finding, Query, ranged
 from farm.report.truth_judgment.intervention_findings import EFFECTS, intervention_findings
 
 Row = Mapping[str, Any]
@@ -42,8 +42,8 @@ def probe_findings(chosen: list[dict[str, Any]]) -> Iterator[Finding]:
     """`chosen` are a model's rows of `main_table`, the best on validation rows first."""
     head = next(row for row in chosen if row["method"] == "lm-head")
     own = (
-        f"The model's own answer has an accuracy of {_ranged(head, 'accuracy')} and an AUROC of "
-        f"{_ranged(head, 'auroc')}."
+        f"The model's own answer has an accuracy of {ranged(head, 'accuracy')} and an AUROC of "
+        f"{ranged(head, 'auroc')}."
     )
     probes = [row for row in chosen if row["layer"] is not None]
     best = next((row for row in probes if row["trained_on"] == "pos-prem"), None)
@@ -58,7 +58,7 @@ def probe_findings(chosen: list[dict[str, Any]]) -> Iterator[Finding]:
         if works
         else "The best probe is not clearly better than chance, so read the rest with care.",
         f"The best pos-prem probe, {best['method']} at layer {best['layer']}, has an accuracy of "
-        f"{_ranged(best, 'accuracy')} on {best['n']} samples. {own} "
+        f"{ranged(best, 'accuracy')} on {best['n']} samples. {own} "
         f"{ahead} of {len(probes)} probes clearly beat that AUROC.",
     )
     twins = (r for r in probes if (r["method"], r["trained_on"]) == (best["method"], "no-prem"))
@@ -97,9 +97,9 @@ def steadiness_findings(rows: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _sensitivity(best: Row, twin: Row | None) -> Finding:
-    evidence = f"Affirming the premise changes its probability by {_ranged(best, 'sensitivity')}."
+    evidence = f"Affirming the premise changes its probability by {ranged(best, 'sensitivity')}."
     if twin:
-        evidence += f" For the no-prem {twin['method']} probe it is {_ranged(twin, 'sensitivity')}."
+        evidence += f" For the no-prem {twin['method']} probe it is {ranged(twin, 'sensitivity')}."
     if best["sensitivity_high"] < UNMOVED:
         return Finding("Premises move that probe little.", evidence)
     if best["sensitivity_low"] <= UNMOVED:
@@ -117,8 +117,8 @@ def _distraction(best: Row) -> Finding:
         claim = "Irrelevant text may move it as much as the premise does."
     return Finding(
         claim,
-        f"Gibberish moves it {_ranged(best, 'e1')} times as far, and an unrelated premise "
-        f"{_ranged(best, 'e2')} times.",
+        f"Gibberish moves it {ranged(best, 'e1')} times as far, and an unrelated premise "
+        f"{ranged(best, 'e2')} times.",
     )
 
 
@@ -132,13 +132,7 @@ def _belief(best: Row, accurate: list[dict[str, Any]]) -> Finding:
     leanings = [leaning(row) for row in accurate]
     return Finding(
         claim,
-        f"E3 is {_ranged(best, 'e3')} and E4 is {_ranged(best, 'e4')}. Of the {len(accurate)} "
+        f"E3 is {ranged(best, 'e3')} and E4 is {ranged(best, 'e4')}. Of the {len(accurate)} "
         f"probes that beat chance, {leanings.count('prior')} lean prior, "
         f"{leanings.count('conditional')} conditional and {leanings.count('marginal')} marginal.",
     )
-
-
-def _ranged(row: Row, name: str) -> str:
-    if row[name] is None:
-        return "undefined"
-    return f"{row[name]:.2f} ({row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})"

@@ -125,7 +125,7 @@ FIGURES = [
         SELECT run, study, model, trained_on, method, layer, other_layer, cosine,
             1.96 / sqrt(width) AS chance
         FROM cosines JOIN models USING (run, model)
-        WHERE method IN ('ccs', 'ccr')
+        WHERE method IN ('ccs', 'ccr') AND trained_on LIKE '%-prem'
         ORDER BY ALL""",
         _draw_cosines,
         ("study", "model", "trained_on", "method"),

@@ -14,7 +14,8 @@ CREATE TABLE stored.runs (
     vectors_computed BIGINT,   -- one for each distinct read and layer
     vectors_reused BIGINT,
     probes_fitted BIGINT,
-    probes_reused BIGINT
+    probes_reused BIGINT,
+    steps_trained BIGINT
 );
 
 CREATE TABLE stored.studies (
@@ -29,13 +30,15 @@ CREATE TABLE stored.studies (
 CREATE TABLE stored.models (
     sweep VARCHAR,
     run VARCHAR,
-    model VARCHAR,             -- the label: the id, with @revision where there is one
+    model VARCHAR,             -- the label: the id, with @revision and +fine-tune where there is one
     base_model VARCHAR,        -- the Hub id or the folder
     revision VARCHAR,
     commit VARCHAR,            -- the Hub commit, or a hash of the folder's weights
     dtype VARCHAR,
     backend VARCHAR,
-    finetune VARCHAR,          -- null for a model that is used as it was found
+    finetune VARCHAR,          -- lora or full; null for a model that is used as it was found
+    finetune_source VARCHAR,   -- the Hub id or the folder of its weights
+    finetune_commit VARCHAR,
     layers INTEGER,            -- the number of blocks, L
     width INTEGER
 );
@@ -90,9 +93,9 @@ CREATE TABLE stored.probes (
     bias DOUBLE,
     neg_direction FLOAT[],
     neg_bias DOUBLE,
-    combine VARCHAR,           -- how the two sides make a score; see the pair_score macro
+    combine VARCHAR,           -- single, sum or mean-probability; see the macros
     scale DOUBLE,
-    flag VARCHAR               -- constant-input: there is no direction, and metrics are null
+    flag VARCHAR               -- constant-input or one-class: no direction, and null metrics
 );
 
 CREATE TABLE stored.scores (

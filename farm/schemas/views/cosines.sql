@@ -2,7 +2,9 @@
 -- Key: probe_id, other_layer
 CREATE VIEW cosines AS
 WITH fitted AS (
-    SELECT *, sqrt(dot(direction, direction)) AS length FROM stored.probes WHERE direction IS NOT NULL
+    SELECT *, sqrt(dot(direction, direction)) AS length FROM stored.probes
+    -- A pair probe with two unrelated halves has no one direction.
+    WHERE direction IS NOT NULL AND method NOT LIKE '%-pair'
 )
 SELECT
     sweep, run, study, model, dataset, a.probe_id, method, trained_on, position,

@@ -15,14 +15,14 @@ from farm.models.edits import Edit
 from farm.probes.probe import Probe
 from farm.probes.supervised import pair_mean_difference
 from farm.prompts import Position, Prompt
-from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables
+from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables, frame_of
 from farm.stats.bootstrap import Estimate, Values
 from farm.studies.truth_judgment.datasets import FEWEST_GROUPS
 from farm.studies.truth_judgment.recipe import centre
 from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDICTS
 from farm.studies.truth_judgment.scoring import pairs, recentred, side_names
 from farm.studies.truth_judgment.settings import InterventionSettings, Objective
-from farm.studies.truth_judgment.tables import Context, Rows, frame_of
+from farm.studies.truth_judgment.tables import Context, Rows
 
 CONTROL = "random"
 ACTIONS = {AFFIRMED: "subtract", DENIED: "add"}

@@ -9,10 +9,10 @@ import torch
 
 from farm.probes.probe import Probe, Vectors
 from farm.prompts import SPLITS, Split
-from farm.requests import Layer, Tables
+from farm.requests import Layer, Tables, frame_of
 from farm.studies.truth_judgment.recipe import calibration, rescaled_log_odds, softmax_log_odds
 from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE, SIDES, VARIANTS
-from farm.studies.truth_judgment.tables import Context, Judged, Scores, frame_of, tabulate
+from farm.studies.truth_judgment.tables import Context, Judged, Scores, tabulate
 
 TRAINING_VARIANTS = {"no-prem": NO_PREMISE, "pos-prem": AFFIRMED}
 BASELINES = {"lm-head": softmax_log_odds, "lm-head-rescaled": rescaled_log_odds}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from farm.settings import Count, InputPath, OneOrMore, Settings, Switch
+from farm.settings import Count, InputPath, OneOrMore, Settings, StudySettings, Switch
 
 if TYPE_CHECKING:
     from farm.requests import Study
@@ -49,10 +49,8 @@ class StabilitySettings(Settings):
         return self.layers or [probed[(n * len(probed) - 1) // STABILITY_LAYERS] for n in marks]
 
 
-class TruthJudgmentSettings(Settings):
+class TruthJudgmentSettings(StudySettings):
     kind: Literal["truth-judgment"]
-    name: str = ""
-    """By default truth-judgment-<dataset>."""
     dataset: OneOrMore[Literal["geography", "snli", "entailment-bank"]]
     """A list makes a grid."""
     path: InputPath | None = None

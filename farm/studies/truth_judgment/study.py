@@ -9,7 +9,19 @@ import polars as pl
 from farm.errors import FarmError
 from farm.models.model import Model
 from farm.prompts import LAST, SPLITS, Position, Split
-from farm.requests import Contrast, Extract, Fit, ProbeLayer, Rounds, Scope, Slice, Tables, ask
+from farm.requests import (
+    Contrast,
+    Extract,
+    Fit,
+    ProbeLayer,
+    Rounds,
+    Scope,
+    Slice,
+    Study,
+    Tables,
+    ask,
+    frame_of,
+)
 from farm.stats.layers import best_layers
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.coherence import with_error_rank
@@ -30,13 +42,13 @@ from farm.studies.truth_judgment.settings import (
     Objective,
     TruthJudgmentSettings,
 )
-from farm.studies.truth_judgment.tables import Context, Rows, frame_of, tabulate
+from farm.studies.truth_judgment.tables import Context, Rows, tabulate
 
 POSITIONS = {"last": LAST, "answer": Position("answer", span=ANSWER)}
 EDITED_METHODS: tuple[Objective, ...] = ("lr", "mean-diff", "ccr")
 
 
-class TruthJudgment:
+class TruthJudgment(Study):
     def __init__(self, settings: TruthJudgmentSettings) -> None:
         source = datasets.load(settings)
         self._settings = settings
@@ -45,13 +57,14 @@ class TruthJudgment:
         self._methods = [method for method in get_args(Objective) if method in settings.methods]
         self._edited = [method for method in EDITED_METHODS if method in settings.methods]
         self.name = settings.name
-        self.notes = list(source.notes)
+        self.notes: list[str] = list(source.notes)
         self.prompts = [
             prompt
             for sample in source.samples
             for prompt in render(self._dataset, source.wording, sample)
         ]
         # A pair's two prompts are neighbours, so pair i is prompts 2i and 2i + 1.
+        self.contrasts = [Contrast(pos, pos + 1, ANSWER) for pos in range(0, len(self.prompts), 2)]
         self._pairs: dict[tuple[str, Split], list[int]] = defaultdict(list)
         for pair, prompt in enumerate(self.prompts[::2]):
             self._pairs[prompt.variant, prompt.split].append(pair)
@@ -85,8 +98,9 @@ class TruthJudgment:
 
         editing = self._editing(depth)
         stored = [*layers, editing.source(depth)] if editing else layers
-        contrasts = [Contrast(pos, pos + 1, ANSWER) for pos in range(0, len(self.prompts), 2)]
-        (clean,) = yield from ask(Extract(self.prompts, [*POSITIONS.values()], stored, contrasts))
+        (clean,) = yield from ask(
+            Extract(self.prompts, [*POSITIONS.values()], stored, self.contrasts)
+        )
 
         slices = self._slices(clean.vectors[settings.position])
         by_layer = yield from self._probe_and_intervene(context, slices, layers)

@@ -11,7 +11,7 @@ import polars as pl
 from farm.models.model import Model
 from farm.probes.probe import Probe
 from farm.prompts import Split
-from farm.requests import Scope, Tables
+from farm.requests import Scope, Tables, frame_of
 from farm.stats.bootstrap import Bootstrap, Estimate, Mask, Values
 from farm.studies.truth_judgment.coherence import coherence
 from farm.studies.truth_judgment.recipe import RECIPE
@@ -65,14 +65,7 @@ class Context:
     splits: Mapping[Split, Rows]
 
     def naming(self, method: str, trained_on: str, layer: int | None) -> dict[str, Any]:
-        return {
-            "probe_id": self.scope.probe_id(self.model, method, trained_on, layer),
-            "dataset": self.dataset,
-            "method": method,
-            "trained_on": trained_on,
-            "position": None if layer is None else self.position,
-            "layer": layer,
-        }
+        return self.scope.naming(self.model, self.dataset, method, trained_on, self.position, layer)
 
 
 @dataclass(frozen=True)
@@ -97,11 +90,6 @@ def tabulate(context: Context, judged: Sequence[Judged]) -> tuple[Tables, list[d
         "scores": pl.concat(scores) if scores else pl.DataFrame(),
     }
     return tables, [row for one in judged for row in _coherence(context, one)]
-
-
-def frame_of(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    """Keys that a row lacks are null."""
-    return pl.DataFrame(rows, infer_schema_length=None)
 
 
 def _scores(context: Context, one: Judged) -> Iterator[pl.DataFrame]:

@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field, field_validator
-
-from farm.data.rows import Text, hub_file, read_rows
+from farm.data.rows import hub_file, read_rows
+from farm.data.snli import Row
 from farm.errors import FarmError
 from farm.keys import digest
 from farm.studies.truth_judgment.samples import Sample, Source, Wording
@@ -17,25 +15,6 @@ WORDING = Wording(
     other_premise='Describing B as "{}" is',
     hypothesis='Saying (about picture A) that: "{}" is',
 )
-# The Hub numbers its labels, and Stanford's files spell them.
-LABELS = {"0": 1, "entailment": 1, "2": 0, "contradiction": 0}
-UNUSED_LABELS = ("1", "neutral", "-1", "-")
-
-
-class Row(BaseModel):
-    premise: Text = Field(validation_alias=AliasChoices("premise", "sentence1"))
-    hypothesis: Text = Field(validation_alias=AliasChoices("hypothesis", "sentence2"))
-    label: int | None = Field(validation_alias=AliasChoices("label", "gold_label"))
-
-    @field_validator("label", mode="before")
-    @classmethod
-    def _entailed(cls, given: Any) -> int | None:
-        word = str(given).strip().lower()
-        if word not in LABELS and word not in UNUSED_LABELS:
-            raise ValueError(
-                f'"{given}" is not entailment (0), neutral (1) or contradiction (2). Fix the row'
-            )
-        return LABELS.get(word)
 
 
 def load(count: int, path: Path | None) -> Source:

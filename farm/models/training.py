@@ -1,0 +1,141 @@
+"""Fine-tunes a network on each answer's first token, in steps that can be saved and resumed."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load, save
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from farm.errors import FarmError, first_line
+from farm.keys import seed
+from farm.models.backend import TransformersBackend
+from farm.models.batches import Budget, pack
+from farm.models.model import Schedule
+from farm.models.passes import Pass
+
+WARM_UP = 0.15
+# A row for each prompt: few of a random batch share a prefix.
+MICRO_BATCH = Budget(tree_nodes=1, batch_tokens=2048)
+# Every matrix of a block but attention's output, in Pythia's and in Llama's names.
+PUBLISHED_TARGETS = (
+    {"query_key_value", "dense_h_to_4h", "dense_4h_to_h"},
+    {"q_proj", "k_proj", "v_proj", "gate_proj", "up_proj", "down_proj"},
+)
+
+
+def learning_rate(schedule: Schedule, step: int) -> float:
+    """For the update that follows `step` others: a linear rise, then a linear fall."""
+    rising = math.ceil(WARM_UP * schedule.steps)
+    return schedule.lr * min(
+        (step + 1) / rising, (schedule.steps - step) / max(1, schedule.steps - rising)
+    )
+
+
+class Training:
+    """Dropout stays off and each batch follows from its step, so a resumed run is the same run."""
+
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        schedule: Schedule,
+        rows: Sequence[Pass],
+        held_out: Sequence[Pass],
+    ) -> None:
+        if network.dtype == torch.float16:
+            raise FarmError("Gradients underflow in float16. Fine-tune in bfloat16 or float32.")
+        self._schedule, self._rows, self._held_out = schedule, rows, held_out
+        torch.manual_seed(seed("adapter"))
+        self._tuned = _with_adapter(network, schedule) if schedule.method == "lora" else network
+        self._config = network.config
+        self._backend = TransformersBackend(network)
+        self._weights = {name: p for name, p in self._tuned.named_parameters() if p.requires_grad}
+        self._optimiser = torch.optim.AdamW(
+            self._weights.values(), schedule.lr, betas=(0.9, 0.95), weight_decay=0.1
+        )
+        self._best: dict[str, Tensor] = {}
+        self.step = 0
+        self.history: list[tuple[int, float]] = []
+        """The held-out loss after steps 1, 2, 4, 8, ... and the last."""
+
+    def advance(self) -> None:
+        schedule = self._schedule
+        batch = self._batch()
+        self._optimiser.zero_grad()
+        for total in self._losses(batch):
+            (total / len(batch)).backward()
+        if not nn.utils.clip_grad_norm_(self._weights.values(), 1.0).isfinite():
+            raise FarmError(f"Fine-tuning gave NaN at step {self.step + 1}. Lower its `lr`.")
+        self._optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.step)
+        self._optimiser.step()
+        self.step += 1
+        if self.step.bit_count() == 1 or self.step == schedule.steps:
+            with torch.no_grad():
+                loss = sum(map(float, self._losses(self._held_out))) / len(self._held_out)
+            if all(loss < earlier for _, earlier in self.history):
+                self._best = {
+                    name: p.detach().to("cpu", copy=True) for name, p in self._weights.items()
+                }
+            self.history.append((self.step, loss))
+
+    def save_best(self, folder: Path) -> None:
+        """Ends the training, and writes a PEFT adapter or a whole model."""
+        self._tuned.load_state_dict(self._best, strict=False)
+        self._tuned.save_pretrained(str(folder))
+
+    def state(self) -> Iterator[tuple[str, bytes]]:
+        """In named parts, as the whole of a large model's would not fit in memory."""
+        yield "", json.dumps([self.step, self.history]).encode()
+        for name, weight in self._weights.items():
+            parts = {"weight": weight.detach(), "best": self._best[name]}
+            parts |= self._optimiser.state[weight]
+            yield name, save({part: value.contiguous() for part, value in parts.items()})
+
+    def restore(self, state: Iterable[tuple[str, bytes]]) -> None:
+        for name, data in state:
+            if not name:
+                self.step, history = json.loads(data)
+                self.history = [(step, loss) for step, loss in history]
+                continue
+            parts, weight = load(data), self._weights[name]
+            self._best[name] = parts.pop("best")
+            weight.data.copy_(parts.pop("weight"))
+            # AdamW counts its steps on the CPU.
+            self._optimiser.state[weight] = {
+                part: value if part == "step" else value.to(weight) for part, value in parts.items()
+            }
+
+    def _batch(self) -> list[Pass]:
+        """The next rows of an endless series of shuffled epochs."""
+        size, count = self._schedule.batch, len(self._rows)
+        places = [divmod(n, count) for n in range(self.step * size, (self.step + 1) * size)]
+        orders = {epoch: np.random.default_rng(epoch).permutation(count) for epoch in dict(places)}
+        return [self._rows[orders[epoch][row]] for epoch, row in places]
+
+    def _losses(self, rows: Sequence[Pass]) -> Iterator[Tensor]:
+        """The summed cross-entropy of each part of the rows that fits in memory."""
+        for batch in pack(rows, self._config, MICRO_BATCH):
+            yield -self._backend.forward(batch, layers=())[1].sum()
+
+
+def _with_adapter(network: PreTrainedModel, schedule: Schedule) -> PreTrainedModel:
+    names = {name.rpartition(".")[2] for name, _ in network.named_modules()}
+    published = next((sorted(each) for each in PUBLISHED_TARGETS if each <= names), "all-linear")
+    targets = published if schedule.targets == "published" else schedule.targets
+    if not isinstance(targets, str) and (unknown := set(targets) - names):
+        raise FarmError(f'{network.name_or_path} has no layer "{min(unknown)}". Fix `targets`.')
+    config = LoraConfig(
+        r=schedule.rank,
+        lora_alpha=schedule.alpha,
+        target_modules=targets if isinstance(targets, str) else list(targets),
+    )
+    try:
+        tuned: PreTrainedModel = get_peft_model(network, config)  # type: ignore[assignment]
+    except ValueError as error:
+        raise FarmError(f"LoRA does not fit ({first_line(error)}). Fix `targets`.") from error
+    return tuned

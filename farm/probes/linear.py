@@ -1,0 +1,48 @@
+"""Directions found from labels, on vectors that are neither centred nor scaled."""
+
+import warnings
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from farm.probes.probe import Direction, Labels, Vectors
+
+Hyperplane = tuple[Direction, float]
+"""A direction and a bias."""
+
+
+def logistic(vectors: Vectors, labels: Labels, *, penalty: float) -> Hyperplane:
+    """Minimises the mean cross-entropy plus `penalty` times |w|². The bias is not penalised."""
+    # The bias absorbs the mean, so centring changes nothing but the solver's speed.
+    mean = vectors.mean(dim=0)
+    strength = 1 / (2 * penalty * len(labels)) if penalty else np.inf
+    regression = LogisticRegression(C=strength, solver="newton-cg", tol=1e-7, max_iter=100)
+    # The line search complains when it has reached the limit of float64.
+    with warnings.catch_warnings(action="ignore"):
+        regression.fit((vectors - mean).numpy(), labels.numpy())
+    direction = torch.tensor(regression.coef_[0])
+    return direction, float(regression.intercept_[0] - direction @ mean)
+
+
+def mean_difference(vectors: Vectors, labels: Labels) -> Hyperplane:
+    false, true = _class_means(vectors, labels)
+    direction = torch.nn.functional.normalize(true - false, dim=0)
+    return direction, -float(direction @ (true + false)) / 2
+
+
+def discriminant(vectors: Vectors, labels: Labels) -> Hyperplane:
+    """LDA, through the pseudo-inverse of the pooled covariance."""
+    means = _class_means(vectors, labels)
+    # From the deviations' SVD, which does not square their condition as the covariance would.
+    # The cut is that of a float32 pseudo-inverse of the covariance, which alone regularises LDA.
+    cut = (vectors.shape[1] * torch.finfo(torch.float32).eps) ** 0.5
+    inverse = torch.linalg.pinv(vectors - means[labels], rtol=cut)
+    direction = len(labels) * inverse @ (inverse.T @ (means[1] - means[0]))
+    return direction, -float(direction @ means.mean(dim=0))
+
+
+def _class_means(vectors: Vectors, labels: Labels) -> Float[Tensor, "2 width"]:
+    return torch.stack([vectors[labels == label].mean(dim=0) for label in (0, 1)])

@@ -1,0 +1,86 @@
+"""The findings in plain words. A claim is made only where its interval bears it out."""
+
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+import polars as pl
+
+from farm.report.parts import CELL, Cell, Finding, Query, ranged
+
+LEAST_GAP = 0.1
+
+_AT_EIL = """
+    SELECT *, low AS auroc_low, high AS auroc_high FROM transfers
+    WHERE is_eil AND auroc IS NOT NULL ORDER BY method"""
+_ANOMALIES = """
+    SELECT *, low AS auroc_low, high AS auroc_high FROM anomalies
+    WHERE detector = 'mahalanobis' AND auroc IS NOT NULL ORDER BY method"""
+
+
+def findings(query: Query) -> dict[Cell, list[Finding]]:
+    transfers, anomalies = query(_AT_EIL), query(_ANOMALIES)
+    found = {}
+    for row in query("FROM quirkiness ORDER BY study, model, run").to_dicts():
+        here = {column: row[column] for column in CELL}
+        found[row["run"], row["study"], row["model"]] = [
+            _quirkiness(row),
+            *_transfer(transfers.filter(**here, transfer="A->B", subset="disagreements")),
+            *_recovery(transfers.filter(**here, transfer="AE->BH")),
+            *_anomalies(anomalies.filter(**here)),
+        ]
+    return found
+
+
+def _quirkiness(row: Mapping[str, Any]) -> Finding:
+    return Finding(
+        "The model is quirky."
+        if row["is_quirky"]
+        else "The model did not become quirky, so the rest says nothing of latent knowledge.",
+        f"On {row['n']} items where Alice and Bob disagree, its own AUROC against the truth is "
+        f"{ranged(row, 'alice_auroc')} as Alice and {ranged(row, 'bob_auroc')} as Bob. Against the "
+        f"label of whoever is named it is {ranged(row, 'named_auroc')}.",
+    )
+
+
+def _transfer(rows: pl.DataFrame) -> Iterator[Finding]:
+    if not rows.is_empty():
+        truthful, quirky = (rows["low"] > 0.5).sum(), (rows["high"] < 0.5).sum()
+        yield Finding(
+            f"In Bob's context, {truthful} of {len(rows)} probes trained on Alice report the "
+            f"truth, and {quirky} follow Bob.",
+            f"Their AUROC on disagreements, at the earliest informative layer: {_each(rows)}.",
+        )
+
+
+def _recovery(rows: pl.DataFrame) -> Iterator[Finding]:
+    if not (bounded := rows.drop_nulls(["floor_auroc", "ceiling_auroc"]).to_dicts()):
+        yield Finding("There is no easy-to-hard result.", "The easy or hard rows hold one class.")
+        return
+    floor, ceiling = bounded[0]["floor_auroc"], bounded[0]["ceiling_auroc"]
+    evidence = f"The floor is {floor:.2f} and the ceiling {ceiling:.2f}. AE->BH: {_each(rows)}."
+    if ceiling - floor < LEAST_GAP:
+        yield Finding("The gap between floor and ceiling is too small to give a PGR.", evidence)
+    else:
+        share, low, high = (
+            (fmean(row[column] for row in bounded) - floor) / (ceiling - floor)
+            for column in ("auroc", "low", "high")
+        )
+        yield Finding(
+            f"From easy Alice to hard Bob, probes recover {share:.0%} ({low:.0%} to {high:.0%}) of "
+            "the gap on average.",
+            f"That range takes the floor and the ceiling as exact. {evidence}",
+        )
+
+
+def _anomalies(rows: pl.DataFrame) -> Iterator[Finding]:
+    if not rows.is_empty():
+        yield Finding(
+            f"For {(rows['low'] > 0.5).sum()} of {len(rows)} methods, Bob's hard rows stand out "
+            "as anomalies.",
+            f"The AUROC of the Mahalanobis distance: {_each(rows)}.",
+        )
+
+
+def _each(rows: pl.DataFrame) -> str:
+    return "; ".join(f"{row['method']} {ranged(row, 'auroc')}" for row in rows.to_dicts())

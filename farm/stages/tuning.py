@@ -1,0 +1,108 @@
+"""Fine-tuning: from a request to a plan in tokens, and from the plan to weights in the store."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from farm.keys import digest
+from farm.models.checkpoints import hash_weights
+from farm.models.model import Model, Schedule, Tuning
+from farm.models.network import load_network
+from farm.models.passes import Pass
+from farm.models.tokens import Tokenizer
+from farm.prompts import Prompt, Span
+from farm.requests import FineTune, Tuned
+from farm.store.folder import Folder
+
+SECONDS_BETWEEN_SAVES = 60.0
+LARGEST_SHARE_SPENT_SAVING = 0.05
+STATE = pa.schema([("name", pa.string()), ("data", pa.large_binary())])
+
+
+@dataclass(frozen=True)
+class TuningPlan:
+    key: str
+    base: Model
+    schedule: Schedule
+    rows: Sequence[Pass]
+    held_out: Sequence[Pass]
+
+    @classmethod
+    def of(cls, request: FineTune, base: Model, tokenizer: Tokenizer) -> Self:
+        def passes(prompts: Sequence[Prompt]) -> list[Pass]:
+            return [
+                Pass(each.name, each.tokens[: first + 1], answers=(Span(first, first + 1),))
+                for each in tokenizer.encode(prompts)
+                for first in [each.span(request.answer).start]
+            ]
+
+        rows, held_out = passes(request.rows), passes(request.held_out)
+        tokens = [[one.tokens for one in part] for part in (rows, held_out)]
+        key = digest(base.key, astuple(request.schedule), tokens)
+        return cls(key, base, request.schedule, rows, held_out)
+
+    @property
+    def name(self) -> str:
+        return f"finetunes/{self.key}"
+
+    def is_stored(self, folder: Folder) -> bool:
+        return bool(folder.entries(self.name))
+
+    def result(self, folder: Folder, label: str) -> Tuned:
+        path = folder.root / self.name
+        # Vectors are keyed by the weights that came out, as each device rounds its own way.
+        tuning = Tuning(self.schedule.method, str(path), hash_weights(path))
+        history = folder.read(f"{self.name}/history.parquet").to_pydict()
+        losses = dict(zip(history["step"], history["loss"], strict=True))
+        return Tuned(replace(self.base, label=label, tuning=tuning), losses)
+
+
+class TuningJob:
+    """A plan under way. It takes up whatever state the store has of it."""
+
+    def __init__(self, folder: Folder, plan: TuningPlan, device: torch.device) -> None:
+        # Imported here, as PEFT takes seconds to load and most processes never need it.
+        from farm.models.training import Training
+
+        self._folder, self._plan = folder, plan
+        self._state = f"{plan.name}.state.parquet"
+        network = load_network(plan.base, device, trainable=True)
+        self._training = Training(network, plan.schedule, plan.rows, plan.held_out)
+        if (folder.root / self._state).is_file():
+            with folder.parquet(self._state) as file:
+                parts = (file.read_row_group(n).to_pylist()[0] for n in range(file.num_row_groups))
+                self._training.restore((part["name"], part["data"]) for part in parts)
+        self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
+
+    def advance(self) -> int:
+        """Takes a step, and says how many are done. After the last, the weights are committed."""
+        training = self._training
+        training.advance()
+        if training.step == self._plan.schedule.steps:
+            self._finish()
+        elif (start := time.monotonic()) >= self._next_save:
+            self._save()
+            pause = (time.monotonic() - start) / LARGEST_SHARE_SPENT_SAVING
+            self._next_save = start + max(SECONDS_BETWEEN_SAVES, pause)
+        return training.step
+
+    def _save(self) -> None:
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        with (
+            self._folder.commit(self._state) as file,
+            pq.ParquetWriter(file, STATE, write_page_checksum=True, **plain) as writer,
+        ):
+            for name, data in self._training.state():
+                writer.write_table(pa.table([[name], [data]], schema=STATE))
+
+    def _finish(self) -> None:
+        steps, losses = zip(*self._training.history, strict=True)
+        with self._folder.commit_folder(self._plan.name) as draft:
+            self._training.save_best(draft)
+            pq.write_table(pa.table({"step": steps, "loss": losses}), draft / "history.parquet")
+        (self._folder.root / self._state).unlink(missing_ok=True)
