@@ -95,8 +95,8 @@ def _open(store: str | None, runs: list[str] | None) -> "Store":
     return opened
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, *, default_sweep: Path | None = None) -> None:
     try:
-        app(arguments, prog_name="farm")
+        app(arguments, prog_name="farm", default_map={"run": {"sweep": default_sweep}})
     except FarmError as error:
         sys.exit(str(error))

@@ -21,9 +21,10 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def head(tmp_path_factory):
-    """A head in the project folder, with a tiny model cached under the name of the demo's."""
+    """A head in the project folder, with tiny models cached under the default sweep's names."""
     home = tmp_path_factory.mktemp("home")
-    tiny.save(hub_snapshot(home / "hub", "HuggingFaceTB/SmolLM2-135M-Instruct", "main", "a" * 40))
+    for name in ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"):
+        tiny.save(hub_snapshot(home / "hub", name, "main", "a" * 40))
     dashboard = free_port()
     env = quiet_environment(home) | {
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -68,10 +69,13 @@ def submit(head, *arguments):
     return result.stdout
 
 
-def test_the_bare_job_runs_the_demo(head):
+def test_the_bare_job_runs_both_studies(head):
     assert "farm sql" in submit(head, "jobs/full_sweep.py")
-    studies = farm.Store(head["FARM_STORE"]).sql("SELECT samples FROM studies WHERE sweep = 'demo'")
-    assert studies.rows() == [(400,)]
+    studies = farm.Store(head["FARM_STORE"]).sql("SELECT DISTINCT sweep, study FROM metrics")
+    assert sorted(studies.rows()) == [
+        ("laptop", "quirky-addition"),
+        ("laptop", "truth-judgment-geography"),
+    ]
 
 
 def test_the_job_runs_a_sweep_from_an_uploaded_working_directory(head, tmp_path, model_folder):
