@@ -3,15 +3,14 @@
 from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from farm.errors import FarmError, first_line
 from farm.models.model import Model, Tuning
+from farm.models.products import use_onednn
 
 
-def load_network(model: Model, device: torch.device, *, trainable: bool = False) -> PreTrainedModel:
+def load_network(model: Model, device: torch.device) -> PreTrainedModel:
     tuning = model.tuning
     weights = tuning if tuning and tuning.method == "full" else model.checkpoint
     source = weights.source
@@ -32,11 +31,8 @@ def load_network(model: Model, device: torch.device, *, trainable: bool = False)
         raise FarmError(f"{source} lacks the weights {missing[0]}. Name a whole language model.")
     if tuning and tuning.method == "lora":
         network = _adapted(network, tuning)
-    is_cpu_float = device.type == "cpu" and model.dtype == "float32"
-    if is_cpu_float and not trainable and torch.backends.mkldnn.is_available():
-        for module in network.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = OneDnnLinear
+    if device.type == "cpu" and model.dtype == "float32":
+        use_onednn(network)
     return network
 
 
@@ -56,13 +52,3 @@ def _adapted(network: PreTrainedModel, tuning: Tuning) -> PreTrainedModel:
     merge = network.dtype == torch.float32
     adapted: PreTrainedModel = tuned.merge_and_unload() if merge else tuned.get_base_model()
     return adapted
-
-
-class OneDnnLinear(nn.Linear):
-    """The same float32 product through oneDNN, which torch's default leaves well behind."""
-
-    def forward(self, inputs: Float[Tensor, "... inputs"]) -> Float[Tensor, "... outputs"]:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
-            inputs.contiguous(), self.weight, self.bias, "none", [], ""
-        )
-        return outputs

@@ -71,7 +71,7 @@ class TuningJob:
 
         self._folder, self._plan = folder, plan
         self._state = f"{plan.name}.state.parquet"
-        network = load_network(plan.base, device, trainable=True)
+        network = load_network(plan.base, device)
         self._training = Training(network, plan.schedule, plan.rows, plan.held_out)
         if (folder.root / self._state).is_file():
             with folder.parquet(self._state) as file:

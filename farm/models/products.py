@@ -1,0 +1,47 @@
+"""float32 linear layers through oneDNN, which on some CPUs is far faster than torch's default."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+Inputs = Float[Tensor, "... inputs"]
+Outputs = Float[Tensor, "... outputs"]
+
+
+def use_onednn(network: nn.Module) -> None:
+    if torch.backends.mkldnn.is_available():
+        for module in network.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = OneDnnLinear
+
+
+def linear(inputs: Inputs, weight: Tensor, bias: Tensor | None = None) -> Outputs:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
+        inputs.contiguous(), weight, bias, "none", [], ""
+    )
+    return outputs
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, inputs: Inputs) -> Outputs:
+        if not torch.is_grad_enabled():
+            return linear(inputs, self.weight, self.bias)
+        if self.weight.requires_grad:
+            return super().forward(inputs)
+        outputs: Tensor = _Frozen.apply(inputs, self.weight, self.bias)
+        return outputs
+
+
+class _Frozen(torch.autograd.Function):
+    """A layer under an adapter, which passes gradients on and has none of its own."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Inputs, weight: Tensor, bias: Tensor | None) -> Outputs:
+        context.weight = weight
+        return linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Outputs) -> tuple[Inputs, None, None]:
+        return linear(gradients[0], context.weight.T), None, None
