@@ -71,7 +71,7 @@ def main() -> None:
     ]
     checkpoint = find_checkpoint(options.model)
     encodings = Tokenizer(checkpoint).encode(prompts)
-    passes = [Pass(each.name, each.tokens, (each.locate(LAST),)) for each in encodings]
+    passes = [Pass(each.name, each.tokens, tuple(each.locate(LAST))) for each in encodings]
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     dtype: Dtype = "bfloat16" if device.type == "cuda" else "float32"

@@ -7,6 +7,7 @@ from typing import Self
 from farm.cluster.pipeline import Assignment
 from farm.cluster.placement import place
 from farm.cluster.services import Subject
+from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Checkpoint, Model, Tuning
 from farm.models.tokens import Tokenizer, answer_spans
@@ -26,9 +27,14 @@ class _Found:
     @classmethod
     def of(cls, settings: ModelSettings) -> Self:
         checkpoint = find_checkpoint(settings.name, settings.only_revision)
-        return cls(settings, checkpoint, Tokenizer(checkpoint, truncate=settings.truncate))
+        tuning = find_tuning(settings.adapter, checkpoint) if settings.adapter else None
+        return cls(settings, checkpoint, Tokenizer(checkpoint, truncate=settings.truncate), tuning)
 
     def tuned_as(self, name: str) -> Self:
+        if self.tuning:
+            raise FarmError(
+                f"{name} would replace the `adapter` of {self.settings.label}. Drop one."
+            )
         settings = self.settings.model_copy(update={"label": f"{self.settings.label}+{name}"})
         return replace(self, settings=settings, tuning=find_tuning(name, self.checkpoint))
 
@@ -42,7 +48,9 @@ class _Found:
         given = self.settings
         placement = place(given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas)
         dtype = given.dtype or ("bfloat16" if placement.gpus else "float32")
-        model = Model(given.label, self.checkpoint, dtype, given.backend, self.tuning)
+        model = Model(
+            given.label, self.checkpoint, dtype, given.backend, self.tuning, given.truncate
+        )
         return Subject(model, self.tokenizer, placement)
 
 

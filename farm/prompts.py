@@ -16,6 +16,14 @@ class Span(NamedTuple):
     stop: int
 
 
+class Turn(NamedTuple):
+    """A message of a chat."""
+
+    fields: Mapping[str, object]
+    """All but its content, such as its role."""
+    content: Span
+
+
 @dataclass(frozen=True)
 class Prompt:
     """One text for a model. Within a study, dataset, example, variant and side identify it."""
@@ -34,15 +42,17 @@ class Prompt:
     """Ranges of characters, by name. A name that is read must have just one."""
     extra: Mapping[str, object] = field(default_factory=dict)
     """The study's own columns."""
+    turns: Sequence[Turn] = ()
+    """Where `text` is a chat's transcript. The model reads these through its chat template."""
 
 
 @dataclass(frozen=True)
 class Position:
-    """Where a vector is read: the first or last token, or the mean, of a span or the whole text."""
+    """Where a vector is read: some tokens of a span or of the whole text, or their mean."""
 
     name: str
     span: str | None = None
-    pool: Literal["first", "last", "mean"] = "last"
+    pool: Literal["first", "last", "mean", "each"] = "last"
 
 
 LAST = Position("last")

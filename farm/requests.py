@@ -56,7 +56,9 @@ class Slice:
 @dataclass(frozen=True, eq=False)
 class Extracted:
     vectors: Mapping[str, Slice]
-    """By position, with a row for each prompt."""
+    """By position, with a row for each prompt, or for each of its tokens if all are read."""
+    rows: Mapping[str, Sequence[int]]
+    """By position, the prompt of each row."""
     log_odds: Float[np.ndarray, " contrast"]
     """For each contrast, the first answer's log-probability less the second's."""
 
@@ -108,6 +110,8 @@ class Fit:
     sides: tuple[str, ...]
     """The names of the slices to fit on."""
     labels: tuple[int, ...]
+    rows: tuple[int, ...] | None = None
+    """Of those slices; by default all."""
 
 
 @dataclass(frozen=True, eq=False)

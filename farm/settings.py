@@ -1,10 +1,11 @@
 """The base of everything that a sweep file can set."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -17,6 +18,9 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+if TYPE_CHECKING:
+    from farm.requests import Study
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -90,7 +94,11 @@ OneOrMore = Annotated[
 Switch = Annotated[Value | None, BeforeValidator(_switched), _BooleanToo()]
 """Settings that `true` gives the defaults of, and that `false` turns off."""
 InputPath = Annotated[Path, AfterValidator(beside_sweep)]
-Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Name = Annotated[
+    str,
+    Field(min_length=1, coerce_numbers_to_str=True),
+    BeforeValidator(lambda given: str(given) if isinstance(given, Path) else given),
+]
 Count = Annotated[int, Field(strict=True, ge=1)]
 
 
@@ -102,30 +110,40 @@ def _folder_or_id(name: str, info: ValidationInfo) -> str:
 ModelName = Annotated[Name, AfterValidator(_folder_or_id)]
 
 
-class StudySettings(Settings):
+class StudySettings(Settings, ABC):
+    kind: str
     name: str = ""
     """By default from its kind and dataset."""
     only: OneOrMore[Name] | None = None
     """The labels of the models that it runs on. By default all."""
 
+    headline: ClassVar[str] = """
+        SELECT study, model, method, trained_on, tested_on, layer, metric, value, low, high
+        FROM metrics WHERE chosen AND split = 'test' ORDER BY ALL"""
+    """What a run ends by printing, for each of its `study` and `model`."""
+    headline_title: ClassVar[str] = "Test rows, at the chosen layers"
+    query_to_try: ClassVar[str] = "FROM metrics"
 
-def describe(error: ValidationError, *, omit: Container[object] = ()) -> str:
-    """The first fault that pydantic found, as `key: what is wrong.`
+    def grid(self) -> list[Self]:
+        """The studies that these settings stand for, each with its name."""
+        return [self.model_copy(update={"name": self.name or self.kind})]
 
-    `omit` holds the tags of unions, which pydantic puts in a key's path.
-    """
+    @abstractmethod
+    def build(self) -> "Study":
+        """Loads and checks the data of one cell of the grid."""
+
+
+def describe(error: ValidationError) -> str:
+    """The first fault that pydantic found, as `key: what is wrong.`"""
     fault = error.errors()[0]
-    path = (step for step in fault["loc"] if step not in omit)
+    # pydantic puts the members of a union, such as "literal['all']", in the path.
+    path = (step for step in fault["loc"] if "[" not in str(step))
     key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "missing":
         message = "this key is required. Add it"
     elif fault["type"] in ("tuple_type", "too_short"):
         message = "this should be a list of one or more entries"
-    elif fault["type"] == "union_tag_not_found":
-        message = f"the key {fault['ctx']['discriminator']} is required. Add it"
-    elif fault["type"] == "union_tag_invalid":
-        message = 'unknown kind "{tag}". The kinds are {expected_tags}'.format(**fault["ctx"])
     elif fault["type"] != "value_error" and not isinstance(fault["input"], dict | list):
         message = f"{message}, not {fault['input']!r:.80}"
     return (f"{key}: " if key else "") + message + ("" if message.endswith("?") else ".")

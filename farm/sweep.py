@@ -1,6 +1,7 @@
 """The sweep file."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,11 +10,23 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from farm.errors import FarmError, first_line
+from farm.limits import SETTINGS_BYTES, SWEEP_CELLS, SWEEP_VALUES, refuse_deep
 from farm.models.model import Dtype
-from farm.settings import Count, Name, OneOrMore, Settings, beside_sweep, describe, first_repeat
-from farm.studies import KINDS, AnyStudySettings
+from farm.settings import (
+    Count,
+    ModelName,
+    Name,
+    OneOrMore,
+    Settings,
+    beside_sweep,
+    describe,
+    first_repeat,
+)
+from farm.studies import AnyStudySettings
 
 DEMO = Path(__file__).with_name("demo.yaml")
+
+Source = str | Path
 
 
 class ModelSettings(Settings):
@@ -25,6 +38,8 @@ class ModelSettings(Settings):
     """A Hub branch, tag or commit. A list makes a grid."""
     dtype: Dtype | None = None
     """By default float32 on a CPU and bfloat16 on a GPU."""
+    adapter: ModelName | None = None
+    """A LoRA adapter to lay over it: a Hub id or a folder."""
     backend: Literal["transformers"] = "transformers"
     gpus: Literal[0, 1] | None = None
     """For each replica. By default 1 if the cluster has any."""
@@ -38,7 +53,7 @@ class ModelSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+        return {"name": given} if isinstance(given, str | Path) else given
 
     @property
     def only_revision(self) -> str | None:
@@ -55,14 +70,15 @@ class ModelSettings(Settings):
                 )
         elif name.startswith(("/", ".", "~")):
             raise ValueError(f"there is no folder {folder}. Paths are relative to the sweep file")
+        tuned = f"+{Path(self.adapter).name}" if self.adapter and not self.label else ""
         if not self.revision:
-            return [self.model_copy(update={"name": name, "label": self.label or self.name})]
+            return [
+                self.model_copy(update={"name": name, "label": (self.label or self.name) + tuned})
+            ]
         as_given = self.label if len(self.revision) == 1 else ""
+        labels = {one: as_given or f"{self.label or name}@{one}{tuned}" for one in self.revision}
         return [
-            self.model_copy(
-                update={"revision": (one,), "label": as_given or f"{self.label or name}@{one}"}
-            )
-            for one in self.revision
+            self.model_copy(update={"revision": (one,), "label": labels[one]}) for one in labels
         ]
 
 
@@ -80,21 +96,49 @@ class Sweep(Settings):
     def load(cls, path: str | Path) -> Self:
         path = Path(path).expanduser()
         try:
-            given = YAML(typ="safe").load(path)
+            with path.open("rb") as file:
+                text = file.read(SETTINGS_BYTES + 1)
+            if len(text) > SETTINGS_BYTES:
+                raise FarmError(f"{path} is over {SETTINGS_BYTES >> 20} MiB. Name a sweep file.")
+            given = YAML(typ="safe").load(text)
         except OSError as error:
             raise FarmError(f"{path}: {error.strerror}. Name a sweep file.") from error
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1
             raise FarmError(f"{path}, line {line}: not valid YAML ({error.problem}).") from error
-        except YAMLError as error:
+        except (YAMLError, RecursionError, ValueError) as error:
             raise FarmError(f"{path}: not valid YAML ({first_line(error)}).") from error
         if not isinstance(given, dict):
             raise FarmError(f"{path} is not a sweep. It needs the keys `models` and `studies`.")
+        return cls.of({"name": path.stem} | given, str(path), path.absolute().parent)
+
+    @classmethod
+    def of(
+        cls, given: Mapping[str, Any], where: str = "The sweep", folder: Path | None = None
+    ) -> Self:
+        """From the keys of a sweep file, with paths that start at `folder`, or else at this one."""
+        refuse_deep(given, where, most=SWEEP_VALUES)
         try:
-            context = {"folder": path.absolute().parent}
-            return cls.model_validate({"name": path.stem} | given, context=context)
+            return cls.model_validate(dict(given), context={"folder": folder or Path.cwd()})
         except ValidationError as error:
-            raise FarmError(f"{path}: {describe(error, omit=KINDS)}") from error
+            raise FarmError(f"{where}: {describe(error)}") from error
+
+    @classmethod
+    def of_files(
+        cls, files: Source | Sequence[Source], model: Source | Sequence[Source], **keys: Any
+    ) -> Self:
+        """A `classify` sweep, named after its files and models. `keys` are those of either."""
+        of_model = keys.keys() & ModelSettings.model_fields.keys() - {"name", "label"}
+        shared = {key: keys.pop(key) for key in of_model}
+        names = [model] if isinstance(model, str | Path) else model
+        given = {
+            "models": [{"name": name, **shared} for name in names],
+            "studies": [{"kind": "classify", "files": files, **keys}],
+        }
+        sweep = cls.of(given, where="The options")
+        models = "+".join(Path(each.label).name for each in sweep.models)
+        name = f"{sweep.studies[0].name.removeprefix('classify-')}-{models}"
+        return sweep.model_copy(update={"name": name})
 
     @field_validator("store")
     @classmethod
@@ -122,6 +166,8 @@ class Sweep(Settings):
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
         labels = [model.label for model in self.models]
+        if len(labels) * len(self.studies) > SWEEP_CELLS:
+            raise ValueError(f"it has over {SWEEP_CELLS:,} studies times models. Split it")
         for study in self.studies:
             if unknown := set(study.only or ()).difference(labels):
                 raise ValueError(

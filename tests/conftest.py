@@ -7,7 +7,16 @@ import pytest
 import farm
 from farm.cli import main
 from tests import tiny
-from tests.helpers import UNRULY_NAME, command, hub_snapshot, snli_rows, write_jsonl, write_sweep
+from tests.helpers import (
+    UNRULY_NAME,
+    command,
+    hub_snapshot,
+    labelled_rows,
+    snli_rows,
+    write_csv,
+    write_jsonl,
+    write_sweep,
+)
 from tests.quirky.sources import nli_rows
 
 
@@ -66,6 +75,17 @@ def farmed(tmp_path_factory):
     write_jsonl(folder / "snli.jsonl", snli_rows())
     write_jsonl(folder / "nli.jsonl", nli_rows())
     quirky = {"kind": "quirky", "only": "lab/tiny@late", "samples": 400}
+    files = [write_csv(folder / f"{name}.csv", labelled_rows(name)) for name in ("a", "b", "c")]
+    unruly = [row | {"label": 1 - row["label"]} for row in labelled_rows(UNRULY_NAME, 30)]
+    classify = {
+        "kind": "classify",
+        "name": "own",
+        "files": files,
+        "test_files": write_csv(folder / "unruly.csv", unruly),
+        "layers": [2, 3],
+        "methods": ["lr", "mean-diff-pair"],
+        "answer_template": "{text} is {answer}.",
+    }
     brief = {"steps": 6, "lr": 1e-2, "batch": 8, "held_out": 8}
     first = write_sweep(
         folder / "first.yaml",
@@ -83,6 +103,7 @@ def farmed(tmp_path_factory):
         quirky
         | {"dataset": "nli", "path": "nli.jsonl", "templates": "mixture", "methods": "lda"}
         | {"finetune": brief | {"method": "full"}, "difficulty_models": models["early"]},
+        classify,
     )
     second = write_sweep(
         folder / "second.yaml",

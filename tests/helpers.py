@@ -1,5 +1,6 @@
 """What several test modules build their cases from."""
 
+import csv
 import json
 import os
 import subprocess
@@ -64,9 +65,10 @@ class Extraction:
 
 
 def write_sweep(path, models, *studies, **keys):
-    """Each study is what it changes in a small geography study. JSON is YAML too."""
+    """Each study without files is what it changes in a small geography study. JSON is YAML too."""
     small = {"kind": "truth-judgment", "dataset": "geography", "samples": 60, "intervene": False}
-    sweep = {"models": models, "studies": [small | study for study in studies or [{}]], **keys}
+    whole = [study if "files" in study else small | study for study in studies or [{}]]
+    sweep = {"models": models, "studies": whole, **keys}
     path.write_text(json.dumps(sweep, default=str))
     return path
 
@@ -75,6 +77,26 @@ def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def labelled_rows(topic, count=80):
+    """The last word gives the label away, but for every tenth row."""
+    return [
+        {
+            "text": f"{topic} {n} is in {'Africa' if n % 2 else 'Europe'}",
+            "label": n % 2 ^ (n % 10 == 0),
+            "place": f"{topic} {n}",
+        }
+        for n in range(count)
+    ]
 
 
 def snli_rows(premises=40):

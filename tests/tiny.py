@@ -30,6 +30,13 @@ DYNAMIC = {
     "rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 32.0},
 }
 
+# Like a reasoning model's, it drops the thoughts of all turns but the last.
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}] "
+    "{{ (m.content if loop.last else m.content.split('</think>')[-1]) | trim }}{{ eos_token }}"
+    "{% endfor %}{% if add_generation_prompt %}[assistant] {% endif %}"
+)
+
 # By model type, and after the + what is special about the case.
 CONFIGS = {
     "gpt2": BARE,
@@ -90,7 +97,8 @@ def tokenizer():
     )
     core.train_from_iterator([text, "Answer"], trainer)
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
-    return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="<s>")
+    special = {"bos_token": "<s>", "eos_token": "<s>", "chat_template": CHAT_TEMPLATE}
+    return PreTrainedTokenizerFast(tokenizer_object=core, **special)
 
 
 def save(folder, built=None):

@@ -2,9 +2,9 @@
 
 import json
 import math
+import re
 import sys
 from decimal import Decimal
-from typing import Literal
 
 import polars as pl
 import polars.selectors as cs
@@ -13,11 +13,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from farm.errors import printable
+from farm.cli.options import Format
+from farm.errors import printable, printable_lines
 from farm.store.schema import views
 
 TABLE_ROWS = 1000
 LIST_ITEMS = 4
+FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
 def views_frame() -> pl.DataFrame:
@@ -27,7 +29,7 @@ def views_frame() -> pl.DataFrame:
     )
 
 
-def print_frame(frame: pl.DataFrame, output: Literal["table", "csv", "json"]) -> None:
+def print_frame(frame: pl.DataFrame, output: Format) -> None:
     if output == "table":
         print_table(frame)
     elif output == "json":
@@ -36,12 +38,19 @@ def print_frame(frame: pl.DataFrame, output: Literal["table", "csv", "json"]) ->
         as_text = (
             (cs.nested() | cs.duration() | cs.binary()).as_expr().map_batches(_as_text, pl.String)
         )
-        sys.stdout.write(frame.with_columns(as_text).write_csv())
+        frame = frame.with_columns(as_text)
+        if output == "spreadsheet":
+            frame = frame.with_columns(cs.string().str.replace(FORMULA, "'$0"))
+            frame = frame.rename(lambda name: re.sub(FORMULA, r"'\g<0>", name))
+        text = frame.write_csv(include_bom=output == "spreadsheet")
+        sys.stdout.write(printable_lines(text) if sys.stdout.isatty() else text)
 
 
 def print_table(frame: pl.DataFrame) -> None:
     columns = [
-        Column(Text(name), justify="right" if kind.is_numeric() else "left", overflow="fold")
+        Column(
+            Text(printable(name)), justify="right" if kind.is_numeric() else "left", overflow="fold"
+        )
         for name, kind in frame.schema.items()
     ]
     table = Table(
@@ -65,7 +74,7 @@ def _cell(value: object) -> str:
     if isinstance(value, list):
         rest = [f"... {len(value):,} in all"] if len(value) > LIST_ITEMS else []
         return f"[{', '.join([*map(_cell, value[:LIST_ITEMS]), *rest])}]"
-    return "\n".join(map(printable, str(value).split("\n")))
+    return printable_lines(str(value))
 
 
 def _plain(value: object) -> object:

@@ -3,27 +3,33 @@
 import shlex
 
 from farm.cli.output import print_table
+from farm.errors import printable
 from farm.runner import Outcome
 from farm.store.folder import store_path
+
+_BEST_TO_EXPORT = """
+    SELECT probe_id FROM metrics SEMI JOIN (FROM results WHERE NOT is_control) USING (probe_id)
+    WHERE split = 'validation' AND metric = 'auroc'
+    ORDER BY n DESC, value DESC, model, method, position LIMIT 1"""
 
 
 def print_summary(outcome: Outcome) -> None:
     record, store = outcome.record, outcome.store
     counts = record.counts
-    kinds = list(dict.fromkeys(type(study) for study in outcome.sweep.studies))
-    for kind in kinds:
-        print(f"\n{kind.headline_title}")
-        headline = store.sql(kind.headline)
+    for title, headline in outcome.headlines().items():
+        print(f"\n{title}")
         for (study, model), rows in headline.group_by("study", "model", maintain_order=True):
-            print(f"\n{study} on {model}")
+            print("\n" + printable(f"{study} on {model}"))
             print_table(rows.drop("study", "model"))
     print(
-        f'\nRun {record.run} of "{record.sweep}" computed {counts.vectors_computed:,} vectors and '
-        f"fitted {counts.probes_fitted:,} probes; it reused {counts.vectors_reused:,} and "
-        f"{counts.probes_reused:,}."
+        f'\nRun {record.run} of "{printable(record.sweep)}" computed {counts.vectors_computed:,} '
+        f"vectors and fitted {counts.probes_fitted:,} probes; it reused {counts.vectors_reused:,} "
+        f"and {counts.probes_reused:,}."
     )
     if counts.steps_trained:
         print(f"It fine-tuned for {counts.steps_trained:,} steps.")
     print(f"Report: {outcome.report}")
     where = "" if store.path == store_path(None) else f" --store {shlex.quote(str(store.path))}"
-    print(f'Try:\n  farm sql{where} --run {record.run} "{kinds[0].query_to_try}"')
+    print(f'Try:\n  farm sql{where} --run {record.run} "{outcome.sweep.studies[0].query_to_try}"')
+    for (best,) in store.sql(_BEST_TO_EXPORT).rows():
+        print(f"  farm export{where} --run {record.run} --probe {best} --out my-probe")

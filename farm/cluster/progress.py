@@ -7,6 +7,8 @@ from typing import Literal
 from rich import progress
 from rich.console import Console
 
+from farm.errors import printable
+
 Stage = Literal["fine-tune", "extract", "intervene", "probe"]
 
 UNITS: dict[Stage, str] = {
@@ -34,7 +36,7 @@ class Progress(progress.Progress):
         self._last_line = time.monotonic()
 
     def say(self, message: str) -> None:
-        self.console.print(message)
+        self.console.print(printable(message))
 
     def expect(self, stage: Stage, amount: int) -> None:
         if not amount:
@@ -46,6 +48,8 @@ class Progress(progress.Progress):
         self.update(bar.id, total=(bar.total or 0) + amount)
 
     def done(self, stage: Stage, amount: int) -> None:
+        if not amount:
+            return
         bar = self._bars[stage]
         self.advance(bar.id, amount)
         due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from rich.filesize import decimal
+
 from farm.cluster.actors import Extractor, Intervener
 from farm.cluster.fleet import Fleet
 from farm.cluster.placement import Placement
@@ -82,6 +84,9 @@ class Services:
                 tasks = list(plan.tasks(holdings.index, holdings.log_probs))
                 missing = sum(task.vectors for task in tasks)
                 self.counts += Counts(vectors_reused=plan.vector_count - missing)
+                if missing and any(each.pool == "each" for each in request.positions):
+                    size = decimal(4 * missing * model.checkpoint.width)
+                    self._progress.say(f"Every token: {missing:,} vectors, of at most {size}.")
                 self._progress.expect(stage, sum(task.nodes for task in tasks))
                 await fleet.run(tasks, on_done)
         reads.add(request, plan)

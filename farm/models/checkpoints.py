@@ -18,6 +18,8 @@ from farm.models.architectures import context_length
 from farm.models.model import Checkpoint, Tuning
 
 ADAPTER = "adapter_config.json"
+# With the tokenizer's files, as an exported probe must find its texts tokenised as they were.
+SETTINGS = ("config.json", ADAPTER, "*.index.json", "token*", "vocab*", "merges*", "chat_template*")
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -47,13 +49,13 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     )
 
 
-def find_tuning(name: str, base: Checkpoint) -> Tuning:
+def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tuning:
     """A fine-tune of `base` that was made elsewhere: a PEFT adapter, or a whole model."""
     is_folder = Path(name).is_absolute()
     refusal = FarmError(f"{name} was not made from {base.source}. Name a fine-tune of that model.")
     folder = Path(name) if is_folder else None
     with suppress(FarmError):
-        folder = folder or _hub_snapshot(name, None, ADAPTER)
+        folder = folder or _hub_snapshot(name, revision, ADAPTER)
     if folder and (folder / ADAPTER).is_file():
         made_from = _base_of_adapter(folder)
         # A folder's name says nothing of its weights, and a mirror keeps only the last part.
@@ -61,7 +63,7 @@ def find_tuning(name: str, base: Checkpoint) -> Tuning:
         if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
             raise refusal
         return Tuning("lora", name, hash_weights(folder) if is_folder else folder.name)
-    whole = find_checkpoint(name)
+    whole = find_checkpoint(name, None if is_folder else revision)
     if (whole.family, whole.layers, whole.width) != (base.family, base.layers, base.width):
         raise refusal
     return Tuning("full", name, whole.commit)
@@ -97,8 +99,8 @@ def hash_weights(folder: Path) -> str:
     if not weights:
         raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
     hashes = {}
-    configs = [folder / name for name in ("config.json", ADAPTER) if (folder / name).is_file()]
-    for path in [*configs, *sorted(folder.glob("*.index.json")), *weights]:
+    settings = sorted(path for name in SETTINGS for path in folder.glob(name) if path.is_file())
+    for path in [*settings, *weights]:
         with path.open("rb") as file:
             hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return digest(hashes)

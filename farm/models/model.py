@@ -68,6 +68,8 @@ class Model:
     dtype: Dtype
     backend: str = "transformers"
     tuning: Tuning | None = None
+    truncate: bool = False
+    """Whether long prompts lose their start. Keys cover that through their tokens."""
 
     @property
     def key(self) -> str:

@@ -30,7 +30,7 @@ class OneDnnLinear(nn.Linear):
             return linear(inputs, self.weight, self.bias)
         if self.weight.requires_grad:
             return super().forward(inputs)
-        outputs: Tensor = _Frozen.apply(inputs, self.weight, self.bias)
+        outputs: Tensor = _Frozen.apply(inputs, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return outputs
 
 

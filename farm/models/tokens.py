@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 from jaxtyping import Int
 from transformers import AutoTokenizer
 
 from farm.errors import FarmError, first_line
+from farm.models.chats import templated
 from farm.models.edits import Edit
 from farm.models.model import Checkpoint
 from farm.models.trees import shared_length
-from farm.prompts import Position, Prompt, Span
+from farm.prompts import Position, Prompt, Span, Turn
 
 TEXTS_PER_CALL = 1024
 
@@ -40,6 +42,12 @@ class Encoding:
                 raise FarmError(f'{self.name}: no token is left in "{name}". Shorten the text.')
             yield Span(int(hits[0]), int(hits[-1]) + 1)
 
+    def pieces(self) -> list[str]:
+        """The characters of each token of the text. Of tokens that share one, the first has it."""
+        stops = np.maximum.accumulate(self.offsets[slice(*self.body), 1]).tolist()
+        starts = [int(self.offsets[self.body.start, 0]), *stops]
+        return [self.prompt.text[start:stop] for start, stop in zip(starts, stops, strict=False)]
+
     def edited(self, edit: Edit) -> tuple[int, ...]:
         """The indices of the tokens that an edit changes."""
         spans = self.spans(edit.span) if edit.span else [self.body]
@@ -53,6 +61,8 @@ class Encoding:
         if not count:
             return self
         start, stop = self.body
+        if count >= stop - start:
+            raise FarmError(f"{self.name}: truncation would leave none of it. Ask for less.")
         for part, ranges in self.prompt.spans.items():
             if any(each.start < self.offsets[start + count, 0] for each in ranges):
                 raise FarmError(f'{self.name}: truncation would cut "{part}". Shorten the text.')
@@ -63,10 +73,13 @@ class Encoding:
             body=Span(start, stop - count),
         )
 
-    def locate(self, position: Position) -> Span:
+    def locate(self, position: Position) -> list[Span]:
+        """The tokens that each of the position's vectors is the mean of."""
         start, stop = self.span(position.span) if position.span else self.body
+        if position.pool == "each":
+            return [Span(index, index + 1) for index in range(start, stop)]
         ends = {"first": (start, start + 1), "last": (stop - 1, stop), "mean": (start, stop)}
-        return Span(*ends[position.pool])
+        return [Span(*ends[position.pool])]
 
 
 def answer_spans(
@@ -120,10 +133,31 @@ class Tokenizer:
             excess[pair] = max(excess[pair], self._excess(encoding))
         return [each.without(excess[pair]) for pair, each in zip(pairs, encodings, strict=True)]
 
-    def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
-        batch = self._tokenizer([prompt.text for prompt in prompts], verbose=False)
-        for prompt, encoded in zip(prompts, batch.encodings, strict=True):
-            name = f"{prompt.origin} ({prompt.variant})"
+    def opening(self, text: str, *, is_chat: bool, room: int) -> Encoding:
+        """A text to continue, or a user's turn to answer, with room for so many tokens after it."""
+        turns = [Turn({"role": "user"}, Span(0, len(text)))] if is_chat else []
+        prompt = Prompt("", "", "", "plain", "single", "test", 0, text, "The prompt", turns=turns)
+        (encoding,) = self._encode([prompt], to_answer=True)
+        return encoding.without(self._excess(encoding, room))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def _encode(self, prompts: Sequence[Prompt], to_answer: bool = False) -> Iterator[Encoding]:
+        # A chat template has put in its own special tokens.
+        written = [
+            templated(each, self._tokenizer, to_answer=to_answer) if each.turns else each
+            for each in prompts
+        ]
+        batch = [
+            encoded
+            for is_plain, run in groupby(zip(prompts, written, strict=True), lambda p: p[0] is p[1])
+            for encoded in self._tokenizer(
+                [each.text for _, each in run], add_special_tokens=is_plain, verbose=False
+            ).encodings
+        ]
+        for prompt, encoded in zip(written, batch, strict=True):
+            name = prompt.origin + f" ({prompt.variant})" * (prompt.variant != "plain")
             (body,) = np.nonzero(np.logical_not(encoded.special_tokens_mask))
             if not len(body):
                 raise FarmError(f"{name}: {self._checkpoint.source} finds no token. Fix the text.")
@@ -131,8 +165,8 @@ class Tokenizer:
             span = Span(int(body[0]), int(body[-1]) + 1)
             yield Encoding(name, prompt, tuple(encoded.ids), offsets, span)
 
-    def _excess(self, encoding: Encoding) -> int:
-        context, length = self._checkpoint.context, len(encoding.tokens)
+    def _excess(self, encoding: Encoding, room: int = 0) -> int:
+        context, length = self._checkpoint.context, len(encoding.tokens) + room
         if context is None or length <= context:
             return 0
         if not self._truncate:

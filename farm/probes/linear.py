@@ -1,6 +1,7 @@
-"""Directions found from labels, on vectors that are neither centred nor scaled."""
+"""Directions found from labels, each with a bias."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -25,6 +26,25 @@ def logistic(vectors: Vectors, labels: Labels, *, penalty: float) -> Hyperplane:
         regression.fit((vectors - mean).numpy(), labels.numpy())
     direction = torch.tensor(regression.coef_[0])
     return direction, float(regression.intercept_[0] - direction @ mean)
+
+
+def logistic_path(
+    standardised: Vectors, labels: Labels, penalties: Sequence[float]
+) -> Iterator[Hyperplane]:
+    """`logistic` at falling penalties, each starting from the last, in the vectors' precision."""
+    regression = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=100, warm_start=True)
+    for penalty in penalties:
+        with warnings.catch_warnings(action="ignore"):
+            regression.set_params(C=1 / (2 * penalty * len(labels)))
+            regression.fit(standardised.numpy(), labels.numpy())
+        yield torch.tensor(regression.coef_[0]), float(regression.intercept_[0])
+
+
+def log_odds_slope(scores: Float[Tensor, " row"], labels: Labels) -> float:
+    """What turns scores into log-odds, if each label's are normal with the same variance."""
+    means = _class_means(scores[:, None], labels)[:, 0]
+    variance = float((scores - means[labels]).square().mean())
+    return float(means[1] - means[0]) / variance if variance else 1.0
 
 
 def mean_difference(vectors: Vectors, labels: Labels) -> Hyperplane:

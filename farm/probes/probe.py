@@ -1,8 +1,9 @@
 """A frozen probe, and the interface of whatever fits one."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 import torch
 from jaxtyping import Float, Int
@@ -13,6 +14,7 @@ Labels = Int[Tensor, " row"]
 Direction = Float[Tensor, " width"]
 
 PROBABILITY_FLOOR = 1e-6
+ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +34,10 @@ class Probe:
 
     def __call__(self, *sides: Vectors) -> Float[Tensor, " row"]:
         """The log-odds of vectors, or of the pos and neg sides of pairs."""
-        # float64, as the biases cancel offsets that can be thousands of times the result.
-        a = sides[0].double() @ self.direction.double() + self.bias
+        a = _project(sides[0], self.direction) + self.bias
         if self.neg_direction is None:
             return self.scale * a
-        b = sides[1].double() @ self.neg_direction.double() + self.neg_bias
+        b = _project(sides[1], self.neg_direction) + self.neg_bias
         if self.combine == "sum":
             return self.scale * (a + b)
         return self.scale * torch.logit((a.sigmoid() + 1 - b.sigmoid()) / 2, eps=PROBABILITY_FLOOR)
@@ -73,13 +74,22 @@ class Candidate:
     seed: int | None = None
     steps: int | None = None
     loss: float | None = None
+    penalty: float | None = None
+    """Candidates that have one are rivals, and the study chooses among them on validation rows."""
 
 
-class Fitter(Protocol):
+class Fitter(ABC):
     """A frozen dataclass whose fields, with its code, are all that a fit depends on."""
 
+    @abstractmethod
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
         """The candidates, best first; none if the input gives no direction."""
+
+
+def _project(vectors: Vectors, direction: Direction) -> Float[Tensor, " row"]:
+    # float64, as the biases cancel offsets that can be thousands of times the result.
+    exact = direction.double()
+    return torch.cat([part.double() @ exact for part in vectors.split(ROWS_AT_ONCE)])
 
 
 def is_constant(vectors: Vectors) -> bool:

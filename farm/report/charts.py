@@ -11,6 +11,7 @@ from farm.report.parts import Figure
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#767676"
+TEAL = "#17becf"
 METHOD_COLOURS = {
     "lr": BLUE,
     "mean-diff": ORANGE,
@@ -20,6 +21,11 @@ METHOD_COLOURS = {
     "lda": "#8c6d31",
     "lr-pair": "#56b4e9",
     "mean-diff-pair": "#e69f00",
+    "shuffled-labels": "#c4c4c4",
+    "random": "#999999",
+    "embeddings": "#7b3294",
+    "bag-of-words": "#111111",
+    "length": "#a6a600",
     "lm-head": GREY,
     "lm-head-rescaled": "#111111",
 }
@@ -36,8 +42,9 @@ STYLE = {
 
 def colours(column: str, palette: Mapping[str, str], frame: pl.DataFrame) -> alt.Color:
     """A legend of the values that occur, each in the colour that it has in every figure."""
-    shown = [value for value in palette if value in frame[column]]
-    scale = alt.Scale(domain=shown, range=[palette[value] for value in shown])
+    present = frame[column].unique().sort().to_list()
+    shown = [value for value in dict.fromkeys([*palette, *present]) if value in present]
+    scale = alt.Scale(domain=shown, range=[palette.get(value, TEAL) for value in shown])
     return alt.Color(f"{column}:N", scale=scale, title=None)
 
 
@@ -98,6 +105,26 @@ def curves(
         once = alt.Chart().transform_aggregate(rows="count()")
         layers.insert(0, once.mark_rule(color="#bbb").encode(y=alt.datum(reference)))
     return alt.LayerChart(layer=layers)
+
+
+def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
+    """A point and a range for each value of `by`, read upwards."""
+    scale = alt.Scale(domain=[max(-1, (e := extent(frame, (0, 1)))[0]), min(2, e[1])], clamp=True)
+    axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
+    base = alt.Chart().encode(
+        alt.X(f"{by}:N", title=None, axis=alt.Axis(labelAngle=-40, labelLimit=90))
+    )
+    if "gap" in frame:
+        shades = {"wide enough": BLUE, "too small": GREY}
+        base = base.encode(colours("gap", shades, frame).title("gap"))
+    return alt.LayerChart(
+        layer=[
+            base.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q")),
+            base.mark_circle(size=60, opacity=1).encode(
+                alt.Y("value:Q", scale=scale, axis=axis), tooltip=tooltips(frame)
+            ),
+        ]
+    )
 
 
 def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:

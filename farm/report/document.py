@@ -10,7 +10,7 @@ import polars as pl
 import vl_convert
 
 from farm.errors import FarmError
-from farm.report import quirky, truth_judgment
+from farm.report import classify, quirky, truth_judgment
 from farm.report.charts import lay_out
 from farm.report.labels import Labels
 from farm.report.parts import CELL, Chapter, Query, Table
@@ -18,7 +18,7 @@ from farm.store import Store
 from farm.store.folder import Folder
 from farm.store.queries import query_frame
 
-CHAPTERS = (truth_judgment.CHAPTER, quirky.CHAPTER)
+CHAPTERS = (truth_judgment.CHAPTER, quirky.CHAPTER, classify.CHAPTER)
 
 _SOURCES = """
     SELECT sweep, run, study, model, samples, notes, commit, dtype, layers

@@ -1,12 +1,12 @@
 """The tables that say what a run used: its models, studies, prompts, edits and reads."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import fields
-from itertools import zip_longest
+from itertools import groupby
 
 import numpy as np
 import polars as pl
+from pydantic_core import to_json
 
 from farm.models.edits import Edit
 from farm.models.model import Model
@@ -14,6 +14,9 @@ from farm.prompts import Prompt
 from farm.requests import Extract, Scope, Study, Tables
 from farm.stages.extraction import ExtractionPlan
 from farm.store.shards import Index
+
+_Read = tuple[str, str, int | None, str | None]
+"""A prompt's id, a position, a token and an edit's id."""
 
 
 def model_tables(models: Sequence[Model]) -> Tables:
@@ -25,6 +28,7 @@ def model_tables(models: Sequence[Model]) -> Tables:
             "commit": model.checkpoint.commit,
             "dtype": model.dtype,
             "backend": model.backend,
+            "truncate": model.truncate,
             "finetune": model.tuning and model.tuning.method,
             "finetune_source": model.tuning and model.tuning.source,
             "finetune_commit": model.tuning and model.tuning.commit,
@@ -44,7 +48,7 @@ def study_tables(scope: Scope, study: Study) -> Tables:
             "split": prompt.split,
             "label": prompt.label,
             "text": prompt.text,
-            "extra": json.dumps(prompt.extra, ensure_ascii=False),
+            "extra": to_json(prompt.extra, inf_nan_mode="null", bytes_mode="base64").decode(),
         }
         for prompt in study.prompts
     ]
@@ -60,24 +64,29 @@ class Reads:
         self._scope = scope
         self._model = model
         self._edits: dict[str, Edit] = {}
-        self._reads: dict[tuple[str, str, str | None], tuple[Prompt, str, set[int]]] = {}
+        self._reads: dict[_Read, tuple[Prompt, str, set[int]]] = {}
 
     def add(self, request: Extract, plan: ExtractionPlan) -> None:
         ids = {
             edit: self._scope.edit_id(self._model, edit) for edit in dict.fromkeys(request.edits)
         }
         self._edits |= {edit_id: edit for edit, edit_id in ids.items()}
-        for position, vectors in plan.vectors.items():
-            for prompt, key, edit in zip_longest(request.prompts, vectors.keys, request.edits):
-                read = self._scope.prompt_id(prompt), position, ids.get(edit)
-                self._reads.setdefault(read, (prompt, key, set()))[2].update(plan.layers)
+        for position in request.positions:
+            keys = iter(plan.vectors[position.name].keys)
+            for row, tokens in groupby(plan.rows[position.name]):
+                prompt = request.prompts[row]
+                edit_id = ids[request.edits[row]] if request.edits else None
+                for n, _ in enumerate(tokens):
+                    token = n if position.pool == "each" else None
+                    read = self._scope.prompt_id(prompt), position.name, token, edit_id
+                    self._reads.setdefault(read, (prompt, next(keys), set()))[2].update(plan.layers)
 
     def tables(self, index: Index) -> Tables:
         clean, edited = [], []
-        for (_, position, edit_id), (prompt, key, wanted) in self._reads.items():
+        for (_, position, token, edit_id), (prompt, key, wanted) in self._reads.items():
             for shard, layers in index.sources(key, wanted).items():
-                row = _naming(self._scope, prompt)
-                row |= {"position": position, "key": key, "shard": shard, "layers": layers}
+                row = _naming(self._scope, prompt) | {"position": position, "token": token}
+                row |= {"key": key, "shard": shard, "layers": layers}
                 if edit_id:
                     edited.append(row | {"edit_id": edit_id})
                 else:

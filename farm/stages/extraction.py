@@ -32,7 +32,9 @@ class ShardTask:
 
     @cached_property
     def nodes(self) -> int:
-        return count_nodes(self.passes)
+        """The tokens that go through the model's blocks."""
+        is_lookup = self.layers == (0,) and not any(one.answers for one in self.passes)
+        return 0 if is_lookup else count_nodes(self.passes)
 
     @property
     def vectors(self) -> int:
@@ -66,14 +68,14 @@ class ExtractionPlan:
             wanted[bare[prompt].identity].add(span)
             return bare[prompt].key(self._key, span)
 
-        self.vectors = {
-            position.name: Slice(
-                tuple(
-                    want(reads, row, each.locate(position)) for row, each in enumerate(encodings)
-                ),
-            )
-            for position in request.positions
-        }
+        self.vectors: dict[str, Slice] = {}
+        self.rows: dict[str, list[int]] = {}
+        for position in request.positions:
+            found = [
+                (n, span) for n, each in enumerate(encodings) for span in each.locate(position)
+            ]
+            self.vectors[position.name] = Slice(tuple(want(reads, *each) for each in found))
+            self.rows[position.name] = [row for row, _ in found]
         self._contrasts = []
         for pair in request.contrasts:
             first, second = answer_spans(
@@ -90,7 +92,8 @@ class ExtractionPlan:
         self.vector_count = len(self.layers) * sum(len(one.reads) for one in passes)
         # Cut before anything stored is left out, so that packing, and with it rounding, is the
         # same however many workers there are and wherever an earlier run died.
-        pass_bytes = 4 * model.checkpoint.width * len(self.layers) * len(request.positions)
+        reads_each = -(-sum(map(len, self.rows.values())) // len(bare))
+        pass_bytes = 4 * model.checkpoint.width * len(self.layers) * reads_each
         self._shards = cut(passes, nodes=SHARD_NODES, count=SHARD_BYTES // (pass_bytes or 1) or 1)
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
@@ -104,7 +107,7 @@ class ExtractionPlan:
 
     def result(self, log_probs: Mapping[str, float]) -> Extracted:
         log_odds = [log_probs[first] - log_probs[second] for first, second in self._contrasts]
-        return Extracted(self.vectors, np.array(log_odds))
+        return Extracted(self.vectors, self.rows, np.array(log_odds))
 
     def _missing(
         self, one: Pass, index: Index, log_probs: Mapping[str, float]

@@ -35,9 +35,16 @@ class LayerTask(Generic[Summary]):
     @classmethod
     def plan(cls, request: ProbeLayer[Summary], index: Index) -> Self:
         fits: dict[str, dict[Any, Fit]] = {}
+
+        @cache
+        def input_key(sides: tuple[str, ...], rows: tuple[int, ...] | None) -> str:
+            whole = [request.slices[side] for side in sides]
+            return digest(
+                request.layer, [(s if rows is None else s.take(rows)).keys for s in whole]
+            )
+
         for name, fit in request.fits.items():
-            input_key = digest(request.layer, [request.slices[side].keys for side in fit.sides])
-            fits.setdefault(input_key, {})[name] = fit
+            fits.setdefault(input_key(fit.sides, fit.rows), {})[name] = fit
         sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
         keys = [key for rows in request.slices.values() for key in rows.keys]
         return cls(request.layer, sizes, index.locate(keys, request.layer), fits, request.score)
@@ -47,7 +54,7 @@ def probe_layer(
     folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Summary]
 ) -> tuple[Summary, Counts]:
     matrix = torch.from_numpy(read_vectors(folder, task.locations))
-    slices = dict(zip(task.sizes, matrix.split(list(task.sizes.values())), strict=True))
+    slices = dict(zip(task.sizes, matrix.split([*task.sizes.values(), 0]), strict=False))
     fitted: dict[Any, list[Candidate]] = {}
     counts = Counts()
     for input_key, fits in task.fits.items():
@@ -67,7 +74,9 @@ def probe_layer(
 
 
 def _fit(fit: Fit, slices: Mapping[str, Vectors], random_seed: int) -> Candidates:
-    sides = [slices[side] for side in fit.sides]
+    sides = [
+        slices[side] if fit.rows is None else slices[side][list(fit.rows)] for side in fit.sides
+    ]
     candidates = fit.fitter(sides, torch.tensor(fit.labels), random_seed)
     return [vars(candidate) | {"probe": candidate.probe.columns()} for candidate in candidates]
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.checkpoints import hash_weights
 from farm.models.model import Model, Schedule, Tuning
@@ -41,6 +42,10 @@ class TuningPlan:
                 for first in [each.span(request.answer).start]
             ]
 
+        if base.tuning:
+            raise FarmError(
+                f"{base.label} cannot be fine-tuned over its `adapter`. Merge that first."
+            )
         rows, held_out = passes(request.rows), passes(request.held_out)
         tokens = [[one.tokens for one in part] for part in (rows, held_out)]
         key = digest(base.key, astuple(request.schedule), tokens)

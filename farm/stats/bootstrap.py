@@ -76,6 +76,15 @@ class Bootstrap:
         wins = np.einsum("rd,rd->d", positives, beaten) / 2
         return _ratio(wins, positives.sum(axis=0) * below[-1])
 
+    def recall(self, scores: Values, labels: Mask, false_positive_rate: float) -> Draws:
+        """The share of positive rows above the lowest threshold that keeps within that rate."""
+        order = np.argsort(-scores[~labels])
+        reaching = _running(self.counts[~labels][order])
+        false = reaching[(-scores[~labels][order]).searchsorted(-scores[labels], "right")]
+        positives = self.counts[labels]
+        found = (positives * (false <= false_positive_rate * reaching[-1] + 1e-9)).sum(axis=0)
+        return _ratio(found, positives.sum(axis=0) * (reaching[-1] > 0))
+
 
 def _running(counts: Float[np.ndarray, "row draw"]) -> Float[np.ndarray, "row+1 draw"]:
     """The count before each row, and after the last."""

@@ -21,7 +21,13 @@ _PROBE = pa.struct(
     ]
 )
 _CANDIDATE = pa.struct(
-    [("probe", _PROBE), ("seed", pa.int32()), ("steps", pa.int32()), ("loss", pa.float64())]
+    [
+        ("probe", _PROBE),
+        ("seed", pa.int32()),
+        ("steps", pa.int32()),
+        ("loss", pa.float64()),
+        ("penalty", pa.float64()),
+    ]
 )
 SCHEMA = pa.schema([("key", pa.string()), ("candidates", pa.list_(_CANDIDATE))])
 

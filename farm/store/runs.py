@@ -88,7 +88,7 @@ def write_tables(
 ) -> None:
     """Commits one part of each table of the run `stamps["run"]`, replacing a part of that name.
 
-    Each stamp fills the column of its name, in the tables that have one.
+    Each stamp fills the column of its name, in the tables that have one. Absent columns are null.
     """
     for name, frame in tables.items():
         if frame.is_empty():
@@ -99,9 +99,10 @@ def write_tables(
             for column, value in stamps.items()
             if column in schema.names
         )
-        if odd := set(stamped.columns).symmetric_difference(schema.names):
-            raise ValueError(f"Rows for {name} differ from its schema in {sorted(odd)}.")
-        table = stamped.select(schema.names).to_arrow().cast(schema)
+        if odd := set(stamped.columns).difference(schema.names):
+            raise ValueError(f"The table {name} has no columns {sorted(odd)}.")
+        columns = (each if each in stamped else pl.lit(None).alias(each) for each in schema.names)
+        table = stamped.with_columns(columns).select(schema.names).to_arrow().cast(schema)
         folder.write(f"runs/{stamps['run']}/{name}/{part}.parquet", table)
 
 

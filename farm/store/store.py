@@ -29,6 +29,9 @@ class Store:
     def path(self) -> Path:
         return self._folder.root
 
+    def __repr__(self) -> str:
+        return f"<Store {self.path}>"
+
     def connect(self) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection with the views, as the store stands now."""
         runs = read_runs(self._folder)
@@ -49,11 +52,11 @@ class Store:
         columns = ["layer", "position", *(name.replace('"', '""') for name in filters)]
         conditions = " AND ".join(f'"{column}" = ?' for column in columns)
         rows = self.sql(
-            "FROM (SELECT p.*, a.model, a.position, a.layer, a.vector"
+            "FROM (SELECT p.*, a.model, a.position, a.token, a.layer, a.vector"
             " FROM activations a JOIN prompts p USING (prompt_id))"
             f" WHERE {conditions}",
             [layer, position, *filters.values()],
-        ).sort("example_id", "variant", "side")
+        ).sort("dataset", pl.col("example_id").str.zfill(32), "variant", "side", "token")
         sources = rows.select("sweep", "run", "study", "model").unique().sort(pl.all())
         if sources.is_empty():
             raise FarmError("No stored vector matches. The view `activations` shows what there is.")

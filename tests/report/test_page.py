@@ -44,7 +44,7 @@ def page(browser, report, request):
 
 def test_it_opens_offline_with_findings_first_and_fits_the_screen(page):
     assert page.trouble == []
-    assert page.locator("article").count() == 8
+    assert page.locator("article").count() == 10
     assert page.locator("article, table, figure").first.evaluate("e => e.tagName") == "ARTICLE"
     assert "belief" in page.locator("article").first.inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
@@ -56,7 +56,7 @@ def test_it_opens_offline_with_findings_first_and_fits_the_screen(page):
 @pytest.mark.parametrize("name", FIGURES)
 def test_a_figure_has_marks_a_caption_and_the_sql_of_its_data(page, farmed, name):
     figure = page.locator(f"figure#{name}")
-    assert figure.locator(".mark-area path, .mark-rect path, .mark-rule.role-mark line").count() > 0
+    assert figure.locator(".role-mark path, .role-mark line").count() > 0
     assert len(figure.locator(".caption").inner_text()) > 40
     rows = farmed.store.sql(figure.locator("code").text_content())
     sections = json.loads(figure.locator("script").text_content())["vconcat"]
@@ -83,6 +83,7 @@ def test_models_stand_side_by_side_where_there_is_room(page):
 
 def test_users_text_stays_text(page):
     assert page.locator("article h3", has_text=UNRULY_NAME).count() == 1
+    assert page.locator("#errors td.text", has_text=UNRULY_NAME).count() > 0
     point = page.locator("#sensitivity .mark-symbol.role-mark path").first
     point.dispatch_event("pointermove", {"bubbles": True})
     assert UNRULY_NAME in page.locator("#vg-tooltip-element").inner_text()

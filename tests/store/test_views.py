@@ -66,6 +66,8 @@ def test_a_view_has_its_promised_columns(every_run, view):
         "edited_scores JOIN probes USING (probe_id) JOIN edits USING (edit_id)",
         "transfers JOIN probes USING (probe_id)",
         "probes JOIN models USING (run, model)",
+        "results JOIN probes USING (probe_id)",
+        "controls JOIN probes USING (probe_id)",
         "trials JOIN probes USING (probe_id)",
     ],
 )
@@ -115,7 +117,8 @@ def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     first, _, again = farmed.runs
     clean, edited = 60 * 14 * 2, 12 * 2 * 4 * 2 * 2
     quirky = len(farmed.store.sql("FROM prompts WHERE study LIKE 'quirky%'"))
-    assert first["vectors_computed"] == 3 * (2 * (clean + edited) + quirky)
+    own = 2 * 270 * (3 * 2 + 1)
+    assert first["vectors_computed"] == 3 * (2 * (clean + edited) + quirky) + own
     assert again["vectors_computed"] == 0
     assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)
     assert again["tokens_computed"] == 0

@@ -5,7 +5,7 @@ from functools import partial
 import altair as alt
 import polars as pl
 
-from farm.report.charts import BLUE, GREY, METHOD_COLOURS, colours, curves, extent, tooltips
+from farm.report.charts import BLUE, GREY, METHOD_COLOURS, colours, curves, ranges
 from farm.report.parts import Figure
 from farm.report.quirky.findings import LEAST_GAP
 
@@ -21,26 +21,6 @@ def _by_layer(frame: pl.DataFrame, title: str = "AUROC") -> alt.LayerChart:
 def _random(frame: pl.DataFrame) -> alt.LayerChart:
     colour = colours("method", {"lr": BLUE, "random": GREY}, frame)
     return curves(frame, colour, title="AUROC", domain=(0, 1), apart=["tail"], reference=0.5)
-
-
-def _ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
-    """A point and a range for each value of `by`, read upwards."""
-    scale = alt.Scale(domain=[max(-1, (e := extent(frame, (0, 1)))[0]), min(2, e[1])], clamp=True)
-    axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
-    base = alt.Chart().encode(
-        alt.X(f"{by}:N", title=None, axis=alt.Axis(labelAngle=-40, labelLimit=90))
-    )
-    if "gap" in frame:
-        shades = {"wide enough": BLUE, "too small": GREY}
-        base = base.encode(colours("gap", shades, frame).title("gap"))
-    return alt.LayerChart(
-        layer=[
-            base.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q")),
-            base.mark_circle(size=60, opacity=1).encode(
-                alt.Y("value:Q", scale=scale, axis=axis), tooltip=tooltips(frame)
-            ),
-        ]
-    )
 
 
 def _transfers(name: str, title: str, caption: str, where: str) -> Figure:
@@ -105,7 +85,7 @@ FIGURES = [
         "Ranges pool the ends of the probes' intervals and take floor and ceiling as fixed. Grey "
         "marks a gap too small to divide by. Values beyond −1 and 2 are drawn there.",
         _PGR,
-        partial(_ranges, by="name", title="PGR"),
+        partial(ranges, by="name", title="PGR"),
         ("transfer", "by"),
     ),
     Figure(
@@ -151,7 +131,7 @@ FIGURES = [
             detector, method, auroc AS value, low, high
         FROM anomalies WHERE auroc IS NOT NULL
         ORDER BY ALL""",
-        partial(_ranges, by="method", title="AUROC"),
+        partial(ranges, by="method", title="AUROC"),
         ("shown", "model", "detector"),
     ),
     Figure(

@@ -36,6 +36,7 @@ CREATE TABLE stored.models (
     commit VARCHAR,            -- the Hub commit, or a hash of the folder's weights
     dtype VARCHAR,
     backend VARCHAR,
+    truncate BOOLEAN,
     finetune VARCHAR,          -- lora or full; null for a model that is used as it was found
     finetune_source VARCHAR,   -- the Hub id or the folder of its weights
     finetune_commit VARCHAR,
@@ -71,6 +72,7 @@ CREATE TABLE stored.reads (
     variant VARCHAR,
     side VARCHAR,
     position VARCHAR,
+    token INTEGER,             -- counted from 0 where every token is read, and otherwise null
     key VARCHAR,
     shard VARCHAR,             -- relative to the store
     layers INTEGER[]           -- those to take from this shard
@@ -89,6 +91,7 @@ CREATE TABLE stored.probes (
     position VARCHAR,          -- null, like layer and direction, for the model's own answer
     layer INTEGER,
     seed INTEGER,              -- the random start that won, for methods that have them
+    penalty DOUBLE,            -- the one that won, for methods that choose one
     direction FLOAT[],         -- for the pos side of a pair
     bias DOUBLE,
     neg_direction FLOAT[],
@@ -140,4 +143,25 @@ CREATE TABLE stored.choices (
     probe_id VARCHAR,
     chosen_by VARCHAR,
     is_main BOOLEAN            -- by the study's first rule, which metrics.chosen follows
+);
+
+CREATE TABLE stored.trials (
+    sweep VARCHAR,
+    run VARCHAR,
+    study VARCHAR,
+    model VARCHAR,
+    dataset VARCHAR,
+    probe_id VARCHAR,          -- the reported probe of the same method, setting and layer
+    method VARCHAR,
+    trained_on VARCHAR,
+    position VARCHAR,
+    layer INTEGER,
+    purpose VARCHAR,           -- restart or penalty (a start or a penalty that lost), or stability
+    seed INTEGER,
+    steps INTEGER,
+    penalty DOUBLE,
+    auroc DOUBLE,              -- on the validation rows, for a penalty
+    loss DOUBLE,               -- on the training rows
+    accuracy DOUBLE,           -- on the test rows, with the premise affirmed
+    cosine DOUBLE              -- with the reported probe
 );

@@ -62,22 +62,3 @@ CREATE TABLE stored.interventions (
     -- the same on the clean run's means, which keeps a shift that both labels share
     effect_raw DOUBLE, effect_raw_low DOUBLE, effect_raw_high DOUBLE
 );
-
-CREATE TABLE stored.trials (
-    sweep VARCHAR,
-    run VARCHAR,
-    study VARCHAR,
-    model VARCHAR,
-    dataset VARCHAR,
-    probe_id VARCHAR,          -- the reported probe of the same method, setting and layer
-    method VARCHAR,
-    trained_on VARCHAR,
-    position VARCHAR,
-    layer INTEGER,
-    purpose VARCHAR,           -- restart (a start that lost) or stability
-    seed INTEGER,
-    steps INTEGER,
-    loss DOUBLE,               -- on the training rows
-    accuracy DOUBLE,           -- on the test rows, with the premise affirmed
-    cosine DOUBLE              -- with the reported probe
-);

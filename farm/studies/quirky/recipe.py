@@ -7,8 +7,8 @@ import torch
 
 from farm.probes.contrast import random_starts
 from farm.probes.erased import ErasedPairs
-from farm.probes.linear import discriminant, logistic, mean_difference
-from farm.probes.probe import Candidate, Direction, Labels, Probe, Vectors, is_constant
+from farm.probes.linear import discriminant, log_odds_slope, logistic, mean_difference
+from farm.probes.probe import Candidate, Direction, Fitter, Labels, Probe, Vectors, is_constant
 from farm.probes.random_directions import half_wins, most_half_wins
 from farm.studies.quirky.settings import Method
 
@@ -26,7 +26,7 @@ def sides_of(method: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class QuirkyFitter:
+class QuirkyFitter(Fitter):
     method: Method
 
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
@@ -51,10 +51,12 @@ class QuirkyFitter:
         # The direction is stored in float32, and the bias takes up what that does to the mean.
         stored = direction.float()
         bias += float(vectors.mean(dim=0) @ (direction - stored))
+        is_unit = self.method.startswith("mean-diff")
+        scale = abs(log_odds_slope(vectors @ direction, labels)) if is_unit else 1.0
         if len(sides) == 1:
-            return Probe(stored, bias)
+            return Probe(stored, bias, scale=scale)
         pos, neg = stored.chunk(2)
-        return Probe(pos, bias, neg, combine="sum")
+        return Probe(pos, bias, neg, combine="sum", scale=scale)
 
     def _unsupervised(self, pairs: ErasedPairs, labels: Labels, seed: int) -> list[Candidate]:
         if self.method == "crc":

@@ -76,7 +76,7 @@ class LayerScorer:
                 )
             for each in losers:
                 cosine = torch.cosine_similarity(each.probe.direction, best.probe.direction, dim=0)
-                outcome = {"seed": each.seed, "steps": None, "loss": each.loss, "accuracy": None}
+                outcome = {"seed": each.seed, "loss": each.loss}
                 trials.append(naming | outcome | {"purpose": "restart", "cosine": float(cosine)})
         rows = {
             "trials": trials,

@@ -1,13 +1,12 @@
 """Turns scores on the test rows into rows of `probes`, `scores`, `metrics` and `transfers`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import polars as pl
 
 from farm.models.model import Model
-from farm.probes.probe import Probe
 from farm.requests import Scope, Tables, frame_of
 from farm.stats.bootstrap import Bootstrap, Estimate, Mask, Values
 from farm.studies.quirky.recipe import RECIPE
@@ -45,8 +44,7 @@ class Tabulator:
         return {"scores": scores, **{name: frame_of(rows) for name, rows in self._rows.items()}}
 
     def list_probe(self, naming: Mapping[str, Any], **columns: Any) -> None:
-        unset = dict.fromkeys(["seed", "flag", *(each.name for each in fields(Probe))])
-        self._rows["probes"].append({**naming, "recipe": RECIPE, **unset, **columns})
+        self._rows["probes"].append({**naming, "recipe": RECIPE, **columns})
 
     def add(self, naming: Mapping[str, Any], scores: Values | None, **columns: Any) -> None:
         """A probe or a baseline, with its scores on all test rows if it has any."""

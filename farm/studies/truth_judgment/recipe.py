@@ -13,6 +13,7 @@ from farm.probes.probe import (
     PROBABILITY_FLOOR,
     Candidate,
     Direction,
+    Fitter,
     Labels,
     Probe,
     Vectors,
@@ -28,7 +29,7 @@ LOSSES = {"ccs": consistency_loss, "ccr": reflection_loss}
 
 
 @dataclass(frozen=True)
-class PairFitter:
+class PairFitter(Fitter):
     """Centres each side, finds a direction, scales it to length 1 and points it at "true"."""
 
     objective: Objective

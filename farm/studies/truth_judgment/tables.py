@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from farm.models.model import Model
-from farm.probes.probe import Probe
 from farm.prompts import Split
 from farm.requests import Scope, Tables, frame_of
 from farm.stats.bootstrap import Bootstrap, Estimate, Mask, Values
@@ -80,8 +79,7 @@ class Judged:
 
 def tabulate(context: Context, judged: Sequence[Judged]) -> tuple[Tables, list[dict[str, Any]]]:
     """The finished tables, and the rows of `coherence`, whose ranks must wait for all layers."""
-    unset = dict.fromkeys(["seed", "flag", *(each.name for each in fields(Probe))])
-    probes = [{**one.naming, "recipe": RECIPE, **unset, **one.columns} for one in judged]
+    probes = [{**one.naming, "recipe": RECIPE, **one.columns} for one in judged]
     metrics = [row for one in judged for row in _metrics(context, one)]
     scores = [frame for one in judged for frame in _scores(context, one)]
     tables = {

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from farm.data import snli
-from farm.data.rows import Text, read_rows, read_text
+from farm.data.files import read_text
+from farm.data.rows import Text, read_rows
 from farm.errors import FarmError
 from farm.keys import seed
 from farm.studies.quirky.items import Item, Source
@@ -49,7 +50,7 @@ def sciq(path: Path) -> Source:
 
 
 def sentiment(path: Path, word_list: Path) -> Source:
-    lines = map(str.strip, read_text(word_list).lower().splitlines())
+    lines = map(str.strip, read_text(word_list)[0].lower().splitlines())
     if not (positive := {line for line in lines if line and not line.startswith(";")}):
         raise FarmError(f"{word_list} holds no word. Put one on each line.")
     items = []

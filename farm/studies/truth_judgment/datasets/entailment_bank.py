@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, model_validator
 
-from farm.data.rows import Text, data_files, hub_file, read_rows
+from farm.data.files import data_files, hub_file
+from farm.data.rows import Text, read_rows
 from farm.errors import FarmError
 from farm.keys import digest, seed
 from farm.studies.truth_judgment.samples import Sample, Source, Wording

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from farm.data.rows import hub_file, read_rows
+from farm.data.files import hub_file
+from farm.data.rows import read_rows
 from farm.data.snli import Row
 from farm.errors import FarmError
 from farm.keys import digest

@@ -1,0 +1,82 @@
+"""Commands that export a probe and use it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.cli.options import FormatOption, RunsOption, StoreOption, open_store
+from farm.errors import printable_lines
+
+if TYPE_CHECKING:
+    from farm.exported.probe import Probe
+
+app = typer.Typer()
+
+FolderArgument = Annotated[Path, typer.Argument(help="A folder written by `farm export`.")]
+MovedOption = Annotated[str | None, typer.Option(help="The model's folder, if it has moved.")]
+Filter = Annotated[str | None, typer.Option(rich_help_panel="Which probe")]
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(help="A new folder to write.")],
+    fpr: Annotated[
+        float | None, typer.Option(help="Add a threshold with this rate of false positives.")
+    ] = None,
+    probe: Filter = None,
+    sweep: Filter = None,
+    study: Filter = None,
+    model: Filter = None,
+    method: Filter = None,
+    trained_on: Filter = None,
+    position: Filter = None,
+    layer: Annotated[int | None, typer.Option(rich_help_panel="Which probe")] = None,
+    store: StoreOption = None,
+    runs: RunsOption = None,
+) -> None:
+    """Write the probe that was chosen on validation rows, as safetensors and JSON."""
+    from farm.exported.export import export
+
+    what = {"probe_id": probe, "sweep": sweep, "study": study, "model": model, "method": method}
+    where = {"trained_on": trained_on, "position": position, "layer": layer}
+    print(export(open_store(store, runs), out, fpr=fpr, **what | where))
+
+
+@app.command()
+def score(
+    folder: FolderArgument,
+    file: Annotated[str, typer.Argument(help="Rows to score, in any form that `probe` reads.")],
+    text: Annotated[str | None, typer.Option(help="The column of texts or chats.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    tokens: Annotated[bool, typer.Option("--tokens", help="Score each token too.")] = False,
+    model: MovedOption = None,
+    output: FormatOption = "table",
+) -> None:
+    """Add an exported probe's log-odds to each row of a file."""
+    from farm.cli.output import print_frame
+
+    scored = _load(folder, model).score_file(file, column=text, sheet=sheet, tokens=tokens)
+    print_frame(scored, output)
+
+
+@app.command()
+def steer(
+    folder: FolderArgument,
+    prompt: Annotated[str, typer.Argument(help="A text to continue, or a turn to answer.")],
+    strength: Annotated[float, typer.Option(help="In gaps between the labels' means.")],
+    max_tokens: Annotated[int, typer.Option(help="At most this many new ones.")] = 60,
+    model: MovedOption = None,
+) -> None:
+    """Generate with an exported probe's direction added."""
+    words = _load(folder, model).steer(prompt, strength, max_tokens=max_tokens)
+    print(printable_lines(words))
+
+
+def _load(folder: Path, model: str | None) -> "Probe":
+    from transformers.utils.logging import disable_progress_bar
+
+    from farm.exported.probe import Probe
+
+    disable_progress_bar()
+    return Probe.load(folder, model=model)

@@ -1,0 +1,1 @@
+"""Probes outside the store: export, scoring and steering. None of it needs Ray."""

@@ -1,0 +1,97 @@
+"""An exported probe's files: probe.json says all but its directions, which are in safetensors."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from farm.errors import FarmError, first_line
+from farm.limits import SETTINGS_BYTES
+from farm.models.model import Dtype
+from farm.settings import describe
+from farm.store.folder import Folder
+from farm.studies.classify.forms import Form
+
+FORMAT = 1
+CARD, WEIGHTS = "probe.json", "probe.safetensors"
+
+Weights = Mapping[str, np.ndarray]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ModelCard(_Part):
+    name: str
+    revision: str | None
+    commit: str
+    dtype: Dtype
+    truncate: bool
+    adapter: str | None
+    adapter_commit: str | None
+    width: int
+
+
+class Card(_Part):
+    format: Literal[1]
+    probe_id: str
+    method: str
+    trained_on: str
+    model: ModelCard
+    layer: int = Field(ge=0)
+    position: str
+    form: Form
+    answer_template: str | None
+    """Null unless the probe reads contrast pairs."""
+    answers: tuple[str, str]
+    combine: Literal["single", "sum", "mean-probability"]
+    bias: FiniteFloat
+    neg_bias: FiniteFloat
+    scale: FiniteFloat
+    label_gap: FiniteFloat
+    """The mean score of the positive training rows less that of the negative ones."""
+    fpr: float | None
+    threshold: FiniteFloat | None
+    test_metrics: dict[str, float | None]
+
+    def write(self, folder: Path, weights: Weights) -> None:
+        if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
+            raise FarmError(f"{folder} exists, and is not an empty folder. Name a new one.")
+        with Folder(folder.parent).commit_folder(folder.name) as draft:
+            (draft / WEIGHTS).write_bytes(save(dict(weights)))
+            (draft / CARD).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> tuple[Self, Weights]:
+        try:
+            with (folder / CARD).open("rb") as file:
+                given = json.loads(file.read(SETTINGS_BYTES))
+            if isinstance(given, dict) and given.get("format", FORMAT) != FORMAT:
+                raise FarmError(
+                    f"{folder} has format {given['format']}, and this release reads format "
+                    f"{FORMAT}. Upgrade probe-farm."
+                )
+            card, weights = cls.model_validate(given), load((folder / WEIGHTS).read_bytes())
+        except ValidationError as error:
+            raise FarmError(f"{folder / CARD}: {describe(error)}") from error
+        except (OSError, ValueError, KeyError, RecursionError, SafetensorError) as error:
+            raise FarmError(
+                f"{folder} does not read as a probe ({first_line(error)}). "
+                "Name a folder written by `farm export`."
+            ) from error
+        is_pair = card.combine != "single"
+        if (
+            set(weights) != {"direction", *["neg_direction"] * is_pair}
+            or is_pair != bool(card.answer_template)
+            or not all(
+                w.shape == (card.model.width,) and np.isfinite(w).all() for w in weights.values()
+            )
+        ):
+            raise FarmError(f"{folder / WEIGHTS} does not fit {CARD}. Export the probe again.")
+        return card, weights

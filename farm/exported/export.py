@@ -1,0 +1,118 @@
+"""Picks a probe from a store, and writes it out."""
+
+import json
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from farm.errors import ChoiceError, FarmError
+from farm.exported.card import FORMAT, Card, ModelCard
+from farm.store import Store
+
+_PROBES = """
+    SELECT probe_id, sweep, run, study, model, method, trained_on, position, layer, value AS auroc
+    FROM metrics SEMI JOIN files USING (run, study)
+    WHERE split = 'validation' AND metric = 'auroc' AND value IS NOT NULL
+        AND probe_id IN (SELECT probe_id FROM scores)
+        AND method NOT IN (SELECT method FROM results WHERE is_control) AND (chosen OR ?)
+    ORDER BY run, study, model, method, trained_on, position, layer"""
+_DETAILS = """
+    SELECT p.*, m.base_model, m.revision, m.commit, m.dtype, m.truncate, m.width,
+        m.finetune_source, m.finetune_commit, f.form, f.answer_template, f.answers
+    FROM probes p JOIN models m USING (run, model) JOIN files f USING (run, study)
+    WHERE probe_id = ? AND NOT is_test_file
+    ORDER BY f.dataset != p.trained_on, 'all-but-' || f.dataset = p.trained_on, f.dataset"""
+_OWN_SCORES = """
+    SELECT s.split, s.label, s.score
+    FROM scores s JOIN probes p USING (probe_id, run, study)
+    JOIN files f ON (f.run, f.study, f.dataset) = (s.run, s.study, s.dataset)
+    WHERE probe_id = ? AND NOT is_test_file AND p.trained_on != 'all-but-' || s.dataset
+        AND (p.trained_on = s.dataset OR p.trained_on NOT IN (
+            SELECT dataset FROM files WHERE run = p.run AND study = p.study))"""
+_TEST_METRICS = """
+    SELECT metric, value FROM metrics
+    WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""
+
+
+def export(
+    store: Store, out: str | Path, *, fpr: float | None = None, **filters: str | int | None
+) -> Path:
+    """Writes the one `classify` probe that was chosen on validation rows and matches `filters`.
+
+    They are probe_id, sweep, study, model, method, trained_on, position and layer. A probe_id or a
+    layer need not be a chosen one. `fpr` adds a threshold that is set on validation rows.
+    """
+    probe_id = _pick(store, {name: value for name, value in filters.items() if value is not None})
+    row = store.sql(_DETAILS, [probe_id]).row(0, named=True)
+    scores = store.sql(_OWN_SCORES, [probe_id])
+    false, true = (scores.filter(split="train", label=n)["score"].to_numpy().mean() for n in (0, 1))
+    same = ("probe_id", "method", "trained_on", "layer", "position", "answers", "combine")
+    card = Card(
+        format=FORMAT,
+        **{key: row[key] for key in (*same, "bias", "neg_bias", "scale")},
+        model=ModelCard(
+            name=row["base_model"],
+            adapter=row["finetune_source"],
+            adapter_commit=row["finetune_commit"],
+            **{key: row[key] for key in ("revision", "commit", "dtype", "truncate", "width")},
+        ),
+        form=json.loads(row["form"]),
+        answer_template=row["answer_template"] if row["neg_direction"] else None,
+        label_gap=true - false,
+        fpr=fpr,
+        threshold=None if fpr is None else _threshold(scores.filter(split="validation"), fpr),
+        test_metrics=dict(store.sql(_TEST_METRICS, [probe_id]).rows()),
+    )
+    names = [name for name in ("direction", "neg_direction") if row[name]]
+    folder = Path(out).expanduser().resolve()
+    card.write(folder, {name: np.array(row[name], np.float32) for name in names})
+    return folder
+
+
+def _pick(store: Store, filters: dict[str, Any]) -> str:
+    probes = store.sql(_PROBES, ["probe_id" in filters or "layer" in filters])
+    if probes.is_empty():
+        raise FarmError(f"{store.path} has no probe of a classify study. Run `farm probe` first.")
+    for name, value in filters.items():
+        if name not in probes.columns:
+            raise FarmError(f'"{name}" is no filter. They are {", ".join(probes.columns[:-1])}.')
+        present = probes[name].unique(maintain_order=True).to_list()
+        if value not in present:
+            listed = ", ".join(map(str, present[:12]))
+            raise FarmError(
+                f'No probe that can be exported has {name} "{value}". Some have {listed}.'
+            )
+        probes = probes.filter(pl.col(name) == value)
+    if len(probes) > 1:
+        telling = [name for name in probes.columns[1:-2] if probes[name].n_unique() > 1]
+        if probes["run"].n_unique() == probes["sweep"].n_unique():
+            telling = [name for name in telling if name != "run"]
+        choices = [
+            " ".join(f"--{name.replace('_', '-')} {shlex.quote(row[name])}" for name in telling)
+            + f"  (--probe {row['probe_id']}: layer {row['layer']}, "
+            f"validation AUROC {row['auroc']:.3f})"
+            for row in probes.to_dicts()
+        ]
+        raise ChoiceError(f"{len(probes)} probes match. Choose one with:", choices)
+    return str(probes["probe_id"].item())
+
+
+def _threshold(validation: pl.DataFrame, fpr: float) -> float:
+    """A new negative row outscores the k-th highest of n with a chance of k / (n + 1)."""
+    if not 0 < fpr < 1:
+        raise FarmError(
+            f"A false-positive rate lies between 0 and 1, and {fpr} does not. Fix --fpr."
+        )
+    negatives = np.sort(validation.filter(label=0)["score"].to_numpy())
+    if not (rank := math.floor(fpr * (len(negatives) + 1) + 1e-9)):
+        raise FarmError(
+            f"A false-positive rate of {fpr} needs {math.ceil(1 / fpr - 1):,} negative validation "
+            f"rows, and there are {len(negatives):,}. Raise --fpr, or use more rows."
+        )
+    edge, scores = negatives[-rank], validation["score"].to_numpy()
+    # Midway to the next score, so that rounding flips no row that it was set on.
+    return float(edge + scores[scores > edge].min(initial=edge + scores.std())) / 2

@@ -1,0 +1,30 @@
+"""An input table as a frame, with more columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+from pydantic_core import to_json
+
+from farm.data.table import Table
+
+
+def frame_with(table: Table, added: Mapping[str, Any]) -> pl.DataFrame:
+    """A column of the input that has an added one's name is kept, as `input_<name>`."""
+    columns: dict[str, Any] = {}
+    for name in table.columns:
+        cells = [record.cells.get(name) for record in table.records]
+        while name in added or name in columns:
+            name = f"input_{name}"
+        columns[name] = _column(cells)
+    return pl.DataFrame(columns | dict(added))
+
+
+def _column(cells: list[Any]) -> pl.Series:
+    """Cells of one plain type keep it. Polars would reshape any others, so they become JSON."""
+    kinds = {type(cell) for cell in cells} - {type(None)}
+    if kinds == {int, float}:
+        return pl.Series(cells, dtype=pl.Float64)
+    if len(kinds) <= 1 and not kinds & {list, dict}:
+        return pl.Series(cells)
+    return pl.Series([c if c is None or isinstance(c, str) else to_json(c).decode() for c in cells])

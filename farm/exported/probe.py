@@ -1,0 +1,189 @@
+"""An exported probe with its model, which scores texts as the farm did."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import torch
+from jaxtyping import Float
+from transformers import PreTrainedModel
+
+from farm.data.rows import read_table
+from farm.data.table import Record, Table
+from farm.errors import FarmError
+from farm.exported.card import Card, Weights
+from farm.exported.frames import frame_with
+from farm.models.backend import TransformersBackend
+from farm.models.checkpoints import find_checkpoint, find_tuning
+from farm.models.edits import Edit
+from farm.models.generation import generate
+from farm.models.model import Model
+from farm.models.network import load_network
+from farm.models.passes import Pass
+from farm.models.tokens import Encoding, Tokenizer
+from farm.probes import probe as frozen
+from farm.prompts import Position, Prompt
+from farm.studies.classify.forms import (
+    PAIR_END,
+    Form,
+    answered,
+    needs_of,
+    position_called,
+    prompts_of,
+)
+
+Scores = Float[np.ndarray, " row"]
+Input = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+"""A text, a chat, or a row with the columns that the probe was trained on."""
+
+ROWS_AT_ONCE = 512
+EVERY_TOKEN = position_called("all")
+
+
+class Probe:
+    def __init__(self, card: Card, weights: Weights, model: str | None = None) -> None:
+        self.card = card
+        self._model_name = model or card.model.name
+        self._position = position_called(card.position)
+        self._spans = [self._position.span] if self._position.span else []
+        terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
+        self._frozen = frozen.Probe.from_columns(
+            terms | {k: w.tolist() for k, w in weights.items()}
+        )
+
+    @classmethod
+    def load(cls, folder: str | Path, *, model: str | Path | None = None) -> Self:
+        """`model` is where the probe's model is now, if its folder has moved."""
+        moved = str(Path(model).expanduser().resolve()) if model else None
+        return cls(*Card.read(Path(folder).expanduser()), moved)
+
+    def __repr__(self) -> str:
+        card = self.card
+        return f"<Probe {card.method} of {card.trained_on}: {card.model.name}, layer {card.layer}>"
+
+    def __call__(self, *sides: Float[np.ndarray, "row width"]) -> Scores:
+        """The log-odds of vectors, or of the pos and neg sides of pairs."""
+        return self._frozen(*(torch.tensor(np.atleast_2d(side)) for side in sides)).numpy()
+
+    def score(self, inputs: str | Iterable[Input]) -> Scores:
+        """The log-odds of label 1. With a template, a plain text stands for all of it."""
+        prompts: list[Prompt] = []
+        for number, given in enumerate([inputs] if isinstance(inputs, str) else inputs, start=1):
+            if isinstance(given, Mapping):
+                form, cells = self.card.form, dict(given)
+            else:
+                form = self._form_for("text" if isinstance(given, str) else "messages")
+                cells = {form.source: given}
+            table = Table.of(f"Input {number}", [Record(f"Input {number}", cells)])
+            prompts += prompts_of(table, form, self._spans, dataset=str(number))
+        return self._score(prompts) if prompts else np.empty(0)
+
+    def score_file(
+        self,
+        path: str | Path,
+        *,
+        column: str | None = None,
+        sheet: str | None = None,
+        tokens: bool = False,
+    ) -> pl.DataFrame:
+        """The file's rows and columns with `score`, and `flagged` if the probe has a threshold.
+
+        `column` holds the texts, if its name is neither the probe's own nor a usual one. `tokens`
+        adds each row's `tokens` and `token_scores`.
+        """
+        own = self.card.form
+        form = Form("messages" if own.kind == "messages" else "text", column) if column else own
+        needs = needs_of(form, self._spans)
+        if is_flexible := not column and own.kind != "template":
+            needs = [[*needs[0], *needs_of(None, ())[0]], *needs[1:]]
+        table = read_table(path, needs, "Name the column of texts with --text.", sheet)
+        if is_flexible and not table.find(own.source):
+            form = self._form_for(Form.usual(table).kind, Form.usual(table).source)
+        prompts = list(prompts_of(table, form, self._spans, ""))
+        added: dict[str, Any] = {"score": self._score(prompts)}
+        if self.card.threshold is not None:
+            added["flagged"] = added["score"] > self.card.threshold
+        if tokens:
+            self._need_single("score tokens")
+            encodings = self._tokenizer.encode(prompts)
+            added["tokens"] = [each.pieces() for each in encodings]
+            added["token_scores"] = [s.tolist() for s in self._scores_at(encodings, EVERY_TOKEN)]
+        return frame_with(table, added)
+
+    def steer(self, prompt: str, strength: float, *, max_tokens: int = 60) -> str:
+        """Continues greedily. A strength of 1 moves each token by the gap between the labels."""
+        self._need_single("steer")
+        if not np.isfinite(strength) or max_tokens < 1 or not prompt.strip():
+            raise FarmError("Steering needs a prompt, a finite strength and 1 token or more.")
+        direction = self._frozen.direction.double()
+        step = direction * self.card.label_gap / (self.card.scale * direction.square().sum())
+        edit = Edit("steer", "add", (self.card.layer,), step.float().numpy(), strength)
+        is_chat = self.card.form.kind == "messages"
+        encoding = self._tokenizer.opening(prompt, is_chat=is_chat, room=max_tokens)
+        return self._tokenizer.decode(generate(self._network, encoding, edit, max_tokens))
+
+    def _form_for(self, kind: str, source: str = "input") -> Form:
+        if (kind == "messages") != (self.card.form.kind == "messages"):
+            trained_on = "chats" if kind != "messages" else "plain texts"
+            raise FarmError(f"This probe was trained on {trained_on}. Give it those.")
+        return Form("messages" if kind == "messages" else "text", source)
+
+    def _need_single(self, purpose: str) -> None:
+        if self.card.answer_template:
+            raise FarmError(f"A probe of pairs cannot {purpose}. Export lr, mean-diff or lda.")
+
+    def _score(self, prompts: Sequence[Prompt]) -> Scores:
+        if not (template := self.card.answer_template):
+            each = self._scores_at(self._tokenizer.encode(prompts), self._position)
+            return np.array([scores.mean() for scores in each])
+        pairs = [
+            answered(p, template, self.card.answers, s) for p in prompts for s in ("pos", "neg")
+        ]
+        vectors = np.concatenate([*self._vectors(self._tokenizer.encode(pairs), PAIR_END)])
+        return self(vectors[::2], vectors[1::2])
+
+    def _scores_at(self, encodings: Sequence[Encoding], position: Position) -> list[Scores]:
+        return [self(vectors) for vectors in self._vectors(encodings, position)]
+
+    def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
+        backend = TransformersBackend(self._network)
+        for start in range(0, len(encodings), ROWS_AT_ONCE):
+            passes = [
+                Pass(each.name, each.tokens, tuple(each.locate(position)))
+                for each in encodings[start : start + ROWS_AT_ONCE]
+            ]
+            outputs = backend.run(passes, [self.card.layer])
+            ends = np.cumsum([len(one.reads) for one in outputs.passes])
+            found = dict(zip(outputs.passes, np.split(outputs.vectors[0], ends[:-1]), strict=True))
+            yield from (found[one] for one in passes)
+
+    @cached_property
+    def _model(self) -> Model:
+        card, name = self.card.model, self._model_name
+        is_folder = Path(name).is_absolute()
+        if is_folder and not Path(name).is_dir():
+            raise FarmError(f"The probe's model was in {name}. Say where it is now with --model.")
+        checkpoint = find_checkpoint(name, None if is_folder else card.commit)
+        tuning = (
+            find_tuning(card.adapter, checkpoint, card.adapter_commit) if card.adapter else None
+        )
+        if (checkpoint.commit, tuning and tuning.commit) != (card.commit, card.adapter_commit):
+            raise FarmError(
+                f"{name} is not the model that the probe was fitted on. Restore its files."
+            )
+        if self.card.layer > checkpoint.layers or card.width != checkpoint.width:
+            raise FarmError(f"The probe's layer or width does not fit {name}. Export it again.")
+        return Model(name, checkpoint, card.dtype, tuning=tuning)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self._model.checkpoint, truncate=self.card.model.truncate)
+
+    @cached_property
+    def _network(self) -> PreTrainedModel:
+        return load_network(
+            self._model, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        )

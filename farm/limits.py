@@ -1,0 +1,26 @@
+"""Sizes far above real use. Input past one is refused at once, before it can exhaust memory."""
+
+from collections.abc import Mapping
+
+from farm.errors import FarmError
+
+DATA_BYTES = 2**31
+SETTINGS_BYTES = 2**20
+TEXT_CHARACTERS = 1_000_000
+NESTING = 32
+SWEEP_VALUES = 100_000
+SWEEP_CELLS = 10_000
+
+
+def refuse_deep(value: object, where: str, most: int = 10_000_000) -> None:
+    """Counts a value each time that it occurs, as a few YAML aliases can stand for billions."""
+    waiting = [(value, 0)]
+    while waiting:
+        each, depth = waiting.pop()
+        if depth > NESTING:
+            raise FarmError(f"{where}: values are nested more than {NESTING} deep. Flatten them.")
+        if isinstance(each, Mapping | list | tuple):
+            if (most := most - len(each)) < 0:
+                raise FarmError(f"{where}: it holds too many values. Split it.")
+            children = each.values() if isinstance(each, Mapping) else each
+            waiting += ((child, depth + 1) for child in children)

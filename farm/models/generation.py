@@ -1,0 +1,29 @@
+"""Greedy generation under an edit."""
+
+import torch
+from transformers import GenerationConfig, PreTrainedModel
+
+from farm.models.architectures import find_blocks
+from farm.models.edits import Edit
+from farm.models.taps import Stream, tapped
+from farm.models.tokens import Encoding
+
+
+@torch.inference_mode()
+def generate(network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int) -> list[int]:
+    """The new tokens. Every token but those that the tokenizer puts first is edited."""
+
+    def change(layer: int, stream: Stream) -> None:
+        if layer in edit.layers:
+            start = prompt.body.start if stream.shape[1] >= prompt.body.stop else 0
+            stream[0, start:] = edit(stream[0, start:])
+
+    tokens = torch.tensor([prompt.tokens[: prompt.body.stop]], device=network.device)
+    stop = network.generation_config.eos_token_id
+    greedy = GenerationConfig(
+        max_new_tokens=most, do_sample=False, eos_token_id=stop, pad_token_id=0
+    )
+    with tapped(find_blocks(network), change, stop_after=None):
+        whole = network.generate(tokens, greedy, attention_mask=torch.ones_like(tokens))  # type: ignore[operator]
+    new: list[int] = whole[0, tokens.shape[1] :].tolist()
+    return new

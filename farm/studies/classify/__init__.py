@@ -1,0 +1,1 @@
+"""Probes on users' own labelled texts and chats."""

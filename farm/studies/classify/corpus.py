@@ -1,0 +1,117 @@
+"""A study's files as labelled, split prompts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from farm.data.rows import read_table
+from farm.data.table import Record, Table
+from farm.errors import FarmError
+from farm.prompts import Prompt
+from farm.studies.classify.forms import REMEDY, Form, needs_of, prompts_of
+from farm.studies.classify.labels import labels_of, word_of
+from farm.studies.classify.settings import ClassifySettings, FileSettings
+from farm.studies.classify.splits import WORDS, Member, assign
+
+
+@dataclass(frozen=True)
+class File:
+    settings: FileSettings
+    is_test: bool
+    table: Table
+    form: Form
+    label: str
+    prompts: Sequence[Prompt]
+
+    @classmethod
+    def read(cls, settings: FileSettings, spans: Sequence[str], is_test: bool) -> Self:
+        form = Form.given(settings.text, settings.template, settings.messages)
+        label = [settings.label] if settings.label else ["label", "labels"]
+        table = read_table(settings.path, [*needs_of(form, spans), label], REMEDY, settings.sheet)
+        form = form or Form.usual(table)
+        column = table.column(label, REMEDY)
+        if column in map(table.find, form.fields):
+            raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
+        prompts = list(prompts_of(table, form, spans, settings.dataset))
+        return cls(settings, is_test, table, form, column, prompts)
+
+    def members(self) -> Iterator[Member]:
+        groups = self._words(self.settings.group, ["group", "group_id"], "--group")
+        splits = self._words("none" if self.is_test else self.settings.split, ["split"], "--split")
+        for prompt, group, split in zip(self.prompts, groups, splits, strict=True):
+            if split is not None and split not in WORDS:
+                raise FarmError(
+                    f'{prompt.origin}: split "{split:.60}" is not train, validation or test. '
+                    "Fix the row, or ignore the column with --split none."
+                )
+            yield Member(prompt.origin, prompt.text, group, WORDS.get(split or ""))
+
+    def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
+        column = None if named == "none" else self.table.find(*([named] if named else usual))
+        if named not in (None, "none") and not self.is_test:
+            column = self.table.column(
+                [str(named)], f"Fix {flag}, or set it to none for this file."
+            )
+        for record in self.table.records:
+            word = column and word_of(record.cells.get(column))
+            if word == "":
+                raise FarmError(
+                    f'{record.origin}: "{column}" is empty. Fill it in, or use {flag} none.'
+                )
+            yield word
+
+
+@dataclass(frozen=True)
+class Corpus:
+    files: Sequence[File]
+    prompts: Sequence[Prompt]
+    notes: Sequence[str]
+
+    @classmethod
+    def read(cls, settings: ClassifySettings, spans: Sequence[str]) -> Self:
+        files = [File.read(each.within(settings), spans, False) for each in settings.files]
+        files += [
+            File.read(each.within(settings), spans, True) for each in settings.test_files or ()
+        ]
+        fitted, tested = (
+            [member for file in files if file.is_test == is_test for member in file.members()]
+            for is_test in (False, True)
+        )
+        placed, labels = assign(fitted, tested), _labels(files)
+        prompts, notes = [], []
+        for file in files:
+            rows = [
+                replace(
+                    prompt,
+                    group_id=group,
+                    split=split,
+                    label=next(labels[file.settings.positive]),
+                    extra=record.cells,
+                )
+                for prompt, record in zip(file.prompts, file.table.records, strict=True)
+                for group, split in [next(placed)]
+            ]
+            prompts += rows
+            notes += [*file.table.notes, *_notes(file, rows)]
+        return cls(files, prompts, notes)
+
+
+def _labels(files: Sequence[File]) -> dict[str | None, Iterator[int]]:
+    cells: dict[str | None, list[tuple[Record, str]]] = defaultdict(list)
+    for file in files:
+        cells[file.settings.positive] += ((record, file.label) for record in file.table.records)
+    return {positive: labels_of(each, positive) for positive, each in cells.items()}
+
+
+def _notes(file: File, rows: Sequence[Prompt]) -> Iterator[str]:
+    name = file.settings.dataset
+    if file.is_test and (related := sum(row.split != "test" for row in rows)):
+        yield (
+            f"{related:,} of {len(rows):,} rows of {name} share a text or a group with training or "
+            "validation rows. They are scored, but count in no test metric."
+        )
+    if spaced := sum(row.text[-1].isspace() for row in rows if not row.turns):
+        yield f"{spaced:,} texts of {name} end in white space, which is kept as their last token."
+    if repeats := len(rows) - len({row.text for row in rows}):
+        yield f"{repeats:,} texts of {name} repeat another. All are kept, in the same split."

@@ -1,0 +1,44 @@
+"""Reads a column of labels as 0 and 1."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from farm.data.table import Record, folded
+from farm.errors import FarmError
+
+PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"))
+TRUTHS = {word: label for pair in PAIRS for label, word in enumerate(pair)}
+
+
+def word_of(cell: object) -> str:
+    """The same for 1, "1" and 1.0, and for any letter case. Empty for a missing value."""
+    word = "" if cell is None or cell != cell else folded(str(cell))
+    whole, _, fraction = word.replace(",", ".").partition(".")
+    return whole if whole.lstrip("-").isdigit() and set(fraction) == {"0"} else word
+
+
+def labels_of(cells: Sequence[tuple[Record, str]], positive: str | None) -> Iterator[int]:
+    """Each cell is a row and its column. All that share a `positive` are read together."""
+    words = [word_of(record.cells.get(column)) for record, column in cells]
+    if positive is None:
+        known, expected = TRUTHS, "0 or 1, true or false, or yes or no"
+        remedy = "name the positive value with --positive, or another column with --label"
+    else:
+        one = word_of(positive)
+        others = Counter(word for word in words if word not in ("", one))
+        if one not in words and len(others) > 1:
+            raise FarmError(
+                f'{cells[0][0].origin}: no label is "{positive}"; they include '
+                f"{', '.join(list(others)[:5])}. Fix --positive."
+            )
+        known = {one: 1} | {word: 0 for word, _ in others.most_common(1)}
+        expected, remedy = " or ".join(f'"{word}"' for word in known), "use two labels only"
+    for (record, column), word in zip(cells, words, strict=True):
+        if not word:
+            raise FarmError(f"{record.origin}: it has no label. Add one, or remove the row.")
+        if word not in known:
+            raise FarmError(
+                f'{record.origin}: label "{record.cells[column]!s:.60}" is not {expected}. '
+                f"Fix the row, or {remedy}."
+            )
+        yield known[word]

@@ -1,0 +1,165 @@
+"""The study's keys in a sweep file."""
+
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from farm.plugins import ImportPath
+from farm.settings import (
+    Count,
+    Name,
+    OneOrMore,
+    Settings,
+    StudySettings,
+    beside_sweep,
+    first_repeat,
+)
+
+if TYPE_CHECKING:
+    from farm.requests import Study
+
+PAIRED = ("lr-pair", "mean-diff-pair", "ccs", "ccr", "crc")
+POOLED = "all"
+FORMS = ("text", "template", "messages")
+
+Method = Literal["lr", "mean-diff", "lda", "lr-pair", "mean-diff-pair", "ccs", "ccr", "crc"]
+Penalty = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def _as_word(given: Any) -> Any:
+    return str(given).lower() if isinstance(given, bool) else given
+
+
+def _placed(path: str, info: ValidationInfo) -> str:
+    return path if path.startswith("hf://") else str(beside_sweep(Path(path), info))
+
+
+class Columns(Settings):
+    text: Name | None = None
+    """The column of texts. By default `text` or `statement`."""
+    template: Name | None = None
+    """In place of `text`: words with columns in braces, such as "{question} {answer}"."""
+    messages: Name | None = None
+    """In place of `text`: the column of chats. By default `messages` or `conversations`."""
+    label: Name | None = None
+    """By default `label`."""
+    positive: Name | None = None
+    """The label that counts as 1, unless labels are 0 and 1, true and false, or yes and no."""
+    group: Name | None = None
+    """The column whose equal values share a split, or `none`. By default `group` or `group_id`."""
+    split: Name | None = None
+    """The column of train, validation and test, or `none`. By default `split`."""
+    sheet: Name | None = None
+    """Of a workbook. By default the only one that has the columns."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_booleans(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "positive" in given:
+            return given | {"positive": _as_word(given["positive"])}
+        return given
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if len(forms := [form for form in FORMS if getattr(self, form)]) > 1:
+            raise ValueError(f"`{forms[0]}` and `{forms[1]}` both give the text. Remove one")
+        return self
+
+
+class FileSettings(Columns):
+    path: Annotated[Name, AfterValidator(_placed)]
+    """A file, or hf://datasets/OWNER/NAME[@REVISION][/FILES]."""
+    name: str = ""
+    """Its `dataset` in the views. By default the file's stem, or the Hub dataset's name."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_path(cls, given: Any, handler: Any) -> Any:
+        return handler({"path": str(given)} if isinstance(given, str | Path) else given)
+
+    @property
+    def dataset(self) -> str:
+        if self.path.startswith("hf://"):
+            return self.name or [*self.path.split("/"), "", ""][4].partition("@")[0]
+        return self.name or PurePosixPath(self.path).stem
+
+    def within(self, study: Columns) -> Self:
+        """With the study's keys in place of those that the file does not set."""
+        own_form = FORMS if any(getattr(self, form) for form in FORMS) else ()
+        keys = [key for key in Columns.model_fields if key not in own_form]
+        return self.model_copy(update={k: getattr(self, k) or getattr(study, k) for k in keys})
+
+
+class ClassifySettings(StudySettings, Columns):
+    kind: Literal["classify"]
+    files: OneOrMore[FileSettings]
+    test_files: OneOrMore[FileSettings] | None = None
+    """Every row is scored, and none is fitted or chosen on."""
+    positions: OneOrMore[Name] = ("last",)
+    """last, mean, all, last-assistant or a column. A span is averaged, unless it ends in :last."""
+    layers: Literal["all"] | OneOrMore[Count] = "all"
+    methods: OneOrMore[Method | ImportPath] = ("lr",)
+    """Or module:Class, for a Fitter of your own."""
+    penalties: OneOrMore[Penalty] = (1.0, 0.1, 0.01, 0.001)
+    """Of lr and lr-pair. One is chosen on validation rows."""
+    answer_template: Name | None = None
+    """For the pair methods: words that hold {text}, and after it {answer}."""
+    answers: tuple[Name, Name] = ("false", "true")
+    """What fills {answer} for label 0 and for label 1."""
+    controls: bool = True
+
+    headline: ClassVar[str] = """
+        SELECT study, model, trained_on, tested_on, method, position, layer,
+            printf('%.2f (%.2f-%.2f)', auroc, auroc_low, auroc_high) AS auroc,
+            accuracy, recall_at_1pct_fpr,
+            if(unbeaten = [], 'beats all', 'DOES NOT BEAT ' || array_to_string(unbeaten, ', '))
+                AS controls
+        FROM results
+        WHERE NOT is_control AND (tested_on = trained_on AND trained_on NOT LIKE 'all-but-%'
+            OR trained_on = 'all-but-' || tested_on OR is_test_file)
+        ORDER BY study, model, trained_on, is_test_file, tested_on, method, position"""
+    headline_title: ClassVar[str] = "Test rows, at the layers chosen on validation rows"
+    query_to_try: ClassVar[str] = (
+        "SELECT trained_on, tested_on, method, layer, auroc FROM results ORDER BY ALL"
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [file.dataset for file in (*self.files, *(self.test_files or ()))]
+        if name := first_repeat(names):
+            raise ValueError(f'two files are called "{name}". Rename one, or give it a `name`')
+        if len(self.files) > 1 and (taken := [n for n in names if is_pooled(n)]):
+            raise ValueError(f'"{taken[0]}" names a pooled set. Give that file another `name`')
+        before, text, after = (self.answer_template or "").partition("{text}")
+        if self.answer_template and (not text or "{answer}" not in after or "{answer}" in before):
+            raise ValueError("`answer_template` needs {text}, and after it {answer}")
+        if self.answers[0] == self.answers[1]:
+            raise ValueError("the two `answers` are the same. Change one")
+        if not self.answer_template and (pairs := [m for m in self.methods if m in PAIRED]):
+            raise ValueError(
+                f'{pairs[0]} needs an `answer_template`, such as "{{text}} That is {{answer}}"'
+            )
+        return self
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _known_methods(cls, given: Any) -> Any:
+        for method in given if isinstance(given, list | tuple) else [given]:
+            if method not in get_args(Method) and ":" not in str(method):
+                known = ", ".join(get_args(Method))
+                raise ValueError(f'unknown method "{method}". The methods are {known}')
+        return given
+
+    def grid(self) -> list[Self]:
+        stems = "+".join(file.dataset for file in self.files[:3]) + "+more" * (len(self.files) > 3)
+        return [self.model_copy(update={"name": self.name or f"classify-{stems}"})]
+
+    def build(self) -> "Study":
+        from farm.studies.classify.study import Classify
+
+        return Classify(self)
+
+
+def is_pooled(name: str) -> bool:
+    return name == POOLED or name.startswith(f"{POOLED}-but-")

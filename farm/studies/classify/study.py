@@ -1,0 +1,169 @@
+"""The study's rounds."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from farm.errors import FarmError
+from farm.models.model import Model
+from farm.probes.probe import Fitter
+from farm.prompts import Side
+from farm.requests import (
+    Contrast,
+    Extract,
+    Extracted,
+    Fit,
+    ProbeLayer,
+    Rounds,
+    Scope,
+    Slice,
+    Study,
+    Tables,
+    ask,
+    frame_of,
+)
+from farm.studies.classify.controls import CONTROLS, TextScorer, comparisons
+from farm.studies.classify.corpus import Corpus
+from farm.studies.classify.forms import ANSWER, PAIR_END, answered, position_called
+from farm.studies.classify.projection import Projector
+from farm.studies.classify.recipe import Logistic, RandomDirections, fitter_of
+from farm.studies.classify.scoring import Context, LayerScorer, Name, Result, Tabulator
+from farm.studies.classify.sets import Rows
+from farm.studies.classify.settings import PAIRED, ClassifySettings
+
+MEAN = position_called("mean")
+SIDES: tuple[Side, ...] = ("pos", "neg")
+
+
+class Classify(Study):
+    def __init__(self, settings: ClassifySettings) -> None:
+        self.name, self._settings = settings.name, settings
+        self._positions = [position_called(name) for name in settings.positions]
+        corpus = Corpus.read(
+            settings, list(dict.fromkeys(p.span for p in self._positions if p.span))
+        )
+        self.notes: list[str] = list(corpus.notes)
+        self._singles = corpus.prompts
+        self._rows = Rows.of(corpus.prompts, [file.dataset for file in settings.files], self.notes)
+        self._files = [
+            {
+                "dataset": file.settings.dataset,
+                "path": file.settings.path,
+                "is_test_file": file.is_test,
+                "samples": len(file.prompts),
+                "label_column": file.label,
+                "form": json.dumps(asdict(file.form)),
+                "answer_template": settings.answer_template,
+                "answers": list(settings.answers),
+            }
+            for file in corpus.files
+        ]
+        fitters = {method: fitter_of(method, settings.penalties) for method in settings.methods}
+        self._of_pairs = {m: fitter for m, fitter in fitters.items() if m in PAIRED}
+        self._of_singles = {m: fitter for m, fitter in fitters.items() if m not in PAIRED}
+        if settings.controls:
+            shuffled = Logistic(settings.penalties, shuffle=True)
+            self._of_singles |= {"shuffled-labels": shuffled, "random": RandomDirections()}
+        self._pairs = [
+            answered(prompt, settings.answer_template, settings.answers, side)
+            for prompt in corpus.prompts
+            for side in SIDES
+            if settings.answer_template
+        ]
+        self.prompts = [*self._pairs, *self._singles]
+        self.contrasts = [Contrast(n, n + 1, ANSWER) for n in range(0, len(self._pairs), 2)]
+
+    def check(self, label: str, depth: int) -> None:
+        if (deepest := max(self._layers(depth))) > depth:
+            raise FarmError(
+                f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. Fix `layers`."
+            )
+
+    def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
+        context, layers = Context(scope, model, self._rows), self._layers(model.checkpoint.layers)
+        wanted = {"singles": Extract(self._singles, self._positions, layers)}
+        if self._pairs:
+            wanted["pairs"] = Extract(self._pairs, [PAIR_END], layers, self.contrasts)
+        if self._settings.controls:
+            wanted["embeddings"] = Extract(self._singles, [MEAN], [0])
+        extracted = dict(zip(wanted, (yield from ask(*wanted.values())), strict=True))
+
+        found = yield from ask(*self._probe_requests(context, extracted, layers))
+
+        baseline = Tabulator(context)
+        for trained_on in self._rows.sets if self._pairs else ():
+            baseline.add(
+                Name("lm-head", trained_on, None), None, [(extracted["pairs"].log_odds, {})]
+            )
+        chosen: dict[Name, Result] = {}
+        for result in (result for results in (*found, baseline.results) for result in results):
+            if result.name not in chosen or result.merit > chosen[result.name].merit:
+                chosen[result.name] = result
+
+        yield from ask(*self._projections(chosen, extracted["singles"]))
+        ids = (context.naming(name, result.layer)["probe_id"] for name, result in chosen.items())
+        return {
+            **baseline.tables(),
+            "files": frame_of(self._files),
+            "choices": frame_of(
+                [{"probe_id": i, "chosen_by": "auroc", "is_main": True} for i in ids]
+            ),
+            "controls": frame_of(list(comparisons(context, chosen))),
+        }
+
+    def _layers(self, depth: int) -> Sequence[int]:
+        given = self._settings.layers
+        return range(1, depth + 1) if given == "all" else sorted(given)
+
+    def _probe_requests(
+        self, context: Context, extracted: Mapping[str, Extracted], layers: Sequence[int]
+    ) -> Iterator[ProbeLayer[list[Result]]]:
+        def requests(
+            position: str,
+            slices: Mapping[str, Slice],
+            owners: Sequence[int],
+            fitters: Mapping[str, Fitter],
+            layers: Sequence[int],
+        ) -> Iterator[ProbeLayer[list[Result]]]:
+            fits = {}
+            for trained_on in self._rows.sets:
+                train = np.flatnonzero(np.isin(owners, self._rows.where(trained_on, "train")))
+                labels = tuple(self._rows.labels[owners][train].astype(int).tolist())
+                for method, fitter in fitters.items():
+                    fit = Fit(fitter, tuple(slices), labels, tuple(train.tolist()))
+                    fits[Name(method, trained_on, position)] = fit
+            scorer = LayerScorer(context, np.array(owners))
+            return (ProbeLayer(layer, slices, scorer, fits) for layer in layers if fits)
+
+        singles, each_row = extracted["singles"], list(range(len(self._singles)))
+        for name, vectors in singles.vectors.items():
+            yield from requests(
+                name, {"single": vectors}, singles.rows[name], self._of_singles, layers
+            )
+        if self._pairs:
+            both = extracted["pairs"].vectors[PAIR_END.name]
+            sides: dict[str, Slice] = {s: Slice(both.keys[n::2]) for n, s in enumerate(SIDES)}
+            yield from requests(PAIR_END.name, sides, each_row, self._of_pairs, layers)
+        if self._settings.controls:
+            means = {"single": extracted["embeddings"].vectors[MEAN.name]}
+            fitters = {"embeddings": Logistic(self._settings.penalties)}
+            yield from requests(MEAN.name, means, each_row, fitters, [0])
+            yield ProbeLayer(0, {}, TextScorer(context, [each.text for each in self._singles]))
+
+    def _projections(
+        self, chosen: Mapping[Name, Result], singles: Extracted
+    ) -> Iterator[ProbeLayer[Any]]:
+        """For each position, at the layer of its best probe."""
+        probes = [
+            result
+            for name, result in chosen.items()
+            if name.trained_on == self._rows.widest and name.method not in CONTROLS
+        ]
+        for position, vectors in singles.vectors.items():
+            rivals = [result for result in probes if result.name.position == position]
+            if rivals and (layer := max(rivals, key=lambda result: result.merit).layer):
+                projector = Projector(self._rows, position, np.array(singles.rows[position]))
+                yield ProbeLayer(layer, {"single": vectors}, projector)

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from farm.stats.bootstrap import Bootstrap
+from farm.studies.classify.recipe import Logistic, RandomDirections, Reflection
+
+
+@pytest.fixture(params=[(200, 12), (40, 90)], ids=["tall", "wide"])
+def offset(request):
+    """Features offset by 100 with uneven scales, one of them constant."""
+    torch.manual_seed(0)
+    rows, width = request.param
+    labels = torch.arange(rows) % 2
+    vectors = 100 + (torch.randn(rows, width) + 0.4 * labels[:, None]) * torch.logspace(
+        -1, 2, width
+    )
+    vectors[:, 0] = 100
+    return vectors, labels
+
+
+def test_lr_is_scikit_learns_on_standardised_inputs(offset):
+    vectors, labels = offset
+    for candidate in Logistic((0.001, 0.1))([vectors], labels, 0):
+        regression = LogisticRegression(
+            C=1 / (2 * candidate.penalty * len(labels)), tol=1e-10, max_iter=9999
+        )
+        plain = make_pipeline(StandardScaler(), regression).fit(vectors.double(), labels)
+        expected = plain.decision_function(vectors.double())
+        assert candidate.probe(vectors).numpy() == pytest.approx(expected, abs=1e-2)
+
+
+def test_the_random_control_is_turned_and_centred_on_its_training_rows(offset):
+    vectors, labels = offset
+    scores = RandomDirections()([vectors], labels, 1)[0].probe(vectors)
+    assert roc_auc_score(labels, scores) > 0.6
+    assert float(scores[labels == 0].mean() + scores[labels == 1].mean()) == pytest.approx(
+        0, abs=1e-3
+    )
+
+
+def test_ccr_finds_the_mirror_between_true_and_false():
+    torch.manual_seed(0)
+    labels = torch.arange(200) % 2
+    shared, truth = torch.randn(200, 8), torch.eye(8)[0] * 3 * (2 * labels[:, None] - 1)
+    shared[:, 0] = 0
+    pos, neg = shared + truth + 50, shared - truth - 20
+    probe = Reflection()([pos, neg], labels, 0)[0].probe
+    assert probe.direction[0] / probe.direction.norm() > 0.99
+    assert ((probe(pos, neg) > 0) == labels).all()
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1])
+def test_recall_is_that_of_the_roc_curve_in_every_resample(rate):
+    generator = np.random.default_rng(0)
+    labels = generator.random(500) < 0.4
+    scores = (generator.normal(size=500) + 2 * labels).round(1)
+    bootstrap = Bootstrap.over([str(n // 2) for n in range(500)])
+    for draw, found in enumerate(bootstrap.recall(scores, labels, rate)[:20]):
+        weights = bootstrap.counts[:, draw]
+        false, true, _ = roc_curve(labels, scores, sample_weight=weights, drop_intermediate=False)
+        assert found == pytest.approx(true[false <= rate].max())

@@ -1,0 +1,179 @@
+"""From rows to labels, splits and the tokens that are read."""
+
+import pytest
+
+import farm
+from farm.models.checkpoints import find_checkpoint
+from farm.models.tokens import Tokenizer
+from farm.studies.classify.forms import PAIR_END, position_called
+from tests import tiny
+from tests.helpers import Extraction, labelled_rows, write_csv, write_jsonl
+
+ROWS = labelled_rows("City")
+
+
+@pytest.fixture
+def study(tmp_path):
+    def build(rows=ROWS, tested=None, **keys):
+        if tested:
+            keys["test_files"] = write_jsonl(tmp_path / "tested.jsonl", tested)
+        path = write_jsonl(tmp_path / "rows.jsonl", rows)
+        return farm.Sweep.of_files(path, "a/b", **keys).studies[0].build()
+
+    return build
+
+
+def relabelled(false, true):
+    return [row | {"label": true if row["label"] else false} for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("false", "true", "positive"),
+    [
+        (False, True, None),
+        ("FALSE", "True", None),
+        ("no", " YES ", None),
+        (0.0, "1,0", None),
+        ("ham", "Spam", "spam"),
+        (1, -1, -1),
+        (True, False, False),
+    ],
+)
+def test_spellings_of_labels(study, false, true, positive):
+    prompts = study(relabelled(false, true), positive=positive).prompts
+    assert [each.label for each in prompts] == [row["label"] for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("change", "keys", "message"),
+    [
+        ({"label": "maybe"}, {}, 'row 81: label "maybe" is not 0 or 1'),
+        ({"label": 2}, {"positive": 1}, 'row 81: label "2" is not "1" or "0"'),
+        ({}, {"positive": "spam"}, 'no label is "spam"'),
+        ({"label": None}, {}, "row 81: it has no label"),
+        ({"text": " "}, {}, 'row 81: "text" is empty'),
+        ({"text": ["a"]}, {}, 'row 81: "text" is not text'),
+        ({"text": "x" * 1_000_001}, {}, "row 81: it has over 1,000,000 characters"),
+        ({"statement": "b"}, {}, 'has both "text" and "statement"'),
+        ({"place": "Asia"}, {"positions": "place"}, 'row 81: its text has no "place"'),
+        ({"place": "i"}, {"positions": "place"}, 'row 81: "place" is in its text more than once'),
+        ({}, {"positions": "last-assistant"}, 'row 1: its text has no "last-assistant"'),
+        ({}, {"template": "{text} {label}"}, "is part of its text"),
+        ({}, {"template": "{text.__class__}"}, 'no column "text.__class__"'),
+        ({}, {"template": "{text"}, "is wrong"),
+        ({}, {"group": "topic"}, 'no column "topic"'),
+        ({"place": ""}, {"group": "place"}, 'row 81: "place" is empty'),
+        ({}, {"methods": "ccs"}, "ccs needs an `answer_template`"),
+        ({}, {"methods": "svm"}, 'unknown method "svm"'),
+        ({}, {"text": "a", "template": "{a}"}, "both give the text"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_row_or_key_is_named(study, change, keys, message):
+    with pytest.raises(farm.FarmError, match=message):
+        study([*ROWS, ROWS[0] | change], **keys)
+
+
+def test_too_few_rows_and_equal_names(study, tmp_path):
+    with pytest.raises(farm.FarmError, match="too few samples"):
+        study(ROWS[:6])
+    with pytest.raises(farm.FarmError, match='two files are called "x"'):
+        farm.Sweep.of_files(["x.csv", "other/x.json"], "a/b")
+
+
+def test_files_of_one_label_each_are_pooled(tmp_path):
+    files = [write_csv(tmp_path / f"{n}.csv", [r for r in ROWS if r["label"] == n]) for n in (0, 1)]
+    notes = farm.Sweep.of_files(files, "a/b").studies[0].build().notes
+    assert [note[:30] for note in notes] == [f"No probe is trained on {n} alone" for n in (0, 1)]
+
+
+def test_equal_texts_and_groups_share_a_split_that_growth_does_not_change(study):
+    rows = [row | {"Group": f"g{n // 2}"} for n, row in enumerate(labelled_rows("City", 400))]
+    rows.append(rows[0] | {"text": rows[399]["text"].upper()})
+    prompts = study(rows).prompts
+    assert len({(p.group_id, p.split) for p in prompts}) == 199
+    assert prompts[0].group_id == prompts[398].group_id
+    assert [p.split for p in study(rows[:200]).prompts] == [p.split for p in prompts[:200]]
+    assert 0.5 < sum(p.split == "train" for p in prompts) / 401 < 0.7
+
+
+def test_the_users_splits_are_kept_and_validation_is_taken_from_training(study):
+    rows = [row | {"split": "Test" if n < 20 else "train"} for n, row in enumerate(ROWS)]
+    splits = [each.split for each in study(rows).prompts]
+    assert (set(splits[:20]), set(splits[20:])) == ({"test"}, {"train", "validation"})
+    with pytest.raises(farm.FarmError, match=r"row 81 is in train, but shares .* row 1, in test"):
+        study([*rows, rows[0] | {"split": "train"}])
+
+
+def test_a_test_files_row_counts_as_test_unless_training_has_seen_it(study):
+    built = study(tested=ROWS[:30] + labelled_rows("Town", 30))
+    splits = [each.split for each in built.prompts]
+    assert splits[:80] == [each.split for each in study().prompts]
+    assert splits[80:] == splits[:30] + ["test"] * 30
+    assert "count in no test metric" in built.notes[0]
+
+
+def chat(*contents):
+    return [{"role": ("user", "assistant")[n % 2], "content": c} for n, c in enumerate(contents)]
+
+
+def chats(*contents, **cells):
+    return [
+        {"messages": chat(row["text"], *contents), "label": row["label"], **cells} for row in ROWS
+    ]
+
+
+def words_read(model_folder, prompt, position):
+    (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode([prompt])
+    return [tiny.tokenizer().decode(encoding.tokens[slice(*s)]) for s in encoding.locate(position)]
+
+
+def test_a_chat_has_its_templates_own_tokens(study, model_folder):
+    rows = chats("Yes")
+    (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode(study(rows).prompts[:1])
+    assert (
+        list(encoding.tokens)
+        == tiny.tokenizer().apply_chat_template(rows[0]["messages"])["input_ids"]
+    )
+    assert encoding.tokens[:2].count(0) == 1
+
+
+def test_chats_that_differ_only_after_their_first_end_of_turn_differ(study, model_folder, tmp_path):
+    assert tiny.tokenizer().pad_token is None
+    prompts = [study(chats(answer)).prompts[0] for answer in ("Yes", "No, not at all")]
+    one, other = Extraction(tmp_path / "store", model_folder, prompts, [2]).vectors()
+    assert abs(one - other).max() > 0.1
+
+
+def test_a_span_survives_a_template_that_rewrites_earlier_turns(study, model_folder):
+    turns = ("<think>Korea, Peru</think>Sure", "Say it", "\nKorea ")
+    last = position_called("last-assistant")
+    prompt = study(chats(*turns), positions=last.name).prompts[0]
+    assert words_read(model_folder, prompt, last) == [" Korea"]
+    prompt = study(chats(*turns, quote="Peru"), positions="quote").prompts[0]
+    with pytest.raises(farm.FarmError, match='row 1: the chat template drops or rewrites "quote"'):
+        words_read(model_folder, prompt, position_called("quote"))
+
+
+def test_sharegpt_chats_in_a_cell_of_text(study):
+    rows = [
+        {"conversations": f'[{{"from": "human", "value": "{row["text"]}"}}]', "label": row["label"]}
+        for row in ROWS
+    ]
+    assert study(rows).prompts[0].text == "user: City 0 is in Europe"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("last", ["."]), ("Place", ["City 0"]), ("place:last", ["0"]), ("mean", ["City 0: {x}."])],
+)
+def test_positions_in_a_template(study, model_folder, name, expected):
+    prompt = study(template="{place}: {{x}}.", positions=name).prompts[0]
+    assert words_read(model_folder, prompt, position_called(name)) == expected
+
+
+@pytest.mark.parametrize("rows", [ROWS, chats("Yes")], ids=["texts", "chats"])
+def test_a_pair_is_read_where_its_template_ends(study, model_folder, rows):
+    keys = {"answer_template": "Q: {text} A: {answer}", "answers": ["Korea", "Africa"]}
+    pos, neg = study(rows, **keys).prompts[:2]
+    assert [words_read(model_folder, p, PAIR_END) for p in (pos, neg)] == [[" Africa"], [" Korea"]]

@@ -1,0 +1,172 @@
+"""One table, as people really save it, reads the same; a broken one names its row."""
+
+import csv
+import io
+import json
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from farm import FarmError, limits
+from farm.data import files
+from farm.data.rows import read_table
+from tests.helpers import hub_snapshot
+
+ROWS = [
+    ["Zürich is in Europe, they say.", "1"],
+    ['"Jaws" is a film; it’s long', "0"],
+    ["'Tis true", "1"],
+    ["the boys'", "0"],
+    ['It is 6" tall', "1"],
+    ["Two lines,\nand a\ttab | bar", "0"],
+    *([text, "1"] for text in ("1.10", "0x1F", "1/2/2020", "007", "NA", "null", "#1", " spaced ")),
+]
+HEADER = ["text", "label"]
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+
+
+def read(path, **options):
+    table = read_table(path, [["text"], ["label"]], "Fix it.", **options)
+    text, label = table.find("text"), table.find("label")
+    return [[record.cells[text], str(record.cells[label])] for record in table.records]
+
+
+def delimited(rows=(HEADER, *ROWS), **dialect):
+    csv.writer(buffer := io.StringIO(), **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return buffer.getvalue()
+
+
+TEXTS = {
+    "plain.csv": delimited(),
+    "semicolons.csv": delimited(delimiter=";"),
+    "bars.txt": delimited(delimiter="|"),
+    "tabs.tsv": delimited(delimiter="\t"),
+    "tabs.csv": delimited(delimiter="\t"),
+    "quoted.csv": delimited(quoting=csv.QUOTE_ALL),
+    "windows.csv": delimited().replace("\n", "\r\n"),
+    "old-mac.csv": delimited().replace("\n", "\r"),
+    "mixed-ends.csv": delimited().replace("1\n", "1\r\n"),
+    "no-last-newline.csv": delimited().rstrip("\n"),
+    "title.csv": 'My 6" "data,\n\n' + delimited(),
+    "hint.csv": "sep=;\n" + delimited(delimiter=";"),
+    "empty-rows.csv": delimited([HEADER, [], *ROWS[:3], ["", ""], [" "], *ROWS[3:], ["", ""]]),
+    "empty-columns.csv": delimited([["", *row, "", ""] for row in (HEADER, *ROWS)]),
+    "index.csv": delimited([["", *HEADER], *([n, *row] for n, row in enumerate(ROWS))]),
+    "CASE.CSV": delimited([["LABEL", "Text"], *(row[::-1] for row in ROWS)]),
+    "lines.jsonl": "\n\n".join(json.dumps(row, ensure_ascii=False) for row in RECORDS),
+    "lines.json": "\n".join(map(json.dumps, RECORDS)),
+    "list.json": json.dumps(RECORDS, indent=2),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_saved_form_of_text(tmp_path, name, encoding):
+    (tmp_path / name).write_bytes(TEXTS[name].encode(encoding))
+    assert read(tmp_path / name) == ROWS
+
+
+def workbook(path, **sheets):
+    with xlsxwriter.Workbook(path) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row)
+    return path
+
+
+def test_parquet_and_a_workbook_with_a_title_and_numbers(tmp_path):
+    pl.DataFrame(RECORDS).write_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet") == ROWS
+    rows = [["My data"], [], HEADER, *([text, int(label)] for text, label in ROWS)]
+    assert read(workbook(tmp_path / "t.xlsx", notes=[["Read me"]], data=rows)) == ROWS
+    both = workbook(tmp_path / "u.xlsx", one=rows[:5], two=rows)
+    with pytest.raises(FarmError, match="has data in one, two"):
+        read(both)
+    assert read(both, sheet="Two") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ('text, label\n"a, b", 1\nc, "0"\n', [["a, b", "1"], ["c", "0"]]),
+        ('"label", "text"\n1, "a, b"\n', [["a, b", "1"]]),
+        ('text\tlabel\n"Jaws" is long\t1\n"a\t0\n', [['"Jaws" is long', "1"], ['"a', "0"]]),
+        ('text,label\nx,0\n"Hi, you\nBye",1\n', [["x", "0"], ["Hi, you\nBye", "1"]]),
+    ],
+)
+def test_other_habits(tmp_path, text, rows):
+    (tmp_path / "t.csv").write_text(text)
+    assert read(tmp_path / "t.csv") == rows
+
+
+def test_a_single_column_keeps_its_commas(tmp_path):
+    (tmp_path / "t.csv").write_text('text\nOne, two\n"Three, ""four"""\n')
+    records = read_table(tmp_path / "t.csv", [["text"]], "").records
+    assert [record.cells["text"] for record in records] == ["One, two", 'Three, "four"']
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "text,label\na,1\nb, c,0\n", "row 3: it has 3 fields"),
+        ("t.csv", 'text,label\n"a\nb",1\nTotal\n', r"row 3 \(line 4\): it has 1 fields"),
+        ("t.csv", 'text,label\na,1\n"b,0\nc,1\n', "row 3: its quotes are unbalanced"),
+        ("t.csv", 'text,label\na,1\n"b,0\nc,0\nIt is 6",1\nd,0\n', "row 3: a quote opens here"),
+        ("t.csv", 'label,text\n1,a\n0,"b\n1,It is 6"\n0,d\n', "row 3: a quote opens here"),
+        ("t.csv", "text,label,Label\na,1,0\n", 'two columns are called "label"'),
+        ("t.csv", "text;truth\na;1\n", 'no column "label"; it has text, truth. Fix it.'),
+        ("t.csv", "", "is empty"),
+        ("t.csv", "text,label\n", "has no rows"),
+        ("t.jsonl", '{"text": "a"}\n{"text": \n', "row 2: not JSON"),
+        ("t.jsonl", '{"text": "a"}\n\n{"text": "a", "text": "b"}', 'row 3: the key "text"'),
+        ("t.json", '["a"]', "row 1: it is not an object"),
+        ("t.jsonl", '{"a": ' + "[" * 40 + "]" * 40 + "}", "nested more than 32"),
+        ("t.json", "[" * 100_000, "nested more than 32"),
+        ("t.parquet", "text,label", "does not read as Parquet"),
+        ("t.xlsx", "text,label", "does not read as a workbook"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_broken_file_is_named_with_its_row_and_cause(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(FarmError, match=f"{name}.*{message}"):
+        read(tmp_path / name)
+
+
+def test_another_script_in_a_legacy_encoding_is_refused_and_not_garbled(tmp_path):
+    (tmp_path / "t.csv").write_bytes("text,label\nМосква столица России,1\n".encode("cp1251"))
+    with pytest.raises(FarmError, match="Save it as UTF-8"):
+        read(tmp_path / "t.csv")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "t.csv").open("wb") as file:
+        file.truncate(limits.DATA_BYTES + 1)
+    with pytest.raises(FarmError, match="larger than 2 GiB"):
+        read(tmp_path / "t.csv")
+
+
+def test_a_hub_dataset_by_its_name_or_its_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (hub_snapshot(tmp_path, "lab/set", "main", "a" * 40, "datasets") / "x.csv").write_text(
+        delimited()
+    )
+    (tmp_path / "datasets--lab--set/refs/refs/convert").mkdir(parents=True)
+    converted = hub_snapshot(tmp_path, "lab/set", files.CONVERTED, "b" * 40, "datasets")
+    for name, rows in {
+        "train/0000": RECORDS[:5],
+        "train/0001": RECORDS[5:],
+        "test/0000": RECORDS,
+    }.items():
+        pl.DataFrame(rows).write_parquet(converted / f"default/{name}.parquet", mkdir=True)
+    for address in ("", "/x.csv", "@main/*.csv", "@~parquet/default/test/*.parquet"):
+        assert read(f"hf://datasets/lab/set{address}") == ROWS
+    pl.DataFrame(RECORDS).write_parquet(converted / "other/train/0000.parquet", mkdir=True)
+    with pytest.raises(FarmError, match="has the configurations default, other"):
+        read("hf://datasets/lab/set")
+    with pytest.raises(FarmError, match="The Hub did not supply"):
+        read("hf://datasets/lab/absent")
