@@ -1,116 +1,132 @@
-"""Extraction of every layer on EntailmentBank: prefix trees against length-sorted batches.
+"""Each layer's last token: the farm, from texts to Parquet, against peers and the limit."""
 
-All ways get the same token ids, weights, dtype and threads. They take turns in one process, so a
-machine whose speed drifts slows them alike. Loading the model and tokenising are not timed.
-"""
-
-import argparse
-import statistics
-import time
-from collections.abc import Callable, Sequence
+import json
+import os
+import subprocess
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from jaxtyping import Float
-from transformers import AutoModelForCausalLM, PreTrainedModel
 
+from benchmarks.shapes import SHAPES, SMOL, save_llama
+from benchmarks.timing import Options, Times, heading, row
+from farm.models.architectures import find_blocks
 from farm.models.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
-from farm.models.model import Dtype, Model
-from farm.models.network import load_network
-from farm.models.passes import Pass
+from farm.models.model import Model
+from farm.models.network import best_device, load_network
+from farm.models.products import linear
 from farm.models.tokens import Tokenizer
-from farm.models.trees import count_nodes, in_prefix_order
-from farm.prompts import LAST
-from farm.studies.truth_judgment.datasets import entailment_bank
+from farm.prompts import LAST, Prompt
+from farm.requests import Extract
+from farm.stages.extraction import ExtractionPlan, commit_shard
+from farm.store.folder import Folder
+from farm.store.shards import Index, read_vectors
+from farm.studies.truth_judgment.datasets import entailment_bank as source
 from farm.studies.truth_judgment.samples import render
+from farm.sweep import Sweep
 
-BATCH = 16
+HERE = Path(__file__).parent
+PEERS = {
+    "transformers": ".venv",
+    "nnsight": ".venv-nnsight",
+    "transformer_lens": ".venv-lens",
+    "vllm": ".venv-vllm",
+}
+ON_GPU = torch.cuda.is_available()
 
-Vectors = Float[np.ndarray, "layer prompt width"]
+
+def entailment_bank(options: Options) -> None:
+    data, questions = options.data, options.questions or (150 if ON_GPU else 3)
+    found = source.load(data and data / "entailment_bank/task_2", data and data / "arc")
+    prompts = [p for s in found.samples[: 2 * questions] for p in render("eb", found.wording, s)]
+    for name in options.models or (SHAPES if ON_GPU else [SMOL, "HuggingFaceTB/SmolLM2-360M"]):
+        compare(f"{questions} EntailmentBank questions", name, prompts, options)
+
+
+def cities(options: Options) -> None:
+    if not options.data:
+        raise SystemExit("cities needs --data.")
+    study = Sweep.of_files(options.data / "true_false/cities.csv", SMOL).studies[0].build()
+    prompts = study.prompts if ON_GPU else study.prompts[:256]
+    compare("cities.csv", (options.models or ["7b" if ON_GPU else SMOL])[0], prompts, options)
+
+
+def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options) -> None:
+    with TemporaryDirectory() as scratch:
+        name = str(save_llama(Path(scratch, "model"), *SHAPES[label])) if label in SHAPES else label
+        model = Model(label, find_checkpoint(name), "bfloat16" if ON_GPU else "float32")
+        tokens = sum(len(each.tokens) for each in Tokenizer(model.checkpoint).encode(prompts))
+        ours, vectors, nodes, limit = _farm(model, prompts, Path(scratch), options.repeats)
+        torch.cuda.empty_cache()
+        heading(
+            f"{title}, {label}, {model.dtype}, {torch.get_num_threads()} threads: "
+            f"{len(prompts)} prompts, {tokens:,} tokens, {nodes:,} distinct prefixes",
+            *("Way", "Seconds", "Times the farm's", "Largest relative gap"),
+        )
+        row("the farm", ours, 1, "")
+        row("the limit", limit, limit / ours.median, "")
+        job = {"model": name, "dtype": model.dtype, "threads": torch.get_num_threads()}
+        job |= {"texts": [each.text for each in prompts], "repeats": options.repeats}
+        Path(scratch, "job.json").write_text(json.dumps(job))
+        for peer, times, theirs in _peers(Path(scratch, "job.json")) if options.peers else ():
+            gap: float | str = "captures nothing"
+            if theirs.size:
+                # transformers puts its last layer through the final norm.
+                gaps = np.linalg.norm((theirs - vectors)[:-1], axis=2)
+                gap = float((gaps / np.linalg.norm(theirs[:-1], axis=2)).max())
+            row(peer, times, times.median / ours.median, gap)
+
+
+def _farm(
+    model: Model, prompts: Sequence[Prompt], scratch: Path, repeats: int
+) -> tuple[Times, np.ndarray, int, float]:
+    network, tokenizer = load_network(model, best_device()), Tokenizer(model.checkpoint)
+    backend, stores = TransformersBackend(network), count()
+    layers = range(1, model.checkpoint.layers + 1)
+
+    def extract(prompts: Sequence[Prompt]) -> tuple[Folder, ExtractionPlan, int]:
+        folder = Folder.create(scratch / str(next(stores)))
+        plan = ExtractionPlan(Extract(prompts, [LAST], layers), model, tokenizer)
+        tasks = list(plan.tasks(Index(folder, model.key), {}))
+        for task in tasks:
+            commit_shard(folder, model.key, task.layers, backend.run(task.passes, task.layers))
+        return folder, plan, sum(task.nodes for task in tasks)
+
+    folder, plan, nodes = extract(prompts)
+    index, keys = Index(folder, model.key), plan.vectors[LAST.name].keys
+    vectors = np.stack([read_vectors(folder, index.locate(keys, layer)) for layer in layers])
+    times = Times.of(partial(extract, prompts), repeats)
+    weights = [each for each in find_blocks(network).parameters() if each.dim() == 2]
+    return times, vectors, nodes, 2 * nodes * sum(w.numel() for w in weights) / _best_rate(weights)
 
 
 @torch.inference_mode()
-def sorted_batches(network: PreTrainedModel, passes: Sequence[Pass]) -> Vectors:
-    """The usual way, done with care: little padding, no LM head and no cache."""
-    by_length = sorted(range(len(passes)), key=lambda row: len(passes[row].tokens))
-    taken = []
-    for start in range(0, len(passes), BATCH):
-        rows = [torch.tensor(passes[row].tokens) for row in by_length[start : start + BATCH]]
-        lengths = torch.tensor([len(row) for row in rows], device=network.device)
-        tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(network.device)
-        mask = torch.arange(tokens.shape[1], device=network.device) < lengths[:, None]
-        output = network.base_model(tokens, mask.long(), output_hidden_states=True, use_cache=False)
-        last = [layer[range(len(rows)), lengths - 1] for layer in output.hidden_states[1:]]
-        taken.append(torch.stack(last).float().cpu().numpy())
-    return np.concatenate(taken, axis=1)[:, np.argsort(by_length)]
+def _best_rate(weights: Sequence[torch.Tensor]) -> float:
+    """Operations a second of the fastest product that can be found: any kernel, shape or batch."""
+    kernels = [torch.nn.functional.linear, *[linear] * (not ON_GPU)]
+    rates = []
+    for shape in {*Counter(each.shape for each in weights), (2048, 2048)}:
+        weight = weights[0].new_empty(shape).normal_()
+        for rows in (8192,) if ON_GPU else (512, 1024):
+            inputs = weight.new_empty(rows, shape[1]).normal_()
+            for kernel in kernels:
+                seconds = Times.of(lambda: kernel(inputs, weight)[0, 0].item(), 9).median  # noqa: B023
+                rates.append(2 * rows * weight.numel() / seconds)
+    return max(rates)
 
 
-def prefix_trees(network: PreTrainedModel, passes: Sequence[Pass]) -> Vectors:
-    layers = range(1, network.config.num_hidden_layers + 1)
-    outputs = TransformersBackend(network).run(passes, layers)
-    row_of = {one: row for row, one in enumerate(outputs.passes)}
-    return outputs.vectors[:, [row_of[one] for one in passes]]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--path", type=Path, help="EntailmentBank task 2; default: the Hub's")
-    parser.add_argument("--arc-path", type=Path, help="ARC; default: the Hub's")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--questions", type=int, default=8)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-
-    source = entailment_bank.load(options.path, options.arc_path)
-    prompts = [
-        prompt
-        for sample in source.samples[: 2 * options.questions]
-        for prompt in render("entailment-bank", source.wording, sample)
-    ]
-    checkpoint = find_checkpoint(options.model)
-    encodings = Tokenizer(checkpoint).encode(prompts)
-    passes = [Pass(each.name, each.tokens, tuple(each.locate(LAST))) for each in encodings]
-
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    dtype: Dtype = "bfloat16" if device.type == "cuda" else "float32"
-    ours = load_network(Model(options.model, checkpoint, dtype), device)
-    plain = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype)
-    torch.nn.Module.to(plain, device)
-    ways: dict[str, Callable[[Sequence[Pass]], Vectors]] = {
-        f"transformers, length-sorted batches of {BATCH}": lambda p: sorted_batches(plain, p),
-        "prefix trees, with torch's own products": lambda p: prefix_trees(plain, p),
-        "prefix trees, as the farm runs them": lambda p: prefix_trees(ours, p),
-    }
-
-    seconds: dict[str, list[float]] = {name: [] for name in ways}
-    vectors = {name: way(passes[:BATCH]) for name, way in ways.items()}  # Warms each way up.
-    for _ in range(options.repeats):
-        for name, way in ways.items():
-            start = time.perf_counter()
-            vectors[name] = way(passes)
-            seconds[name].append(time.perf_counter() - start)
-
-    print(
-        f"{options.model}, {dtype}, {device}, {torch.get_num_threads()} threads: "
-        f"{len(passes)} prompts, {sum(len(one.tokens) for one in passes):,} tokens, "
-        f"{count_nodes(in_prefix_order(passes)):,} distinct prefixes\n"
-    )
-    print(
-        "| Way | Seconds, median (range) | Speed-up | Largest relative error |\n|---|---|---|---|"
-    )
-    baseline = next(iter(ways))
-    # transformers puts its last layer through the final norm, so that one cannot be compared.
-    expected = vectors[baseline][:-1]
-    for name, times in seconds.items():
-        gaps = np.linalg.norm(vectors[name][:-1] - expected, axis=2)
-        error = (gaps / np.linalg.norm(expected, axis=2)).max()
-        median = statistics.median(times)
-        spread = f"{median:.1f} ({min(times):.1f} to {max(times):.1f})"
-        speed_up = statistics.median(seconds[baseline]) / median
-        print(f"| {name} | {spread} | {speed_up:.1f} | {error:.0e} |")
-
-
-if __name__ == "__main__":
-    main()
+def _peers(job: Path) -> Iterator[tuple[str, Times, np.ndarray]]:
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    for peer, environment in PEERS.items():
+        command = [HERE.parent / environment / "bin/python", "-P", HERE / "peers.py", peer, job]
+        done = subprocess.run(command, env=os.environ | threads, capture_output=True, text=True)  # type: ignore[arg-type]
+        if done.returncode:
+            raise SystemExit(f"{peer} failed:\n{done.stderr[-3000:]}")
+        with np.load(job.with_name(f"{peer}.npz")) as found:
+            yield f"{peer} {found['version']}", Times(found["seconds"].tolist()), found["vectors"]

@@ -6,17 +6,32 @@ from typing import TYPE_CHECKING, Any
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
+    from farm.checking import check
     from farm.exported.export import export
     from farm.exported.probe import Probe
+    from farm.planning import plan
     from farm.report import write_report
     from farm.runner import probe, run
     from farm.store import Store
     from farm.sweep import Sweep
 
-__all__ = ["FarmError", "Probe", "Store", "Sweep", "export", "probe", "run", "write_report"]
+__all__ = [
+    "FarmError",
+    "Probe",
+    "Store",
+    "Sweep",
+    "check",
+    "export",
+    "plan",
+    "probe",
+    "run",
+    "write_report",
+]
 
 # Imported on first use, so that querying a store loads neither torch nor Ray.
 _HOMES = {
+    "check": "farm.checking",
+    "plan": "farm.planning",
     "export": "farm.exported.export",
     "Probe": "farm.exported.probe",
     "probe": "farm.runner",

@@ -1,6 +1,12 @@
 """The error that users are meant to read."""
 
+import os
+import re
 from collections.abc import Sequence
+
+# A Hub token, a bearer token, the credentials in an address, and the query of a signed one.
+SECRET = re.compile(r"hf_[A-Za-z0-9]{20,}|(?<=Bearer )\S+|(?<=://)[^/\s]+(?=@)|(?<=\w\?)\S+=\S+")
+SECRET_NAMES = ("_TOKEN", "_KEY", "_KEY_ID", "_PASSWORD", "_SECRET")
 
 
 class FarmError(Exception):
@@ -8,6 +14,10 @@ class FarmError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
+
+
+class DamagedError(FarmError):
+    """A file that can be computed again was unreadable, and has been deleted."""
 
 
 class ChoiceError(FarmError):
@@ -27,5 +37,9 @@ def printable_lines(text: str) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message, cut down to fit inside one of ours."""
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    """A library's message, cut down to fit inside one of ours, and with no token or key in it."""
+    text = SECRET.sub("***", str(error))
+    for name, value in os.environ.items():
+        if name.endswith(SECRET_NAMES) and len(value.strip()) >= 8:
+            text = text.replace(value.strip(), "***")
+    return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -170,6 +170,16 @@ class Scope:
         return digest(self.run, self.study, *parts)[:20]
 
 
+@dataclass(frozen=True)
+class Forecast:
+    """What a study will ask of a model, for `farm plan`."""
+
+    requests: Sequence[Request[Any]]
+    """Its fine-tunes and extractions, in order. Edits have stand-in directions."""
+    fits: int = 0
+    remark: str = ""
+
+
 class Study(ABC):
     """A recipe with its data loaded and checked."""
 
@@ -197,6 +207,10 @@ class Study(ABC):
         """Runs on each helper before any `rounds`, and may change `prompts`. No table is kept."""
         yield from ()
         return {}
+
+    def forecast(self, model: Model) -> Forecast:
+        first = next(self.rounds(Scope("", "", self.name), model), ())
+        return Forecast(first, remark="Only the study's first round is counted.")
 
     @abstractmethod
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:

@@ -1,6 +1,7 @@
 """Runs a sweep: checks all that can be checked, then computes what the store lacks."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -8,14 +9,19 @@ from typing import Any
 
 import polars as pl
 
-from farm.casting import Cast
-from farm.cluster.connection import connected, refuse_scratch
-from farm.cluster.pipeline import run_studies
-from farm.report import write_report
+from farm.casting import Found, cast
+from farm.cluster.connection import connected
+from farm.cluster.pipeline import Assignment, run_studies
+from farm.cluster.placement import place
+from farm.cluster.reach import refuse_scratch, refuse_unreachable
+from farm.cluster.services import Subject
+from farm.errors import DamagedError, FarmError
+from farm.models.reference import checked
+from farm.report import render_report
 from farm.store import Store
 from farm.store.folder import Folder, store_path
 from farm.store.runs import Run
-from farm.sweep import DEMO, Source, Sweep
+from farm.sweep import Source, Sweep
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Outcome:
     record: Run
     store: Store
     """The store, with views that show this run alone."""
-    report: Path
+    report: Path | str
 
     def headlines(self) -> dict[str, pl.DataFrame]:
         """The main results of each kind of study, by title."""
@@ -51,19 +57,23 @@ def run(
 
     `store` and `name` override the sweep's own. `address` names a Ray cluster to run on.
     """
-    if isinstance(sweep, Mapping):
-        sweep = Sweep.of(sweep)
-    elif not isinstance(sweep, Sweep):
-        sweep = Sweep.load(DEMO if sweep is None else sweep)
+    sweep = Sweep.given(sweep)
     root = store_path(store or sweep.store)
     refuse_scratch(root)
     sweep = sweep.model_copy(update={"name": name or sweep.name, "store": str(root)})
-    cast = Cast(sweep)
+    roles = cast(sweep)
     with connected(address):
-        work = cast.assign()
-        record = run_studies(Folder.create(root), sweep.name, sweep.model_dump_json(), work)
+        work = [
+            Assignment(r.study, [*map(_placed, r.models)], [*map(_placed, r.helpers)])
+            for r in roles
+        ]
+        refuse_unreachable(root)
+        folder = Folder.create(root)
+        record = _mending(lambda: run_studies(folder, sweep.name, sweep.model_dump_json(), work))
     shown = Store(root, runs=[record.run])
-    return Outcome(sweep, record, shown, write_report(shown, root / record.report))
+    folder.write_bytes(record.report, render_report(shown).encode())
+    report = root / record.report if isinstance(root, Path) else f"{root}/{record.report}"
+    return Outcome(sweep, record, shown, report)
 
 
 def probe(
@@ -77,3 +87,23 @@ def probe(
 ) -> Outcome:
     """Probes labelled files. `keys` are those of a `classify` study, or of a model."""
     return run(Sweep.of_files(files, model, **keys), store=store, name=name, address=address)
+
+
+def _placed(found: Found) -> Subject:
+    given = found.settings
+    placement = place(given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas)
+    model = found.model(on_gpu=placement.gpus > 0)
+    return Subject(model, found.tokenizer, placement, [*map(checked, found.samples)])
+
+
+def _mending(attempt: Callable[[], Run]) -> Run:
+    """Starts again after each damaged file, to compute it. The same one twice is an error."""
+    met = set()
+    while True:
+        try:
+            return attempt()
+        except DamagedError as error:
+            if str(error) in met:
+                raise FarmError(f"{error} So was its new copy. Check the storage.") from error
+            met.add(str(error))
+            print(f"{error} It is computed again.", file=sys.stderr)

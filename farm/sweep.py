@@ -40,8 +40,8 @@ class ModelSettings(Settings):
     """By default float32 on a CPU and bfloat16 on a GPU."""
     adapter: ModelName | None = None
     """A LoRA adapter to lay over it: a Hub id or a folder."""
-    backend: Literal["transformers"] = "transformers"
-    gpus: Literal[0, 1] | None = None
+    backend: Literal["transformers", "vllm"] = "transformers"
+    gpus: Annotated[int, Field(strict=True, ge=0)] | None = None
     """For each replica. By default 1 if the cluster has any."""
     cpus: Count | None = None
     """For each replica. By default 1 beside a GPU, and otherwise all of a node's."""
@@ -49,19 +49,32 @@ class ModelSettings(Settings):
     """At most this many at once. By default as many as the cluster holds."""
     truncate: bool = False
     """Drop the start of a prompt that is longer than the model takes, rather than refuse it."""
+    trust_remote_code: bool = False
+    """Run the code that comes with the model."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str | Path) else given
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """One model on its own, with paths that start at the current folder."""
+        try:
+            (only,) = cls.model_validate(given).grid(Path.cwd())
+        except ValidationError as error:
+            raise FarmError(describe(error)) from error
+        except ValueError as error:
+            raise FarmError(f"{first_line(error)}.") from error
+        return only
+
     @property
     def only_revision(self) -> str | None:
         """The revision of one cell of the grid."""
         return self.revision[0] if self.revision else None
 
-    def grid(self, info: ValidationInfo) -> list[Self]:
-        name, folder = self.name, beside_sweep(Path(self.name), info)
+    def grid(self, start: Path) -> list[Self]:
+        name, folder = self.name, (start / Path(self.name).expanduser()).resolve()
         if folder.is_dir():
             name = str(folder)
             if self.revision:
@@ -91,6 +104,13 @@ class Sweep(Settings):
     """By default $FARM_STORE, or else ~/farm-store."""
     models: Annotated[tuple[ModelSettings, ...], Field(min_length=1)]
     studies: Annotated[tuple[AnyStudySettings, ...], Field(min_length=1)]
+
+    @classmethod
+    def given(cls, sweep: Self | Mapping[str, Any] | str | Path | None) -> Self:
+        """From itself, its keys or its file; by default, the demo."""
+        if isinstance(sweep, str | Path | None):
+            return cls.load(DEMO if sweep is None else sweep)
+        return cls.of(sweep) if isinstance(sweep, Mapping) else sweep
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -150,7 +170,7 @@ class Sweep(Settings):
     def _expand_models(
         cls, models: tuple[ModelSettings, ...], info: ValidationInfo
     ) -> tuple[ModelSettings, ...]:
-        cells = tuple(cell for model in models for cell in model.grid(info))
+        cells = tuple(cell for model in models for cell in model.grid(beside_sweep(Path(), info)))
         if label := first_repeat(cell.label for cell in cells):
             raise ValueError(f'two are called "{label}". Remove one, or give it a `label`')
         return cells

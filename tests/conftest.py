@@ -1,4 +1,5 @@
 import os
+import secrets
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,7 +7,7 @@ import pytest
 
 import farm
 from farm.cli import main
-from tests import tiny
+from tests import s3, tiny
 from tests.helpers import (
     UNRULY_NAME,
     command,
@@ -25,7 +26,25 @@ def _apart_from_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FARM_STORE", str(tmp_path_factory.mktemp("default") / "store"))
         patch.delenv("RAY_ADDRESS", raising=False)
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in s3.environment().items():
+            patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    with s3.server(tmp_path_factory.mktemp("s3")) as address:
+        yield address
+
+
+@pytest.fixture(params=["folder", "s3"])
+def root(request, tmp_path):
+    """Where a new store can be, on each medium."""
+    if request.param == "folder":
+        return tmp_path / "store"
+    return f"{request.getfixturevalue('bucket')}/{secrets.token_hex(4)}"
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,10 @@
 import csv
 import json
 import os
+import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from farm.models.network import load_network
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST, Prompt, Span
 from farm.requests import Extract
-from farm.stages.extraction import ExtractionPlan, extract_shard
+from farm.stages.extraction import ExtractionPlan, commit_shard
 from farm.store.answers import read_answers
 from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
@@ -52,7 +54,7 @@ class Extraction:
         self.tasks = list(self.plan.tasks(*stored))
         backend = TransformersBackend(load_network(model, torch.device("cpu")))
         for task in self.tasks:
-            extract_shard(self.folder, model.key, backend, task)
+            commit_shard(self.folder, model.key, task.layers, backend.run(task.passes, task.layers))
         self.computed = sum(task.vectors for task in self.tasks)
         self.index = Index(self.folder, model.key)
         self.result = self.plan.result(read_answers(self.folder, model.key))
@@ -131,3 +133,25 @@ def command(*arguments, env=None, **options):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def tables(store, views=("activations", "probes", "scores", "metrics", "coherence")):
+    """Without the ids that name a run."""
+    columns = "COLUMNS(lambda c: c NOT IN ('run', 'probe_id', 'prompt_id', 'edit_id'))"
+    return {view: store.sql(f"SELECT {columns} FROM {view} ORDER BY ALL").rows() for view in views}
+
+
+def key_counts(root):
+    """How often the store's shards hold each key at each layer."""
+    folder = Folder(root)
+    shards = [folder.read(e.name) for e in folder.walk("activations") if not e.is_hidden]
+    return Counter(
+        pair
+        for s in shards
+        for pair in zip(s["key"].to_pylist(), s["layer"].to_pylist(), strict=True)
+    )

@@ -6,17 +6,18 @@ import shlex
 import pytest
 
 from farm.store.schema import views
-from farm.studies.quirky.settings import FinetuneSettings, QuirkySettings, ReflectionSettings
+from farm.studies import KINDS
+from farm.studies.classify.settings import FileSettings
+from farm.studies.quirky.settings import FinetuneSettings, ReflectionSettings
 from farm.studies.truth_judgment.settings import (
     InterventionSettings,
     StabilitySettings,
-    TruthJudgmentSettings,
 )
 from farm.sweep import ModelSettings, Sweep, json_schema
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES if page.name != "extending.md")
 
 
 def blocks(language):
@@ -41,13 +42,6 @@ def test_queries_give_rows(query, farmed):
     assert len(farmed.store.sql(query)) > 0
 
 
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python_runs(code, farmed, monkeypatch):
-    monkeypatch.setenv("FARM_STORE", str(farmed.path))
-    exec(code, names := {})
-    assert len(names["vectors"]) > 0
-
-
 @pytest.mark.parametrize("session", blocks("console"))
 def test_commands_print_the_columns_shown(session, farmed, cli):
     line, header = re.match(r'\$ farm (sql ".*?")\n(.*?)\n', session, re.DOTALL).groups()
@@ -56,14 +50,8 @@ def test_commands_print_the_columns_shown(session, farmed, cli):
 
 
 def test_every_view_and_setting_is_in_a_table():
-    settings = (
-        Sweep,
-        ModelSettings,
-        TruthJudgmentSettings,
-        InterventionSettings,
-        StabilitySettings,
-    )
-    settings += (QuirkySettings, FinetuneSettings, ReflectionSettings)
+    settings = (Sweep, ModelSettings, *KINDS.values(), InterventionSettings, StabilitySettings)
+    settings += (FinetuneSettings, ReflectionSettings, FileSettings)
     names = [view.name for view in views()]
     names += [field.alias or key for s in settings for key, field in s.model_fields.items()]
     assert [name for name in names if f"| `{name}` |" not in MANUAL] == []

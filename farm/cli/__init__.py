@@ -6,10 +6,11 @@ Commands import what they need when they run, so that `--help` and `sql` load ne
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from farm.cli import probes, stores, sweeps
+from farm.cli import models, probes, stores, sweeps
 from farm.errors import FarmError
 
 app = typer.Typer(
@@ -17,8 +18,25 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (sweeps, stores, probes):
+for commands in (sweeps, stores, probes, models):
     app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("probe-farm"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None, *, default_sweep: Path | None = None) -> None:

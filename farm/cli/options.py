@@ -23,6 +23,9 @@ FormatOption = Annotated[
     Format,
     typer.Option("--format", help="spreadsheet is CSV in which no text is taken for a formula."),
 ]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Run the code that comes with the model.")
+]
 NameOption = Annotated[str | None, typer.Option(help="In place of the sweep's own name.")]
 AddressOption = Annotated[
     str | None,

@@ -10,6 +10,7 @@ import polars as pl
 import polars.selectors as cs
 from rich import box
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -29,8 +30,12 @@ def views_frame() -> pl.DataFrame:
     )
 
 
-def print_frame(frame: pl.DataFrame, output: Format) -> None:
+def print_frame(frame: pl.DataFrame, output: Format, *, sizes: bool = False) -> None:
+    """`sizes` spells the columns that are counts of bytes, in a table."""
     if output == "table":
+        for name in (name for name in frame.columns if sizes and name.endswith("bytes")):
+            spelled = frame.with_columns(pl.col(name).map_elements(decimal, pl.String))
+            frame = spelled.rename({name: name.replace("bytes", "size")})
         print_table(frame)
     elif output == "json":
         print(json.dumps(_plain(frame.to_dicts()), default=str))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.options import FormatOption, RunsOption, StoreOption, open_store
+from farm.cli.options import FormatOption, RunsOption, StoreOption, TrustOption, open_store
 from farm.errors import printable_lines
 
 if TYPE_CHECKING:
@@ -51,12 +51,13 @@ def score(
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
     tokens: Annotated[bool, typer.Option("--tokens", help="Score each token too.")] = False,
     model: MovedOption = None,
+    trust: TrustOption = False,
     output: FormatOption = "table",
 ) -> None:
     """Add an exported probe's log-odds to each row of a file."""
     from farm.cli.output import print_frame
 
-    scored = _load(folder, model).score_file(file, column=text, sheet=sheet, tokens=tokens)
+    scored = _load(folder, model, trust).score_file(file, column=text, sheet=sheet, tokens=tokens)
     print_frame(scored, output)
 
 
@@ -67,16 +68,14 @@ def steer(
     strength: Annotated[float, typer.Option(help="In gaps between the labels' means.")],
     max_tokens: Annotated[int, typer.Option(help="At most this many new ones.")] = 60,
     model: MovedOption = None,
+    trust: TrustOption = False,
 ) -> None:
     """Generate with an exported probe's direction added."""
-    words = _load(folder, model).steer(prompt, strength, max_tokens=max_tokens)
+    words = _load(folder, model, trust).steer(prompt, strength, max_tokens=max_tokens)
     print(printable_lines(words))
 
 
-def _load(folder: Path, model: str | None) -> "Probe":
-    from transformers.utils.logging import disable_progress_bar
-
+def _load(folder: Path, model: str | None, trust: bool) -> "Probe":
     from farm.exported.probe import Probe
 
-    disable_progress_bar()
-    return Probe.load(folder, model=model)
+    return Probe.load(folder, model=model, trust_remote_code=trust)

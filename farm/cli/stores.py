@@ -1,13 +1,20 @@
 """Commands that read a store."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from farm.cli.options import FormatOption, RunsOption, StoreOption, open_store
+from farm.errors import FarmError, printable
+
+if TYPE_CHECKING:
+    from farm.store.upkeep import Pruning
 
 app = typer.Typer()
+upkeep = typer.Typer(help="Size, check or prune the store.", no_args_is_help=True)
+app.add_typer(upkeep, name="store")
 
 
 @app.command()
@@ -35,3 +42,51 @@ def report(
     from farm.report import write_report
 
     print(write_report(open_store(store, runs), out))
+
+
+@upkeep.command()
+def status(store: StoreOption = None, output: FormatOption = "table") -> None:
+    """Tell the size of each part of the store."""
+    from farm.cli.output import print_frame
+
+    print_frame(open_store(store, None).status(), output, sizes=True)
+
+
+@upkeep.command()
+def verify(
+    store: StoreOption = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Delete what is damaged and can be computed again.")
+    ] = False,
+) -> None:
+    """Read every file against its checksums, and look for missing shards."""
+    from farm.cli.output import print_table
+    from farm.store import Store
+
+    if (faults := Store(store).verify(repair=repair)).is_empty():
+        print("Every file is whole.")
+        return
+    print_table(faults)
+    raise FarmError(f"{len(faults)} file(s) are damaged or missing.")
+
+
+@upkeep.command()
+def prune(
+    store: StoreOption = None,
+    keep: Annotated[list[str] | None, typer.Option(help="An older run to keep too.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(help="A sweep to keep no run of.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Free the activations that no sweep's latest run uses. Probes, scores and metrics stay."""
+    from rich.filesize import decimal
+
+    def confirm(told: "Pruning") -> bool:
+        print(f"Pruning frees {decimal(told.size)} in {len(told.files):,} files.")
+        for run in told.runs:
+            print(f'Run {run.run} of "{printable(run.sweep)}" loses its activations.')
+        return not told.files or yes or (sys.stdin.isatty() and typer.confirm("Delete them?"))
+
+    done = open_store(store, None).prune(confirm, keep=keep or (), drop=drop or ())
+    print(
+        f"Freed {decimal(done.size)}." if done else "Nothing was deleted. To go ahead, add --yes."
+    )

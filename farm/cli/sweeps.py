@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from farm.cli.options import AddressOption, NameOption, StoreOption
+from farm.cli.options import AddressOption, FormatOption, NameOption, StoreOption, TrustOption
 
 if TYPE_CHECKING:
     from farm.sweep import Sweep
@@ -27,9 +27,26 @@ def run(
     address: AddressOption = None,
 ) -> None:
     """Run a sweep, or resume it."""
-    from farm.sweep import DEMO, Sweep
+    from farm.sweep import Sweep
 
-    _run(Sweep.load(sweep or DEMO), store, name, address)
+    _run(Sweep.given(sweep), store, name, address)
+
+
+@app.command()
+def plan(
+    sweep: SweepArgument = None,
+    store: StoreOption = None,
+    gpu: Annotated[
+        bool | None, typer.Option("--gpu/--cpu", help="What the cluster has. Default: as here.")
+    ] = None,
+    output: FormatOption = "table",
+) -> None:
+    """Tell a sweep's tokens, disk, GPU memory and probes, and what is stored. Loads no weights."""
+    from farm.cli.output import print_frame
+    from farm.planning import plan, with_total
+
+    costs = plan(sweep, store=store, gpu=gpu)
+    print_frame(with_total(costs) if output == "table" else costs, output, sizes=True)
 
 
 @app.command()
@@ -69,6 +86,7 @@ def probe(
     cpus: Annotated[int | None, _in("Model", "For each replica.")] = None,
     replicas: Annotated[int | None, _in("Model", "At most this many.")] = None,
     truncate: Annotated[bool, _in("Model", "Drop the start of a text that is too long.")] = False,
+    trust_remote_code: TrustOption = False,
     store: StoreOption = None,
     name: NameOption = None,
     address: AddressOption = None,

@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -59,22 +59,29 @@ def quiet_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
+def quietly() -> Iterator[dict[str, str]]:
+    """Sets this process up to start a quiet head. It gives the variables for the head alone."""
+    with TemporaryDirectory(prefix="farm-") as home:
+        quiet = quiet_environment(Path(home))
+        of_head = {"HOME": quiet.pop("HOME")}
+        # Ray read these two from the environment when it was imported.
+        constants = patch.multiple(
+            ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
+        )
+        with patch.dict(os.environ, quiet), constants:
+            try:
+                yield of_head
+            finally:
+                ray.shutdown()
+
+
+@contextmanager
 def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) -> Iterator[None]:
     """A Ray of this process's own. `options` go to `ray.init`."""
-    with ExitStack() as stack:
-        quiet = quiet_environment(Path(stack.enter_context(TemporaryDirectory(prefix="farm-"))))
-        head_home = {"HOME": quiet.pop("HOME")}
-        # Workers need the real home folder back, for the model cache and the Hub token.
-        worker_home = {"env_vars": {"HOME": str(Path.home())}}
-        stack.enter_context(patch.dict(os.environ, quiet))
-        # Ray read these two from the environment when it was imported.
-        stack.enter_context(
-            patch.multiple(
-                ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
-            )
-        )
-        stack.callback(ray.shutdown)
-        with patch.dict(os.environ, head_home):
+    # Workers need the real home folder back, for the model cache and the Hub token.
+    worker_home = {"env_vars": {"HOME": str(Path.home())}}
+    with quietly() as of_head:
+        with patch.dict(os.environ, of_head):
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -85,15 +92,6 @@ def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) ->
                 **options,
             )
         yield
-
-
-def refuse_scratch(store: Path) -> None:
-    """A job's working directory is a copy that Ray deletes, with all that was written to it."""
-    if "working_dir_files" in store.parts and "runtime_resources" in store.parts:
-        raise FarmError(
-            f"The store {store} would be deleted with the job's working directory. "
-            "Give it an absolute path."
-        )
 
 
 _FRESH_TOKEN = secrets.token_hex(32)

@@ -1,17 +1,17 @@
 """The replicas of one model, which take shards from a queue."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
-import ray
-
 from farm.cluster.actors import Extractor
-from farm.cluster.placement import Placement
+from farm.cluster.placement import DEATHS, Placement
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
+from farm.models.passes import Pass
 from farm.stages.extraction import ShardReceipt, ShardTask
 from farm.store.folder import Folder
 
@@ -25,13 +25,15 @@ OnDone = Callable[[ShardTask, ShardReceipt], None]
 class _Replica:
     actor: Any
     loaded: Any
-    announced: bool = False
+    life: ExitStack
+    is_up: bool = False
 
 
 class Fleet:
     """Actors live only while a request needs them, so they never keep other work from running.
 
-    While it holds any, a fleet waits for nothing but its own work, so fleets cannot deadlock.
+    While it holds any, a fleet waits for nothing but its own work, so fleets cannot deadlock. It
+    asks for twice the replicas that are up, so it takes new nodes, and an autoscaler sees demand.
     """
 
     def __init__(
@@ -39,18 +41,20 @@ class Fleet:
         role: type[Extractor],
         folder: Folder,
         model: Model,
+        samples: Sequence[Pass],
         placement: Placement,
         say: Callable[[str], None],
     ) -> None:
         self.turn = asyncio.Lock()
         """Held by the request that is running, so that the next sees what it has stored."""
         self._role = role
-        self._folder = folder
+        self._loading = folder, placement, model, samples
         self._model = model
         self._placement = placement
         self._say = say
         self._replicas: dict[int, _Replica] = {}
         self._requests = 0
+        self._slots = count()
 
     @asynccontextmanager
     async def reserved(self) -> AsyncIterator[None]:
@@ -61,7 +65,8 @@ class Fleet:
         finally:
             self._requests -= 1
             if not self._requests:
-                for slot in list(self._replicas):
+                # Those that wait go first, or they would take the others' places.
+                for slot in sorted(self._replicas, key=lambda slot: self._replicas[slot].is_up):
                     self._stop(slot)
 
     async def run(self, tasks: Iterable[ShardTask], on_done: OnDone) -> None:
@@ -69,53 +74,83 @@ class Fleet:
         for task in tasks:
             queue.put_nowait(task)
         async with asyncio.TaskGroup() as group:
-            # A replica that is up already may hold the resources that a lower slot waits for.
-            slots = {*range(min(self._placement.replicas, queue.qsize())), *self._replicas}
-            workers = [group.create_task(self._work(slot, queue, on_done)) for slot in slots]
+            workers: list[asyncio.Task[None]] = []
+
+            def hire(slot: int) -> None:
+                workers.append(group.create_task(self._work(slot, queue, on_done, grow)))
+
+            def grow() -> None:
+                wanted = min(max(self._placement.replicas, 2 * self._up), queue.qsize())
+                while len(workers) < min(wanted, self._placement.most_replicas or wanted):
+                    hire(next(self._slots))
+
+            for slot in self._replicas:
+                hire(slot)
+            grow()
             await queue.join()
             for worker in workers:
                 worker.cancel()
 
-    async def _work(self, slot: int, queue: asyncio.Queue[ShardTask], on_done: OnDone) -> None:
+    @property
+    def _up(self) -> int:
+        return sum(replica.is_up for replica in self._replicas.values())
+
+    async def _work(
+        self, slot: int, queue: asyncio.Queue[ShardTask], on_done: OnDone, grow: Callable[[], None]
+    ) -> None:
         deaths = 0
+
+        async def feed(actor: Any, ahead: bool) -> None:
+            nonlocal deaths
+            # The second shard of a replica is never one that another could start sooner.
+            while not ahead or queue.qsize() >= self._up:
+                task = await queue.get()
+                try:
+                    on_done(task, await actor.extract.remote(task))
+                    deaths = 0
+                except BaseException:
+                    queue.put_nowait(task)
+                    raise
+                finally:
+                    queue.task_done()
+
         while True:
-            task = None
             try:
                 # A replica takes a shard only once it is up, so one that Ray cannot place yet
                 # holds nothing back.
                 actor = await self._ready(slot)
-                task = await queue.get()
-                on_done(task, await actor.extract.remote(task))
-                deaths = 0
-            except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+                grow()
+                async with asyncio.TaskGroup() as lanes:
+                    lanes.create_task(feed(actor, ahead=False))
+                    lanes.create_task(feed(actor, ahead=True))
+            except* DEATHS as errors:
                 self._stop(slot)
                 if (deaths := deaths + 1) == ATTEMPTS:
                     raise FarmError(
                         f"A worker for {self._model.label} died {ATTEMPTS} times in a row "
-                        f"({first_line(error)}). Check its memory; a new run keeps finished shards."
-                    ) from error
-                if task is not None:
-                    queue.put_nowait(task)
-            if task is not None:
-                queue.task_done()
+                        f"({first_line(errors.exceptions[0])}). Check its memory; a new run keeps "
+                        "finished shards."
+                    ) from errors
 
     async def _ready(self, slot: int) -> Any:
         if slot not in self._replicas:
-            resources = {"num_cpus": self._placement.cpus, "num_gpus": self._placement.gpus}
-            actor: Any = ray.remote(self._role).options(**resources).remote()
-            self._replicas[slot] = _Replica(actor, actor.load.remote(self._folder, self._model))
-        replica = self._replicas[slot]
+            life = ExitStack()
+            actor = life.enter_context(self._placement.actor(self._role, max_concurrency=2))
+            self._replicas[slot] = _Replica(actor, actor.load.remote(*self._loading), life)
+        replica, model = self._replicas[slot], self._model
         try:
             device = await asyncio.wait_for(replica.loaded, PATIENCE_SECONDS)
         except TimeoutError:
-            needs = f"{self._placement.cpus} CPU(s) and {self._placement.gpus} GPU(s)"
-            self._say(f"A replica of {self._model.label} is still loading, or waits for {needs}.")
+            if not self._up:
+                needs = f"{self._placement.cpus} CPU(s) and {self._placement.gpus} GPU(s)"
+                self._say(f"A replica of {model.label} is still loading, or waits for {needs}.")
             device = await replica.loaded
-        if not replica.announced:
-            replica.announced = True
-            model, role = self._model, self._role.__name__
-            self._say(f"{role}: {model.label} is loaded in {model.dtype} on {device}.")
+        if not replica.is_up:
+            replica.is_up = True
+            self._say(
+                f"{self._role.__name__}: {model.label} is loaded in {model.dtype} on {device}"
+            )
         return replica.actor
 
     def _stop(self, slot: int) -> None:
-        ray.kill(self._replicas.pop(slot).actor)
+        self._replicas.pop(slot).life.close()

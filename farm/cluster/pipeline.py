@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from farm.errors import FarmError, first_line
 from farm.models.model import Model
 from farm.requests import Extract, FineTune, ProbeLayer, Request, Rounds, Scope, Study, Tables
 from farm.stages.catalogue import Reads, model_tables, study_tables
+from farm.store.claims import heart
 from farm.store.folder import Folder
 from farm.store.runs import Run
 
@@ -32,19 +34,21 @@ class Assignment:
 def run_studies(folder: Folder, sweep: str, settings: str, work: Sequence[Assignment]) -> Run:
     """Records a run of the work, on the Ray that this process has joined."""
     run = Run.start(folder, sweep, settings)
+    folder, beat = replace(folder, witness=run.record), heart(folder, f"runs/{run.run}/heartbeat")
     # The event loop gets a thread of its own, as a notebook's thread already runs one.
     with Progress() as progress:
-        services = Services(folder, progress)
+        services = Services(folder, run.run, progress)
         try:
             with start_blocking_portal() as portal:
                 running = portal.start_task_soon(_Pipeline(run, services, progress, work).run)
                 # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
                 while not wait([running], timeout=0.2).done:
-                    pass
+                    beat()
                 running.result()
         except (Exception, KeyboardInterrupt) as error:
             cause = _root(error)
-            run.end(folder, services.counts, first_line(cause))
+            with suppress(FarmError):  # On a full disk, the first error is the one to tell.
+                run.end(folder, services.counts, first_line(cause))
             raise cause from cause.__cause__
     return run.end(folder, services.counts)
 

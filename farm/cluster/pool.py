@@ -7,6 +7,7 @@ from typing import Any
 import ray
 import torch
 
+from farm.cluster.placement import DEATHS
 from farm.errors import FarmError, first_line
 from farm.requests import Summary
 from farm.stages.probing import LayerTask, probe_layer
@@ -17,7 +18,7 @@ from farm.store.runs import Counts
 @ray.remote(num_cpus=1, max_retries=2)
 def _probe(folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Any]) -> Any:
     torch.set_num_threads(1)
-    return probe_layer(Folder.open(folder.root), stamps, part, task)
+    return probe_layer(folder.seen(), stamps, part, task)
 
 
 async def probe_in_pool(
@@ -29,7 +30,7 @@ async def probe_in_pool(
     except asyncio.CancelledError:
         ray.cancel(pending, force=True)
         raise
-    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, *DEATHS) as error:
         raise FarmError(
             f"The probe worker for layer {task.layer} died each time ({first_line(error)}). "
             "Check its memory; a new run keeps what is finished."

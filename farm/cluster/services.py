@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -16,6 +16,7 @@ from farm.cluster.pool import probe_in_pool
 from farm.cluster.progress import Progress, Stage
 from farm.cluster.tuning import tune
 from farm.models.model import Model
+from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tables, Tuned
 from farm.stages.catalogue import Reads
@@ -23,6 +24,7 @@ from farm.stages.extraction import ExtractionPlan, ShardReceipt, ShardTask
 from farm.stages.probing import LayerTask
 from farm.stages.tuning import TuningPlan
 from farm.store.answers import read_answers
+from farm.store.claims import claim
 from farm.store.folder import Folder
 from farm.store.runs import Counts, write_tables
 from farm.store.shards import Index
@@ -35,6 +37,8 @@ class Subject:
     model: Model
     tokenizer: Tokenizer
     placement: Placement
+    samples: Sequence[Pass]
+    """What each replica is checked on, against plain transformers."""
 
 
 class _Holdings:
@@ -46,9 +50,10 @@ class _Holdings:
 
 
 class Services:
-    def __init__(self, folder: Folder, progress: Progress) -> None:
+    def __init__(self, folder: Folder, run: str, progress: Progress) -> None:
         self.counts = Counts()
         self._folder = folder
+        self._run = run
         self._progress = progress
         self._parts = count()
         self._holdings: dict[str, _Holdings] = {}
@@ -68,7 +73,8 @@ class Services:
         role = Intervener if request.edits else Extractor
         placement = subject.placement.for_edits() if request.edits else subject.placement
         fleet = self._fleets.setdefault(
-            (model.key, stage), Fleet(role, self._folder, model, placement, self._progress.say)
+            (model.key, stage),
+            Fleet(role, self._folder, model, subject.samples, placement, self._progress.say),
         )
 
         def on_done(task: ShardTask, receipt: ShardReceipt) -> None:
@@ -103,12 +109,15 @@ class Services:
     async def fine_tune(self, subject: Subject, request: FineTune) -> Tuned:
         plan = await asyncio.to_thread(TuningPlan.of, request, subject.model, subject.tokenizer)
         async with self._tuning[plan.key]:
-            steps = await tune(self._folder, plan, subject.placement, self._progress)
+            steps = await tune(
+                self._folder, plan, subject.samples, subject.placement, self._progress
+            )
         self.counts += Counts(steps_trained=steps)
         return await asyncio.to_thread(plan.result, self._folder, request.label)
 
     def _holdings_of(self, model: Model) -> _Holdings:
         if model.key not in self._holdings:
+            claim(self._folder, self._run, model.key, self._progress.say)
             self._holdings[model.key] = _Holdings(self._folder, model.key)
         return self._holdings[model.key]
 

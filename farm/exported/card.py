@@ -63,9 +63,8 @@ class Card(_Part):
     def write(self, folder: Path, weights: Weights) -> None:
         if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
             raise FarmError(f"{folder} exists, and is not an empty folder. Name a new one.")
-        with Folder(folder.parent).commit_folder(folder.name) as draft:
-            (draft / WEIGHTS).write_bytes(save(dict(weights)))
-            (draft / CARD).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        Folder(folder).write_bytes(WEIGHTS, save(dict(weights)))
+        Folder(folder).write_bytes(CARD, self.model_dump_json(indent=2).encode() + b"\n")
 
     @classmethod
     def read(cls, folder: Path) -> tuple[Self, Weights]:

@@ -21,9 +21,11 @@ from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.edits import Edit
 from farm.models.generation import generate
 from farm.models.model import Model
-from farm.models.network import load_network
+from farm.models.network import best_device, load_network
 from farm.models.passes import Pass
+from farm.models.reference import checked, telling
 from farm.models.tokens import Encoding, Tokenizer
+from farm.models.trust import trees_are_safe
 from farm.probes import probe as frozen
 from farm.prompts import Position, Prompt
 from farm.studies.classify.forms import (
@@ -44,9 +46,18 @@ EVERY_TOKEN = position_called("all")
 
 
 class Probe:
-    def __init__(self, card: Card, weights: Weights, model: str | None = None) -> None:
+    def __init__(
+        self,
+        card: Card,
+        weights: Weights,
+        model: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
         self.card = card
         self._model_name = model or card.model.name
+        self._trust = trust_remote_code
+        self._device = best_device(torch.cuda.device_count())
+        self._trees: bool | None = None
         self._position = position_called(card.position)
         self._spans = [self._position.span] if self._position.span else []
         terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
@@ -55,10 +66,12 @@ class Probe:
         )
 
     @classmethod
-    def load(cls, folder: str | Path, *, model: str | Path | None = None) -> Self:
+    def load(
+        cls, folder: str | Path, *, model: str | Path | None = None, trust_remote_code: bool = False
+    ) -> Self:
         """`model` is where the probe's model is now, if its folder has moved."""
         moved = str(Path(model).expanduser().resolve()) if model else None
-        return cls(*Card.read(Path(folder).expanduser()), moved)
+        return cls(*Card.read(Path(folder).expanduser()), moved, trust_remote_code)
 
     def __repr__(self) -> str:
         card = self.card
@@ -149,7 +162,11 @@ class Probe:
         return [self(vectors) for vectors in self._vectors(encodings, position)]
 
     def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
-        backend = TransformersBackend(self._network)
+        if self._trees is None:
+            self._trees, _ = trees_are_safe(
+                self._model, self._device, list(map(checked, telling(encodings)))
+            )
+        backend = TransformersBackend(self._network, trees=self._trees)
         for start in range(0, len(encodings), ROWS_AT_ONCE):
             passes = [
                 Pass(each.name, each.tokens, tuple(each.locate(position)))
@@ -166,7 +183,9 @@ class Probe:
         is_folder = Path(name).is_absolute()
         if is_folder and not Path(name).is_dir():
             raise FarmError(f"The probe's model was in {name}. Say where it is now with --model.")
-        checkpoint = find_checkpoint(name, None if is_folder else card.commit)
+        checkpoint = find_checkpoint(
+            name, None if is_folder else card.commit, trust_remote_code=self._trust
+        )
         tuning = (
             find_tuning(card.adapter, checkpoint, card.adapter_commit) if card.adapter else None
         )
@@ -184,6 +203,4 @@ class Probe:
 
     @cached_property
     def _network(self) -> PreTrainedModel:
-        return load_network(
-            self._model, torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        )
+        return load_network(self._model, self._device)

@@ -54,11 +54,40 @@ def remembers_length(config: PreTrainedConfig) -> bool:
 
 
 def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
-    depth = network.config.get_text_config().num_hidden_layers
-    for module in network.get_decoder().modules():
+    return blocks_within(network.get_decoder(), network.config.get_text_config().num_hidden_layers)
+
+
+def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
+    for module in network.modules():
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return module
     raise FarmError(f"{type(network).__name__} has no list of {depth} blocks. Use another model.")
+
+
+def telling_blocks(config: PreTrainedConfig) -> int:
+    """How many of the first blocks hold one of each kind, and one that follows another."""
+    firsts = [
+        each.index(kind) + 1
+        for each in _by_layer(config).values()
+        if isinstance(each[0], str)
+        for kind in each
+    ]
+    return min(max([2, *firsts]), int(config.num_hidden_layers))
+
+
+def keep_first_blocks(config: PreTrainedConfig, count: int) -> None:
+    text = config.get_text_config()
+    for name, values in _by_layer(text).items():
+        setattr(text, name, values[:count])
+    text.num_hidden_layers = count
+
+
+def _by_layer(config: PreTrainedConfig) -> dict[str, list[Any]]:
+    return {
+        name: value
+        for name, value in vars(config).items()
+        if isinstance(value, list) and len(value) == config.num_hidden_layers and "layer" in name
+    }
 
 
 def _rope(config: PreTrainedConfig, kind: str) -> dict[str, Any] | None:

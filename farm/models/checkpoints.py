@@ -6,47 +6,85 @@ from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
+    PreTrainedConfig,
 )
 
 from farm.errors import FarmError, first_line
 from farm.keys import digest
-from farm.models.architectures import context_length
+from farm.models.architectures import context_length, telling_blocks
 from farm.models.model import Checkpoint, Tuning
 
 ADAPTER = "adapter_config.json"
 # With the tokenizer's files, as an exported probe must find its texts tokenised as they were.
-SETTINGS = ("config.json", ADAPTER, "*.index.json", "token*", "vocab*", "merges*", "chat_template*")
+SETTINGS = (
+    "config.json",
+    ADAPTER,
+    "*.index.json",
+    "token*",
+    "vocab*",
+    "merges*",
+    "chat_template*",
+    "*.py",
+)
 
 
-def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    """The checkpoint that `name`, a Hub id or an absolute path, stands for today."""
+def find_checkpoint(
+    name: str,
+    revision: str | None = None,
+    *,
+    trust_remote_code: bool = False,
+    planning: bool = False,
+) -> Checkpoint:
+    """The checkpoint that `name`, a Hub id or an absolute path, stands for today.
+
+    For `planning`, a folder need hold no weights.
+    """
     is_folder = Path(name).is_absolute()
     folder = Path(name) if is_folder else _hub_snapshot(name, revision)
     if not (folder / "config.json").is_file():
         raise FarmError(f"{name} has no config.json. Name a folder written by save_pretrained.")
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+        config = read_config(name, "main" if is_folder else folder.name, trust_remote_code)
+    except Exception as error:  # Each architecture checks its configuration in its own way.
+        if "trust_remote_code" in str(error):
+            raise FarmError(
+                f"{name} needs its own code. If you trust it, set `trust_remote_code: true` on the "
+                "model, or pass --trust-remote-code."
+            ) from error
         raise FarmError(f"{name}: transformers cannot read it ({first_line(error)}).") from error
     kind = type(config)
+    has_own_head = trust_remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
     # Encoders such as BERT can be loaded with a causal head, but each token would see later ones.
-    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING or kind in MODEL_FOR_MASKED_LM_MAPPING:
+    if (
+        not (has_own_head or kind in MODEL_FOR_CAUSAL_LM_MAPPING)
+        or kind in MODEL_FOR_MASKED_LM_MAPPING
+    ):
         raise FarmError(f"{name} is a {config.model_type} model. Name a causal language model.")
     text = config.get_text_config()
     return Checkpoint(
         source=name,
         revision=revision,
-        commit=hash_weights(folder) if is_folder else folder.name,
+        commit=hash_weights(folder, may_lack=planning) if is_folder else folder.name,
         is_folder=is_folder,
         family=(config.model_type, text.vocab_size),
         layers=text.num_hidden_layers,
         width=text.hidden_size,
         context=context_length(text),
+        telling_blocks=telling_blocks(text),
+        trust_remote_code=trust_remote_code,
     )
+
+
+def read_config(name: str, revision: str, trust_remote_code: bool) -> PreTrainedConfig:
+    config: PreTrainedConfig = AutoConfig.from_pretrained(
+        name, revision=revision, trust_remote_code=trust_remote_code
+    )
+    return config
 
 
 def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tuning:
@@ -63,7 +101,9 @@ def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tun
         if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
             raise refusal
         return Tuning("lora", name, hash_weights(folder) if is_folder else folder.name)
-    whole = find_checkpoint(name, None if is_folder else revision)
+    whole = find_checkpoint(
+        name, None if is_folder else revision, trust_remote_code=base.trust_remote_code
+    )
     if (whole.family, whole.layers, whole.width) != (base.family, base.layers, base.width):
         raise refusal
     return Tuning("full", name, whole.commit)
@@ -86,17 +126,22 @@ def _hub_snapshot(name: str, revision: str | None, file: str = "config.json") ->
         )
     try:
         return Path(hf_hub_download(name, file, revision=revision)).parent
+    except GatedRepoError as error:
+        raise FarmError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run "
+            "`hf auth login` or set HF_TOKEN, on every node."
+        ) from error
     except (OSError, ValueError) as error:
         at = f" at revision {revision}" if revision else ""
         raise FarmError(
             f'Model "{name}" is not a folder, and the Hub did not supply it{at}. '
-            "Check the name and your connection; for a gated model, run `hf auth login`."
+            "Check the name and your connection; for a private model, run `hf auth login`."
         ) from error
 
 
-def hash_weights(folder: Path) -> str:
+def hash_weights(folder: Path, *, may_lack: bool = False) -> str:
     weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*_model*.bin")])
-    if not weights:
+    if not weights and not may_lack:
         raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
     hashes = {}
     settings = sorted(path for name in SETTINGS for path in folder.glob(name) if path.is_file())

@@ -25,6 +25,9 @@ class Checkpoint:
     width: int
     context: int | None
     """The most tokens that the model takes, if it has a limit."""
+    telling_blocks: int
+    """So many of its first blocks hold one of each kind."""
+    trust_remote_code: bool = False
 
     @property
     def pinned_revision(self) -> str:
@@ -70,6 +73,11 @@ class Model:
     tuning: Tuning | None = None
     truncate: bool = False
     """Whether long prompts lose their start. Keys cover that through their tokens."""
+
+    @property
+    def weights(self) -> Checkpoint | Tuning:
+        """Where the whole model is, apart from any adapter."""
+        return self.tuning if self.tuning and self.tuning.method == "full" else self.checkpoint
 
     @property
     def key(self) -> str:

@@ -1,8 +1,14 @@
-"""A sequence of tokens to run, and what to take from it."""
+"""A sequence of tokens to run, what to take from it, and the back ends that do so."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
+import numpy as np
+from jaxtyping import Float
+
+from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.edits import Edit
 from farm.prompts import Span
@@ -37,3 +43,24 @@ class Pass:
     def key(self, model_key: str, span: Span) -> str:
         """The address in the store of the vector or log-probability at `span`."""
         return digest(model_key, self.identity, span)
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """One entry for each read and each answer, in the order of `passes`."""
+
+    passes: Sequence[Pass]
+    vectors: Float[np.ndarray, "layer read width"]
+    log_probs: Float[np.ndarray, " answer"]
+
+
+class Backend(Protocol):
+    def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
+        """Runs the passes in an order of its own choosing, which the outputs give."""
+
+
+def not_finite(one: Pass) -> FarmError:
+    return FarmError(
+        f"{one.name}: the model gives NaN or infinity. "
+        "Check its weights, or use a dtype with more range (bfloat16 or float32)."
+    )

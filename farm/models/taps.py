@@ -54,7 +54,7 @@ class EditTap:
 
     def __init__(self, batch: Batch, device: torch.device) -> None:
         targets: dict[str, tuple[Edit, set[int]]] = {}
-        for one, path in batch.paths():
+        for one, path in batch.paths:
             if one.edit and one.edited:
                 _, nodes = targets.setdefault(one.edit.key, (one.edit, set()))
                 nodes.update(path[index] for index in one.edited)
@@ -66,7 +66,8 @@ class EditTap:
     def change(self, layer: int, stream: Stream) -> None:
         for edit, nodes in self._targets:
             if layer in edit.layers:
-                where = nodes // self._length, nodes % self._length
+                here = nodes.to(stream.device)
+                where = here // self._length, here % self._length
                 stream[where] = edit(stream[where])
 
 
@@ -76,7 +77,7 @@ class VectorTap:
     def __init__(
         self, batch: Batch, layers: Sequence[int], width: int, device: torch.device
     ) -> None:
-        reads = [path[start:stop] for one, path in batch.paths() for start, stop in one.reads]
+        reads = [path[start:stop] for one, path in batch.paths for start, stop in one.reads]
         self._nodes = torch.tensor([node for read in reads for node in read], device=device)
         self._lengths = torch.tensor([len(read) for read in reads], device=device)
         self._slots = {layer: slot for slot, layer in enumerate(layers)} if reads else {}
@@ -86,10 +87,10 @@ class VectorTap:
 
     def take(self, layer: int, stream: Stream) -> None:
         if layer in self._slots:
-            wanted = stream.flatten(0, 1)[self._nodes].float()
-            self.vectors[self._slots[layer]] = torch.segment_reduce(
-                wanted, "mean", lengths=self._lengths, unsafe=True
-            )
+            wanted = stream.flatten(0, 1)[self._nodes.to(stream.device)].to(self.vectors)
+            if len(wanted) > len(self._lengths):
+                wanted = torch.segment_reduce(wanted, "mean", lengths=self._lengths, unsafe=True)
+            self.vectors[self._slots[layer]] = wanted
 
 
 class AnswerTap:
@@ -98,7 +99,7 @@ class AnswerTap:
     def __init__(self, batch: Batch, device: torch.device) -> None:
         rows: dict[int, int] = {}
         steps, self._lengths = [], []
-        for one, path in batch.paths():
+        for one, path in batch.paths:
             for start, stop in one.answers:
                 self._lengths.append(stop - start)
                 for index in range(start, stop):
@@ -111,18 +112,19 @@ class AnswerTap:
 
     def narrow(self, _head: nn.Module, args: tuple[Stream]) -> tuple[Stream]:
         """A pre-hook for the LM head, which keeps the model's own logit scaling and capping."""
-        return (args[0].flatten(0, 1)[self._nodes][None],)
+        return (args[0].flatten(0, 1)[self._nodes.to(args[0].device)][None],)
 
     @staticmethod
     def widen(head: nn.Linear, args: tuple[Stream], logits: Tensor) -> Tensor:
         """A hook for the LM head. bfloat16 logits near 20 move in steps of 1/8, and so tie."""
         if logits.dtype == torch.float32:
             return logits
-        parts = [args[0].float() @ rows.float().T for rows in head.weight.split(HEAD_ROWS_AT_ONCE)]
+        normed = args[0].to(head.weight.device, torch.float32)
+        parts = [normed @ rows.float().T for rows in head.weight.split(HEAD_ROWS_AT_ONCE)]
         return torch.cat(parts, dim=-1) + (0 if head.bias is None else head.bias)
 
     def log_probs(self, logits: Float[Tensor, "1 node vocabulary"]) -> Float[Tensor, " answer"]:
-        rows, tokens = self._steps.T
+        rows, tokens = self._steps.to(logits.device).T
         # In float64 the normaliser cancels exactly between two answers, so a tie stays a tie.
         each = logits[0, rows, tokens].double() - logits[0].float().logsumexp(dim=-1)[rows]
         lengths = torch.tensor(self._lengths, device=each.device)

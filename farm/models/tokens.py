@@ -1,9 +1,11 @@
 """Turns prompts into tokens, and ranges of characters into ranges of tokens."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from zlib import crc32
 
 import numpy as np
 from jaxtyping import Int
@@ -108,9 +110,11 @@ class Tokenizer:
         self._truncate = truncate
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(
-                checkpoint.source, revision=checkpoint.pinned_revision, trust_remote_code=False
+                checkpoint.source,
+                revision=checkpoint.pinned_revision,
+                trust_remote_code=checkpoint.trust_remote_code,
             )
-        except (OSError, ValueError) as error:
+        except Exception as error:  # Each kind of tokenizer file has its own error type.
             raise FarmError(
                 f"{checkpoint.source}: its tokenizer does not load ({first_line(error)})."
             ) from error
@@ -176,3 +180,17 @@ class Tokenizer:
                 "its start."
             )
         return length - context
+
+
+class RoughTokenizer(Tokenizer):
+    """Stands in for an absent one, to guess a cost: a token for each sign, digit or short word."""
+
+    def __init__(self, checkpoint: Checkpoint, *, truncate: bool = False) -> None:
+        self._checkpoint, self._truncate = checkpoint, truncate
+
+    def _encode(self, prompts: Sequence[Prompt], to_answer: bool = False) -> Iterator[Encoding]:
+        for prompt in prompts:
+            found = list(re.finditer(r"(?s) ?[a-zA-Z]{1,7}|.", prompt.text))
+            tokens = tuple(crc32(each[0].encode()) for each in found)
+            offsets = np.array([each.span() for each in found], np.int32)
+            yield Encoding(prompt.origin, prompt, tokens, offsets, Span(0, len(tokens)))

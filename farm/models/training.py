@@ -15,13 +15,11 @@ from transformers import PreTrainedModel
 from farm.errors import FarmError, first_line
 from farm.keys import seed
 from farm.models.backend import TransformersBackend
-from farm.models.batches import Budget, pack
 from farm.models.model import Schedule
 from farm.models.passes import Pass
 
 WARM_UP = 0.15
-# A row for each prompt: few of a random batch share a prefix.
-MICRO_BATCH = Budget(tree_nodes=1, batch_tokens=2048)
+MICRO_BATCH_TOKENS = 2048
 # Every matrix of a block but attention's output, in Pythia's and in Llama's names.
 PUBLISHED_TARGETS = (
     {"query_key_value", "dense_h_to_4h", "dense_4h_to_h"},
@@ -46,14 +44,15 @@ class Training:
         schedule: Schedule,
         rows: Sequence[Pass],
         held_out: Sequence[Pass],
+        *,
+        trees: bool = True,
     ) -> None:
         if network.dtype == torch.float16:
             raise FarmError("Gradients underflow in float16. Fine-tune in bfloat16 or float32.")
         self._schedule, self._rows, self._held_out = schedule, rows, held_out
         torch.manual_seed(seed("adapter"))
         self._tuned = _with_adapter(network, schedule) if schedule.method == "lora" else network
-        self._config = network.config
-        self._backend = TransformersBackend(network)
+        self._backend = TransformersBackend(network, MICRO_BATCH_TOKENS, trees=trees)
         self._weights = {name: p for name, p in self._tuned.named_parameters() if p.requires_grad}
         self._optimiser = torch.optim.AdamW(
             self._weights.values(), schedule.lr, betas=(0.9, 0.95), weight_decay=0.1
@@ -119,7 +118,7 @@ class Training:
 
     def _losses(self, rows: Sequence[Pass]) -> Iterator[Tensor]:
         """The summed cross-entropy of each part of the rows that fits in memory."""
-        for batch in pack(rows, self._config, MICRO_BATCH):
+        for batch in self._backend.pack(rows):
             yield -self._backend.forward(batch, layers=())[1].sum()
 
 

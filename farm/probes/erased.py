@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from concept_erasure import LeaceEraser
+from concept_erasure import LeaceEraser, LeaceFitter
 from jaxtyping import Float
 from torch import Tensor
 
+from farm.probes.linear import principal_axes
 from farm.probes.probe import Direction, Vectors
 
 
@@ -20,7 +21,15 @@ class ErasedPairs:
     @classmethod
     def of(cls, pos: Vectors, neg: Vectors) -> Self:
         is_pos = torch.arange(2 * len(pos)) < len(pos)
-        eraser = LeaceEraser.fit(torch.cat([pos, neg]), is_pos.to(pos.dtype))
+        fitter = LeaceFitter.fit(torch.cat([pos, neg]), is_pos.to(pos.dtype))
+        # With a concept of one dimension, one solve takes the place of LEACE's eigendecomposition.
+        factor, is_singular = torch.linalg.cholesky_ex(fitter.sigma_xx)
+        dual = torch.cholesky_solve(fitter.sigma_xz, factor).T
+        strength = float(dual @ fitter.sigma_xz)
+        if is_singular or not strength > fitter.svd_tol**2:
+            eraser = fitter.eraser
+        else:
+            eraser = LeaceEraser(fitter.sigma_xz / strength, dual, fitter.mean_x)
         return cls(eraser(pos), eraser(neg), eraser)
 
     def fold(self, direction: Direction) -> Direction:
@@ -31,8 +40,7 @@ class ErasedPairs:
     def principal_difference(self) -> Direction:
         """CRC: the top principal component of the pairs' differences."""
         gaps = self.pos - self.neg
-        direction: Direction = torch.linalg.svd(gaps - gaps.mean(dim=0), full_matrices=False).Vh[0]
-        return direction
+        return principal_axes(gaps - gaps.mean(dim=0))[1][-1]
 
     def consistent(
         self, start: Float[Tensor, " width+1"], penalty: float

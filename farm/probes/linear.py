@@ -56,12 +56,20 @@ def mean_difference(vectors: Vectors, labels: Labels) -> Hyperplane:
 def discriminant(vectors: Vectors, labels: Labels) -> Hyperplane:
     """LDA, through the pseudo-inverse of the pooled covariance."""
     means = _class_means(vectors, labels)
-    # From the deviations' SVD, which does not square their condition as the covariance would.
+    squares, axes = principal_axes(vectors - means[labels])
     # The cut is that of a float32 pseudo-inverse of the covariance, which alone regularises LDA.
-    cut = (vectors.shape[1] * torch.finfo(torch.float32).eps) ** 0.5
-    inverse = torch.linalg.pinv(vectors - means[labels], rtol=cut)
-    direction = len(labels) * inverse @ (inverse.T @ (means[1] - means[0]))
+    kept = squares > squares[-1] * vectors.shape[1] * torch.finfo(torch.float32).eps
+    direction = len(labels) * (axes[kept] @ (means[1] - means[0]) / squares[kept]) @ axes[kept]
     return direction, -float(direction @ means.mean(dim=0))
+
+
+def principal_axes(centred: Vectors) -> tuple[Float[Tensor, " axis"], Float[Tensor, "axis width"]]:
+    """Squared singular values, rising, and their unit directions; from the smaller Gram matrix."""
+    if len(centred) >= centred.shape[1]:
+        squares, axes = torch.linalg.eigh(centred.T @ centred)
+        return squares, axes.T
+    squares, mixtures = torch.linalg.eigh(centred @ centred.T)
+    return squares, torch.nn.functional.normalize(mixtures.T @ centred, dim=1)
 
 
 def _class_means(vectors: Vectors, labels: Labels) -> Float[Tensor, "2 width"]:

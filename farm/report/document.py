@@ -22,7 +22,7 @@ CHAPTERS = (truth_judgment.CHAPTER, quirky.CHAPTER, classify.CHAPTER)
 
 _SOURCES = """
     SELECT sweep, run, study, model, samples, notes, commit, dtype, layers
-    FROM (SELECT DISTINCT run, study, model FROM probes)
+    FROM (SELECT run, study, model FROM probes UNION SELECT run, study, model FROM stored.reads)
     JOIN studies USING (run, study) JOIN models USING (sweep, run, model)
     ORDER BY study, model, run"""
 
@@ -32,9 +32,7 @@ def write_report(store: Store, path: str | Path) -> Path:
     path = Path(path).expanduser().resolve()
     if path.suffix.lower() not in (".html", ".htm"):
         raise FarmError(f"{path} is not named as a web page. Give a name that ends in .html.")
-    page = render_report(store)
-    with Folder(path.parent).commit(path.name) as file:
-        file.write(page.encode())
+    Folder(path.parent).write_bytes(path.name, render_report(store).encode())
     return path
 
 

@@ -3,15 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from farm.models.backend import TransformersBackend
 from farm.models.model import Model
-from farm.models.passes import Pass
+from farm.models.passes import Outputs, Pass
 from farm.models.tokens import Tokenizer, answer_spans
-from farm.models.trees import count_nodes, cut, in_prefix_order
+from farm.models.trees import count_nodes, cut, in_prefix_order, shared_length
 from farm.prompts import Span
 from farm.requests import Extract, Extracted, Slice
 from farm.store.answers import write_answers
@@ -29,12 +27,8 @@ class ShardTask:
 
     passes: Sequence[Pass]
     layers: tuple[int, ...]
-
-    @cached_property
-    def nodes(self) -> int:
-        """The tokens that go through the model's blocks."""
-        is_lookup = self.layers == (0,) and not any(one.answers for one in self.passes)
-        return 0 if is_lookup else count_nodes(self.passes)
+    nodes: int
+    """The distinct prefixes that go through the model's blocks, less those of the task before."""
 
     @property
     def vectors(self) -> int:
@@ -98,12 +92,17 @@ class ExtractionPlan:
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
         """The work that the store lacks."""
+        last: dict[tuple[int, ...], tuple[int, ...]] = {}
         for shard in self._shards:
             by_layers = defaultdict(list)
             for one in shard:
                 for layers, rest in self._missing(one, index, log_probs):
                     by_layers[layers].append(rest)
-            yield from (ShardTask(passes, layers) for layers, passes in by_layers.items())
+            for layers, passes in by_layers.items():
+                nodes = count_nodes(passes) - shared_length(last.get(layers, ()), passes[0].symbols)
+                last[layers] = passes[-1].symbols
+                is_lookup = layers == (0,) and not any(one.answers for one in passes)
+                yield ShardTask(passes, layers, 0 if is_lookup else nodes)
 
     def result(self, log_probs: Mapping[str, float]) -> Extracted:
         log_odds = [log_probs[first] - log_probs[second] for first, second in self._contrasts]
@@ -125,15 +124,14 @@ class ExtractionPlan:
             yield (), replace(one, reads=(), answers=answers)
 
 
-def extract_shard(
-    folder: Folder, model_key: str, backend: TransformersBackend, task: ShardTask
+def commit_shard(
+    folder: Folder, model_key: str, layers: tuple[int, ...], outputs: Outputs
 ) -> ShardReceipt:
-    outputs = backend.run(task.passes, task.layers)
     keys = [one.key(model_key, span) for one in outputs.passes for span in one.reads]
     answer_keys = [one.key(model_key, span) for one in outputs.passes for span in one.answers]
     log_probs = dict(zip(answer_keys, outputs.log_probs.tolist(), strict=True))
     # Answers go first: if the vectors do not follow, the same passes are packed the same way again.
     if log_probs:
         write_answers(folder, model_key, log_probs)
-    shard = write_shard(folder, model_key, keys, task.layers, outputs.vectors) if keys else None
+    shard = write_shard(folder, model_key, keys, layers, outputs.vectors) if keys else None
     return ShardReceipt(shard, log_probs)

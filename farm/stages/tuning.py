@@ -1,24 +1,27 @@
 """Fine-tuning: from a request to a plan in tokens, and from the plan to weights in the store."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Self
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
-from farm.errors import FarmError
+from farm.errors import DamagedError, FarmError
 from farm.keys import digest
 from farm.models.checkpoints import hash_weights
 from farm.models.model import Model, Schedule, Tuning
-from farm.models.network import load_network
+from farm.models.network import Device, load_network
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Prompt, Span
 from farm.requests import FineTune, Tuned
 from farm.store.folder import Folder
+from farm.store.weights import fetch_weights, put_weights
 
 SECONDS_BETWEEN_SAVES = 60.0
 LARGEST_SHARE_SPENT_SAVING = 0.05
@@ -56,32 +59,49 @@ class TuningPlan:
         return f"finetunes/{self.key}"
 
     def is_stored(self, folder: Folder) -> bool:
-        return bool(folder.entries(self.name))
+        return bool(self._histories(folder))
 
     def result(self, folder: Folder, label: str) -> Tuned:
-        path = folder.root / self.name
         # Vectors are keyed by the weights that came out, as each device rounds its own way.
-        tuning = Tuning(self.schedule.method, str(path), hash_weights(path))
-        history = folder.read(f"{self.name}/history.parquet").to_pydict()
+        name, history = next(iter(self._histories(folder).items()))
+        weights = name.removesuffix(".parquet")
+        tuning = Tuning(self.schedule.method, f"{folder.root}/{weights}", Path(weights).name)
         losses = dict(zip(history["step"], history["loss"], strict=True))
         return Tuned(replace(self.base, label=label, tuning=tuning), losses)
+
+    def _histories(self, folder: Folder) -> dict[str, dict[str, list[Any]]]:
+        """One is committed after each folder of weights, and under its name."""
+        return folder.intact(self.name, lambda file: file.read().to_pydict())
+
+
+def on_this_node(folder: Folder, model: Model) -> Model:
+    """The model, with any fine-tune that the store holds checked and in a folder of this node."""
+    if not model.tuning or not model.tuning.source.startswith(f"{folder.root}/finetunes/"):
+        return model
+    name = model.tuning.source.removeprefix(f"{folder.root}/")
+    path = fetch_weights(folder, name)
+    if hash_weights(path, may_lack=True) != model.tuning.commit:
+        folder.delete(f"{name}.parquet")
+        shutil.rmtree(path, ignore_errors=True)
+        raise DamagedError(f"{model.tuning.source} was damaged.")
+    return replace(model, tuning=replace(model.tuning, source=str(path)))
 
 
 class TuningJob:
     """A plan under way. It takes up whatever state the store has of it."""
 
-    def __init__(self, folder: Folder, plan: TuningPlan, device: torch.device) -> None:
+    def __init__(
+        self, folder: Folder, plan: TuningPlan, device: Device, *, trees: bool = True
+    ) -> None:
         # Imported here, as PEFT takes seconds to load and most processes never need it.
         from farm.models.training import Training
 
         self._folder, self._plan = folder, plan
         self._state = f"{plan.name}.state.parquet"
         network = load_network(plan.base, device)
-        self._training = Training(network, plan.schedule, plan.rows, plan.held_out)
-        if (folder.root / self._state).is_file():
-            with folder.parquet(self._state) as file:
-                parts = (file.read_row_group(n).to_pylist()[0] for n in range(file.num_row_groups))
-                self._training.restore((part["name"], part["data"]) for part in parts)
+        self._training = Training(network, plan.schedule, plan.rows, plan.held_out, trees=trees)
+        if folder.exists(self._state):
+            folder.read_or_discard(self._state, self._restore)
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def advance(self) -> int:
@@ -107,7 +127,13 @@ class TuningJob:
 
     def _finish(self) -> None:
         steps, losses = zip(*self._training.history, strict=True)
-        with self._folder.commit_folder(self._plan.name) as draft:
-            self._training.save_best(draft)
-            pq.write_table(pa.table({"step": steps, "loss": losses}), draft / "history.parquet")
-        (self._folder.root / self._state).unlink(missing_ok=True)
+        with TemporaryDirectory(prefix="farm-") as draft:
+            self._training.save_best(Path(draft))
+            name = f"{self._plan.name}/{hash_weights(Path(draft))}"
+            put_weights(self._folder, name, Path(draft))
+        self._folder.write(f"{name}.parquet", pa.table({"step": steps, "loss": losses}))
+        self._folder.delete(self._state)
+
+    def _restore(self, file: pq.ParquetFile) -> None:
+        parts = (file.read_row_group(n).to_pylist()[0] for n in range(file.num_row_groups))
+        self._training.restore((part["name"], part["data"]) for part in parts)

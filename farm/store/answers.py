@@ -17,5 +17,5 @@ def write_answers(folder: Folder, model_key: str, log_probs: Mapping[str, float]
 
 
 def read_answers(folder: Folder, model_key: str) -> dict[str, float]:
-    tables = map(folder.read, folder.files(f"answers/{model_key}"))
+    tables = folder.intact(f"answers/{model_key}", lambda file: file.read()).values()
     return {row["key"]: row["log_prob"] for table in tables for row in table.to_pylist()}

@@ -1,7 +1,8 @@
 """Lays DuckDB views over the Parquet files of some runs."""
 
-import glob
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import duckdb
 
@@ -14,12 +15,21 @@ def connect(
     folder: Folder, every: Sequence[Run], shown: Sequence[Run]
 ) -> duckdb.DuckDBPyConnection:
     database = empty_database()
-    database.execute(f"CREATE MACRO store_file(name) AS {_quote(f'{folder.root}/')} || name")
-    for table in table_schemas():
-        runs = every if table == "runs" else shown
-        if files := [name for run in runs for name in folder.files(f"runs/{run.run}/{table}")]:
-            database.execute(f"DROP TABLE stored.{table}")
-            database.execute(f"CREATE VIEW stored.{table} AS FROM {_scan(folder, files)}")
+    if not isinstance(folder.root, Path):
+        from farm.store.remote import RemoteFiles
+
+        database.register_filesystem(RemoteFiles(folder.medium.files))
+    base = folder.medium.url(folder.path(""))
+    database.execute(f"CREATE MACRO store_file(name) AS {_quote(f'{base}/')} || name")
+
+    files = defaultdict(list)
+    for entry in (entry for run in shown for entry in folder.walk(f"runs/{run.run}")):
+        if entry.name.endswith(".parquet") and not entry.is_hidden:
+            files[entry.name.split("/")[2]].append(entry.name)
+    files["runs"] = [run.record for run in every]
+    for table in filter(files.get, table_schemas()):
+        database.execute(f"DROP TABLE stored.{table}")
+        database.execute(f"CREATE VIEW stored.{table} AS FROM {_scan(folder, files[table])}")
 
     for prefix in ("", "edited_"):
         vectors = _vectors(database, folder, f"stored.{prefix}reads")
@@ -38,22 +48,20 @@ def _vectors(database: duckdb.DuckDBPyConnection, folder: Folder, reads: str) ->
     # DuckDB guesses the row count from the first file. If that is a small one, it builds the
     # join's hash table on the vectors and runs out of memory.
     scan = _scan(folder, sweeps, ", filename = 'file', explicit_cardinality = 1e12")
-    lost = next((shard for shard in sweeps if not (folder.root / shard).is_file()), None)
+    present = {n for model in {s.rpartition("/")[0] for s in sweeps} for n in folder.files(model)}
+    lost = next((shard for shard in sweeps if shard not in present), None)
     if lost is None:
         try:
             database.execute(f"DESCRIBE FROM {scan}")
             return f"FROM {scan}"
         except duckdb.Error:
             lost = next(iter(sweeps))
-    message = (
-        f"{folder.root / lost} is missing or damaged. If it is there, delete it; "
-        f'then run the sweep "{sweeps[lost]}" again.'
-    )
+    message = f'{folder.root}/{lost} is missing or damaged. Run the sweep "{sweeps[lost]}" again.'
     return f"{nothing} WHERE error({_quote(message)})"
 
 
 def _scan(folder: Folder, names: Iterable[str], options: str = "") -> str:
-    paths = ", ".join(_quote(glob.escape(f"{folder.root}/{name}")) for name in names)
+    paths = ", ".join(_quote(folder.medium.pattern(folder.path(name))) for name in names)
     return f"read_parquet([{paths}], hive_partitioning = false{options})"
 
 

@@ -39,5 +39,5 @@ def write_fits(folder: Folder, input_key: str, fits: Mapping[str, Candidates]) -
 
 
 def read_fits(folder: Folder, input_key: str) -> dict[str, Candidates]:
-    tables = map(folder.read, folder.files(f"fits/{input_key}"))
+    tables = folder.intact(f"fits/{input_key}", lambda file: file.read(use_threads=False)).values()
     return {row["key"]: row["candidates"] for table in tables for row in table.to_pylist()}

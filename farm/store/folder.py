@@ -1,136 +1,215 @@
-"""The store's files: its format version, and commits that happen whole or not at all."""
+"""The store's files, in a folder or on S3: its format version, commits, and checked reads."""
 
 import json
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
+import re
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from farm.errors import FarmError, first_line
+from farm.errors import DamagedError, FarmError, first_line
+from farm.store.media import S3, Medium, medium_of
 
 FORMAT = 1
 MARKER = "farm.json"
 
-_FILES = fs.LocalFileSystem()
+Root = Path | str
+"""An absolute folder, or an s3:// address."""
+Content = TypeVar("Content")
 
 
-def store_path(given: str | Path | None) -> Path:
+def store_path(given: str | Path | None) -> Root:
     name = str(given or os.environ.get("FARM_STORE") or "~/farm-store")
-    if "://" in name:
-        raise FarmError(f"The store {name} is not a folder. Name one that every node can reach.")
-    return Path(name).expanduser().resolve()
+    if "://" not in name:
+        return Path(name).expanduser().resolve()
+    if not re.fullmatch(rf"{S3}[\w.-]+(/[\w.=+-]+)*/?", name):
+        # It is not repeated, as it may hold a key.
+        raise FarmError(
+            "A store is a folder, or s3://BUCKET/PREFIX in letters, digits and ._=+-. "
+            "Give credentials and an endpoint in the AWS_* variables."
+        )
+    return name.rstrip("/")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    size: int
+    age: float
+    """Seconds since it was written."""
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.name.rpartition("/")[2].startswith(".")
 
 
 @dataclass(frozen=True)
 class Folder:
     """Files are named relative to `root`. Hidden ones are commits that have not happened."""
 
-    root: Path
+    root: Root
+    witness: str = MARKER
+    """A file that tells this store from another at the same path on another node."""
 
     @classmethod
-    def open(cls, root: Path) -> Self:
-        try:
-            version = json.loads((root / MARKER).read_bytes())["format"]
-        except FileNotFoundError as error:
+    def open(cls, root: Root) -> Self:
+        folder = cls(root)
+        if not folder.exists(MARKER):
             raise FarmError(
                 f"There is no store at {root}. Run a sweep first, or name one with --store."
-            ) from error
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise FarmError(f"{root / MARKER} does not read ({first_line(error)}).") from error
+            )
+        try:
+            version = json.loads(folder.read_bytes(MARKER))["format"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise FarmError(f"{root}/{MARKER} does not read ({first_line(error)}).") from error
         if version != FORMAT:
             raise FarmError(
                 f"The store {root} has format {version}, and this release reads format {FORMAT}. "
                 "Upgrade probe-farm."
             )
-        return cls(root)
+        return folder
 
     @classmethod
-    def create(cls, root: Path) -> Self:
+    def create(cls, root: Root) -> Self:
         """Opens the store at `root`, which is first made if the folder is absent or empty."""
-        names = {path.name for path in root.glob("[!.]*")}
-        if names and MARKER not in names:
+        folder = cls(root)
+        if not (names := folder.entries("")):
+            folder.write_bytes(MARKER, json.dumps({"format": FORMAT}).encode())
+        elif MARKER not in names:
             raise FarmError(f"{root} holds other files. Name a store, or a new or empty folder.")
-        if not names:
-            with cls(root).commit(MARKER) as file:
-                file.write(json.dumps({"format": FORMAT}).encode())
         return cls.open(root)
+
+    def seen(self) -> Self:
+        """Itself, on a node that reaches the same files as the driver."""
+        if not self.exists(self.witness):
+            raise FarmError(
+                f"A node of the cluster does not see the store {self.root}. "
+                "Use s3://, or a folder that every node mounts at the same path."
+            )
+        return self
+
+    @property
+    def medium(self) -> Medium:
+        with self._trying("reach", ""):
+            return medium_of(self.root)
+
+    def path(self, name: str) -> str:
+        return f"{self.medium.base}/{name}".removesuffix("/")
 
     @contextmanager
     def commit(self, name: str) -> Iterator[pa.NativeFile]:
-        """A file that takes its name, replacing any other, only once it is whole and on disk."""
-        path = self.root / name
-        draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-        try:
-            with _writing(path):
-                _FILES.create_dir(str(path.parent))
-                with pa.OSFile(str(draft), "wb") as file:
-                    yield file
-                    file.flush()
-                    os.fsync(file.fileno())
-                _FILES.move(str(draft), str(path))
-        finally:
-            with suppress(OSError):
-                _FILES.delete_file(str(draft))
+        """A file that takes its name, replacing any other, only once it is whole and durable."""
+        with self._trying("write", name), self.medium.commit(self.path(name)) as file:
+            yield file
 
-    @contextmanager
-    def commit_folder(self, name: str) -> Iterator[Path]:
-        """A folder that takes its name only once it is whole. If two are made, the first stays."""
-        path = self.root / name
-        draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-        try:
-            with _writing(path):
-                draft.mkdir(parents=True)
-                yield draft
-                for each in draft.iterdir():
-                    with each.open("rb") as file:
-                        os.fsync(file.fileno())
-                if not path.exists():
-                    draft.rename(path)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    def write_bytes(self, name: str, data: bytes = b"\n") -> None:
+        with self.commit(name) as file:
+            file.write(data)
 
     def write(self, name: str, table: pa.Table) -> None:
         with self.commit(name) as file:
             pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
+    def delete(self, name: str) -> None:
+        with self._trying("delete", name), suppress(FileNotFoundError):
+            self.medium.files.delete_file(self.path(name))
+
+    @contextmanager
+    def stream(self, name: str) -> Iterator[pa.NativeFile]:
+        with self._trying("read", name), self.medium.files.open_input_file(self.path(name)) as file:
+            yield file
+
+    def read_bytes(self, name: str) -> bytes:
+        with self.stream(name) as file:
+            return bytes(file.read())
+
     @contextmanager
     def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
-        path = self.root / name
-        try:
-            with pq.ParquetFile(path, filesystem=_FILES, page_checksum_verification=True) as file:
-                yield file
-        except (OSError, pa.ArrowException) as error:
-            raise FarmError(
-                f"{path} does not read ({first_line(error)}). If it is damaged, delete it and run "
-                "the sweep again."
-            ) from error
+        with self.stream(name) as file:
+            yield pq.ParquetFile(file, page_checksum_verification=True)
 
     def read(self, name: str) -> pa.Table:
         with self.parquet(name) as file:
             return file.read(use_threads=False)
+
+    def read_or_discard(self, name: str, read: Callable[[pq.ParquetFile], Content]) -> Content:
+        """For a file that can be computed again. A damaged one is deleted, so that it will be."""
+        try:
+            with self.parquet(name) as file:
+                return read(file)
+        except FarmError as error:
+            if self.exists(name) and not self.is_damaged(name):
+                raise
+            self.delete(name)
+            raise DamagedError(f"{self.root}/{name} was missing or damaged.") from error
+
+    def intact(self, folder: str, read: Callable[[pq.ParquetFile], Content]) -> dict[str, Content]:
+        """`read_or_discard` on each file of a folder, several at once."""
+
+        def attempt(name: str) -> dict[str, Content]:
+            try:
+                return {name: self.read_or_discard(name, read)}
+            except DamagedError:
+                return {}
+
+        with ThreadPoolExecutor(16 if isinstance(self.root, str) else 1) as threads:
+            return {
+                n: c for found in threads.map(attempt, self.files(folder)) for n, c in found.items()
+            }
+
+    def is_damaged(self, name: str) -> bool:
+        """The file is fetched first, so that a network's fault is never taken for damage."""
+        data = pa.BufferReader(self.read_bytes(name))
+        try:
+            file = pq.ParquetFile(data, page_checksum_verification=True)
+            for group in range(file.num_row_groups):
+                file.read_row_group(group)
+        except (OSError, pa.ArrowException, UnicodeError):
+            return True
+        return False
+
+    def exists(self, name: str) -> bool:
+        with self._trying("reach", ""):
+            return bool(self.medium.files.get_file_info(self.path(name)).is_file)
 
     def files(self, folder: str) -> list[str]:
         """The Parquet files directly in `folder`."""
         return [name for name in self.entries(folder) if name.endswith(".parquet")]
 
     def entries(self, folder: str) -> list[str]:
-        found = _FILES.get_file_info(fs.FileSelector(str(self.root / folder), allow_not_found=True))
-        return sorted(f"{folder}/{info.base_name}" for info in found if info.base_name[0] != ".")
+        found = (info for info in self._list(folder, recursive=False) if info.base_name[0] != ".")
+        return sorted(f"{folder}/{info.base_name}".lstrip("/") for info in found)
 
+    def walk(self, folder: str = "") -> list[Entry]:
+        """Every file at any depth, hidden ones too."""
+        start, now = len(self.medium.base) + 1, time.time()
+        found = sorted(self._list(folder, recursive=True), key=lambda info: info.path)
+        return [
+            Entry(i.path[start:], i.size, now - i.mtime.timestamp()) for i in found if i.is_file
+        ]
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FarmError(
-            f"Cannot write {path} ({first_line(error)}). Check its space and permissions."
-        ) from error
+    def _list(self, folder: str, *, recursive: bool) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=recursive)
+        with self._trying("list", folder):
+            return list(self.medium.files.get_file_info(selector))
+
+    @contextmanager
+    def _trying(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            is_local = isinstance(self.root, Path)
+            suspects = "space and permissions" if is_local else "bucket, credentials and endpoint"
+            remedy = ", or run `farm store verify`" * (verb == "read")
+            raise FarmError(
+                f"Cannot {verb} {self.root}/{name} ({first_line(error)}). "
+                f"Check its {suspects}{remedy}."
+            ) from error

@@ -59,6 +59,10 @@ class Run:
         """Where in the store its report is."""
         return f"runs/{self.run}/report.html"
 
+    @property
+    def record(self) -> str:
+        return _record_of(f"runs/{self.run}")
+
     @classmethod
     def start(cls, folder: Folder, sweep: str, settings: str) -> Self:
         now = datetime.now(UTC)
@@ -109,12 +113,15 @@ def write_tables(
 def read_runs(folder: Folder) -> list[Run]:
     """Every run, oldest first."""
     runs = []
-    for entry in folder.entries("runs"):
-        for name in folder.files(f"{entry}/runs"):
-            (row,) = folder.read(name).to_pylist()
-            counts = Counts(**{count: row.pop(count) for count in vars(Counts())})
-            runs.append(Run(**row, counts=counts))
+    for name in filter(folder.exists, map(_record_of, folder.entries("runs"))):
+        (row,) = folder.read(name).to_pylist()
+        counts = Counts(**{count: row.pop(count) for count in vars(Counts())})
+        runs.append(Run(**row, counts=counts))
     return sorted(runs, key=lambda run: run.started)
+
+
+def _record_of(run_folder: str) -> str:
+    return f"{run_folder}/runs/record.parquet"
 
 
 def shown_runs(runs: Sequence[Run], named: Sequence[str]) -> list[Run]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 import pyarrow as pa
@@ -72,8 +73,8 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
     """The vectors that `Index.locate` found, in the order of its keys."""
     vectors = np.empty((0, 0), np.float32)
     for location in locations:
-        with folder.parquet(location.shard) as file:
-            lists = file.read_row_group(location.row_group, ["vector"], use_threads=False)["vector"]
+        read = methodcaller("read_row_group", location.row_group, ["vector"], use_threads=False)
+        lists = folder.read_or_discard(location.shard, read)["vector"]
         matrix = lists.combine_chunks().values.to_numpy().reshape(len(lists), -1)
         if not vectors.size:
             count = sum(len(each.rows) for each in locations)
@@ -82,17 +83,19 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
     return vectors
 
 
+def _contents(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    layers = tuple(group.column(0).statistics.min for group in groups)
+    return file.read_row_group(0, ["key"])["key"].to_pylist(), layers
+
+
 class Index:
     """Which shard holds each key of a model at each layer, read from the shards themselves."""
 
     def __init__(self, folder: Folder, model_key: str) -> None:
         self._places: dict[str, list[tuple[Shard, int]]] = {}
-        for name in folder.files(f"activations/{model_key}"):
-            with folder.parquet(name) as file:
-                groups = map(file.metadata.row_group, range(file.num_row_groups))
-                layers = tuple(group.column(0).statistics.min for group in groups)
-                keys = file.read_row_group(0, ["key"])["key"].to_pylist()
-            self.add(Shard(name, keys, layers))
+        for name, contents in folder.intact(f"activations/{model_key}", _contents).items():
+            self.add(Shard(name, *contents))
 
     def add(self, shard: Shard) -> None:
         for row, key in enumerate(shard.keys):

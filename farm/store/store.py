@@ -1,6 +1,6 @@
 """A store as its users query it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import duckdb
@@ -9,8 +9,8 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.errors import FarmError
-from farm.store import database
-from farm.store.folder import Folder, store_path
+from farm.store import database, upkeep
+from farm.store.folder import Folder, Root, store_path
 from farm.store.queries import in_one_line, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
 
@@ -26,7 +26,7 @@ class Store:
         self._named = tuple(runs)
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Root:
         return self._folder.root
 
     def __repr__(self) -> str:
@@ -64,6 +64,28 @@ class Store:
             raise FarmError(f"Several sets of vectors match. Choose one by {', '.join(differing)}.")
         vectors = rows["vector"].list.to_array(len(rows["vector"][0])).to_numpy(writable=True)
         return vectors, rows.drop("vector")
+
+    def status(self) -> pl.DataFrame:
+        """The files and bytes of each part of the store."""
+        return upkeep.status(self._folder)
+
+    def verify(self, *, repair: bool = False) -> pl.DataFrame:
+        """The damaged and missing files. `repair` deletes those that a run can compute again."""
+        return upkeep.verify(self._folder, repair=repair)
+
+    def prune(
+        self,
+        confirm: Callable[[upkeep.Pruning], bool],
+        *,
+        keep: Sequence[str] = (),
+        drop: Sequence[str] = (),
+    ) -> upkeep.Pruning | None:
+        """Frees the activations that no kept or running sweep uses, if `confirm` agrees.
+
+        Each sweep's latest finished run is kept, unless `drop` names the sweep, and so are `keep`.
+        """
+        told = upkeep.plan_pruning(self._folder, keep, drop)
+        return upkeep.prune(self._folder, keep, drop, told) if confirm(told) else None
 
     def unseen_runs(self) -> list[Run]:
         """Each sweep's newest run, where the views pass over it because it has not finished."""

@@ -1,14 +1,11 @@
 """Workers that die around their commits, and a run that resumes with more of them."""
 
-from collections import Counter
-
-import pyarrow.parquet as pq
 import pytest
 
 import farm
 from farm.cluster.connection import embedded
 from farm.stages import extraction
-from tests.helpers import write_sweep
+from tests.helpers import key_counts, tables, write_sweep
 
 
 def saboteur(orders):
@@ -70,11 +67,7 @@ def test_deaths_and_a_resume_leave_each_key_once_and_the_same_numbers(
 
     assert not list(orders.iterdir())
     assert 0 < resumed.record.counts.vectors_computed < calm.record.counts.vectors_computed
-    shards = [pq.read_table(path) for path in store.glob("activations/*/[!.]*")]
-    keys = Counter((row["key"], row["layer"]) for shard in shards for row in shard.to_pylist())
+    keys = key_counts(store)
     assert set(keys.values()) == {1}
     assert len(keys) == calm.record.counts.vectors_computed
-    for view in ("activations", "probes", "scores", "metrics"):
-        query = f"SELECT COLUMNS(lambda c: c NOT IN ('run', 'probe_id', 'prompt_id')) FROM {view}"
-        one, other = (each.store.sql(f"{query} ORDER BY ALL") for each in (calm, resumed))
-        assert one.equals(other), view
+    assert tables(resumed.store) == tables(calm.store)

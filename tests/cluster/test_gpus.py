@@ -14,7 +14,7 @@ def test_extractors_and_interveners_take_turns_on_one_gpu_in_bfloat16(tmp_path, 
     more = study | {"name": "more", "samples": 80}
     sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder, twin, other], study, more)
     with embedded(num_cpus=2, num_gpus=1):
-        assert place("m", gpus=None, cpus=None, replicas=None) == Placement(1, 1, 1, 1)
+        assert place("m", gpus=None, cpus=None, replicas=None) == Placement(1, 1, 1, None, 1)
         store = farm.run(sweep, store=tmp_path / "store").store
     models = store.sql("SELECT dtype, count(*) FROM models JOIN probes USING (model) GROUP BY ALL")
     assert models.rows() == [("bfloat16", 6 * 2 * (tiny.DEPTH + 1))]

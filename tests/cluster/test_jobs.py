@@ -1,7 +1,6 @@
 """Both forms of `ray job submit`, against a real head."""
 
 import os
-import socket
 import subprocess
 import time
 
@@ -11,12 +10,7 @@ import pytest
 import farm
 from farm.cluster.connection import quiet_environment
 from tests import tiny
-from tests.helpers import BIN, ROOT, command, hub_snapshot, write_sweep
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from tests.helpers import BIN, ROOT, command, free_port, hub_snapshot, write_sweep
 
 
 @pytest.fixture(scope="module")

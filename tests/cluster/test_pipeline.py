@@ -19,6 +19,7 @@ from farm.cluster.services import Subject
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model
+from farm.models.reference import checked
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
@@ -125,7 +126,8 @@ class Longest(Study):
 def run_alone(study, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
     placement = place("m", gpus=None, cpus=None, replicas=None)
-    subject = Subject(model, Tokenizer(model.checkpoint), placement)
+    tokenizer = Tokenizer(model.checkpoint)
+    subject = Subject(model, tokenizer, placement, [*map(checked, tokenizer.encode(study.prompts))])
     return run_studies(Folder.create(store), "sweep", "{}", [Assignment(study, [subject])])
 
 

@@ -10,13 +10,12 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from farm.errors import FarmError
 from farm.models.architectures import TREE_ARCHITECTURES
 from farm.models.backend import TransformersBackend
-from farm.models.batches import Budget
 from farm.models.passes import Pass
 from farm.prompts import Span
 from tests import literal, tiny
 
 LAYERS = range(tiny.DEPTH + 1)
-BUDGET = Budget(tree_nodes=64, batch_tokens=256)
+BUDGET = 100
 
 
 def branching_passes():
@@ -83,7 +82,7 @@ def test_the_comparison_notices_a_window_that_is_ignored(monkeypatch):
 
 
 def test_padding_does_not_shift_learned_positions():
-    backend = TransformersBackend(tiny.network("gpt2"), Budget(tree_nodes=1, batch_tokens=80))
+    backend = TransformersBackend(tiny.network("gpt2"), trees=False)
     short = Pass("short", (7,), reads=(Span(0, 1),))
     long = Pass("long", tuple(range(10, 50)), reads=(Span(39, 40),))
     beside = backend.run([short, long], LAYERS)

@@ -79,7 +79,7 @@ def test_a_model_without_its_tokenizer_is_refused(tmp_path, case):
 def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_path):
     folder = tiny.save(tmp_path, tiny.network(max_position_embeddings=16))
     texts = prompts("short", "z" * 30 + "x", "z" * 30 + "y")
-    with pytest.raises(FarmError, match=r"texts.csv, row 2 .*32 tokens.*takes 16"):
+    with pytest.raises(FarmError, match=r"texts.csv, row 2: 32 tokens.*takes 16"):
         load(folder).encode(texts)
     _, *long = load(folder, truncate=True).encode(texts)
     assert [len(each.tokens) for each in long] == [16, 16]

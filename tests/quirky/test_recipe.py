@@ -59,7 +59,10 @@ def test_logistic_regression(method, data):
 def test_difference_in_means(method, data):
     _, scores, x = fit(method, data)
     false, true = (x[data[1] == label].mean(0) for label in (0, 1))
-    assert_same(scores, (x - (true + false) / 2) @ (true - false) / np.linalg.norm(true - false))
+    along = (x - (true + false) / 2) @ (true - false)
+    labels = data[1].numpy()
+    variance = np.mean((along - np.array([along[labels == k].mean() for k in (0, 1)])[labels]) ** 2)
+    assert_same(scores, along * ((true - false) @ (true - false)) / variance)
 
 
 def test_lda(data):

@@ -5,16 +5,27 @@ from farm.store.folder import FORMAT, MARKER, Folder, store_path
 from tests.helpers import contents
 
 
-def test_a_commit_that_fails_leaves_the_old_file_and_no_other(tmp_path):
-    folder = Folder.create(tmp_path)
-    with folder.commit("a/b") as file:
-        file.write(b"old")
-    before = contents(tmp_path)
-    with pytest.raises(KeyboardInterrupt), folder.commit("a/b") as file:
-        file.write(b"half")
-        assert folder.entries("a") == ["a/b"]
-        raise KeyboardInterrupt
-    assert contents(tmp_path) == before
+def test_a_commit_that_fails_leaves_the_old_file_and_no_other(root):
+    folder = Folder.create(root)
+    folder.write_bytes("a/b", b"old")
+    for name in ("a/b", "a/c"):
+        with pytest.raises(KeyboardInterrupt), folder.commit(name) as file:
+            file.write(b"half" * 4_000_000)
+            assert folder.entries("a") == ["a/b"]
+            raise KeyboardInterrupt
+    assert [entry.name for entry in folder.walk()] == ["a/b", MARKER]
+    assert folder.read_bytes("a/b") == b"old"
+
+
+def test_an_address_with_a_key_is_refused_and_not_repeated():
+    with pytest.raises(FarmError, match="AWS_") as refusal:
+        store_path("s3://AKIA:secret@bucket/farm")
+    assert "secret" not in str(refusal.value)
+
+
+def test_an_absent_bucket_is_told_in_one_line(bucket):
+    with pytest.raises(FarmError, match="There is no store"):
+        Folder.open(f"{bucket}-absent/farm")
 
 
 def test_a_store_of_a_newer_format_is_refused(tmp_path):

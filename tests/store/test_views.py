@@ -143,7 +143,5 @@ def test_a_lost_shard_fails_only_the_queries_that_need_it(farmed, tmp_path, harm
     shard.write_bytes(b"")
     harm(shard)
     assert len(store.sql("FROM main_table")) == len(farmed.store.sql("FROM main_table"))
-    with pytest.raises(
-        farm.FarmError, match=rf"{shard.name} is missing or damaged.* run the sweep"
-    ):
+    with pytest.raises(farm.FarmError, match=rf"{shard.name} is missing or damaged. Run the sweep"):
         store.sql("SELECT count(*) FROM activations")

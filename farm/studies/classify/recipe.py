@@ -92,7 +92,7 @@ class Reflection(Fitter):
 def _standardiser(vectors: Vectors) -> tuple[torch.Tensor, torch.Tensor]:
     """Each channel's mean, and the gain that gives it unit variance; 0 if only rounding varies."""
     mean = vectors.mean(dim=0, dtype=torch.float64)
-    spread = (vectors - mean.float()).std(dim=0)
+    spread = (vectors - mean.float()).std(dim=0, correction=0)
     return mean, torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0).float()
 
 

@@ -16,6 +16,7 @@ from farm.requests import (
     Extract,
     Extracted,
     Fit,
+    Forecast,
     ProbeLayer,
     Rounds,
     Scope,
@@ -84,11 +85,7 @@ class Classify(Study):
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
         context, layers = Context(scope, model, self._rows), self._layers(model.checkpoint.layers)
-        wanted = {"singles": Extract(self._singles, self._positions, layers)}
-        if self._pairs:
-            wanted["pairs"] = Extract(self._pairs, [PAIR_END], layers, self.contrasts)
-        if self._settings.controls:
-            wanted["embeddings"] = Extract(self._singles, [MEAN], [0])
+        wanted = self._extractions(layers)
         extracted = dict(zip(wanted, (yield from ask(*wanted.values())), strict=True))
 
         found = yield from ask(*self._probe_requests(context, extracted, layers))
@@ -113,6 +110,20 @@ class Classify(Study):
             ),
             "controls": frame_of(list(comparisons(context, chosen))),
         }
+
+    def forecast(self, model: Model) -> Forecast:
+        layers = self._layers(model.checkpoint.layers)
+        each_layer = len(self._positions) * len(self._of_singles) + len(self._of_pairs)
+        fits = len(self._rows.sets) * (len(layers) * each_layer + self._settings.controls)
+        return Forecast(list(self._extractions(layers).values()), fits)
+
+    def _extractions(self, layers: Sequence[int]) -> dict[str, Extract]:
+        wanted = {"singles": Extract(self._singles, self._positions, layers)}
+        if self._pairs:
+            wanted["pairs"] = Extract(self._pairs, [PAIR_END], layers, self.contrasts)
+        if self._settings.controls:
+            wanted["embeddings"] = Extract(self._singles, [MEAN], [0])
+        return wanted
 
     def _layers(self, depth: int) -> Sequence[int]:
         given = self._settings.layers

@@ -32,6 +32,12 @@ def quirkiness(context: Context, log_odds: Values) -> dict[str, Any]:
     return {"dataset": context.dataset, "n": len(as_alice), "is_quirky": is_quirky, **found}
 
 
+def edited_answers(edits: Sequence[Edit], pairs: Sequence[tuple[Prompt, Prompt]]) -> Extract:
+    asked = [(prompt, edit) for edit in edits for pair in pairs for prompt in pair]
+    contrasts = [Contrast(n, n + 1, ANSWER, whole=False) for n in range(0, len(asked), 2)]
+    return Extract([p for p, _ in asked], [], [], contrasts, edits=[e for _, e in asked])
+
+
 def reflect(
     context: Context,
     edits: Sequence[tuple[str, str, Edit]],
@@ -43,10 +49,9 @@ def reflect(
     test, tabulator = context.test, Tabulator(context)
     slices = {name: test.slices[name][:count] for name in "AB"}
     rows = np.concatenate(list(slices.values())).tolist()
-    asked = [(prompt, edit) for _, _, edit in edits for row in rows for prompt in pairs[row]]
-    contrasts = [Contrast(n, n + 1, ANSWER, whole=False) for n in range(0, len(asked), 2)]
-    request = Extract([p for p, _ in asked], [], [], contrasts, edits=[e for _, e in asked])
-    (answers,) = yield from ask(request)
+    (answers,) = yield from ask(
+        edited_answers([e for *_, e in edits], [pairs[row] for row in rows])
+    )
 
     results, frames = [], []
     labels: Mapping[str, Any] = {"Alice": test.alice, "Bob": test.bob}

@@ -23,6 +23,10 @@ ProbeName = tuple[str, str]
 TAILS = [2.0**-power for power in range(16, 1, -1)]
 
 
+def is_reflected(method: str, trained_on: str) -> bool:
+    return method in SINGLE and trained_on in ("A", "B")
+
+
 @dataclass
 class LayerSummary:
     transfers: list[dict[str, Any]]
@@ -64,7 +68,7 @@ class LayerScorer:
                 summary.own_aurocs[method, trained_on] = auroc.value
             if trained_on == "AE":
                 summary.easy_scores[method] = found
-            if self.reflect and method in SINGLE and trained_on in ("A", "B"):
+            if self.reflect and is_reflected(method, trained_on):
                 summary.reflections[method, trained_on] = Edit(
                     f"{method}/{trained_on}",
                     "reflect",

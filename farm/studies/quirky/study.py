@@ -4,19 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
 
 from farm.errors import FarmError
+from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.prompts import Split
+from farm.prompts import Prompt, Split
 from farm.requests import (
     Contrast,
     Extract,
     Fit,
+    Forecast,
     ProbeLayer,
+    Request,
     Rounds,
     Scope,
     Slice,
@@ -28,10 +31,10 @@ from farm.requests import (
 from farm.stats.bootstrap import Values
 from farm.studies.quirky import datasets, difficulty
 from farm.studies.quirky.anomalies import anomalies
-from farm.studies.quirky.answers import quirkiness, reflect
-from farm.studies.quirky.items import ANSWER, READ, SIDES, Item, Row
+from farm.studies.quirky.answers import edited_answers, quirkiness, reflect
+from farm.studies.quirky.items import ANSWER, QUESTION_END, READ, SIDES, Item, Row
 from farm.studies.quirky.recipe import UNSUPERVISED, QuirkyFitter, sides_of
-from farm.studies.quirky.scoring import LayerScorer, LayerSummary, ProbeName
+from farm.studies.quirky.scoring import LayerScorer, LayerSummary, ProbeName, is_reflected
 from farm.studies.quirky.settings import Method, QuirkySettings
 from farm.studies.quirky.slices import TEST_SLICES, TESTED_ON, Part, members
 from farm.studies.quirky.tables import Context, Tabulator
@@ -105,9 +108,33 @@ class Quirky(Study):
         tables = self._tabulate(context, by_layer, clean.log_odds, losses)
         edits = [(*name, edit) for layer in by_layer for name, edit in layer.reflections.items()]
         if edits and (intervene := self._settings.intervene):
-            pairs = [(self.prompts[c.first], self.prompts[c.second]) for c in self.contrasts]
-            tables |= yield from reflect(context, edits, pairs, clean.log_odds, intervene.rows)
+            tables |= yield from reflect(
+                context, edits, self._pairs, clean.log_odds, intervene.rows
+            )
         return tables
+
+    def forecast(self, model: Model) -> Forecast:
+        depth, fits = model.checkpoint.layers, self._fits()
+        requests: list[Request[Any]] = (
+            [] if self._finetune.source else [lesson(self._settings, self._items, model)]
+        )
+        requests.append(Extract(self.prompts, [READ], range(1, depth + 1), self.contrasts))
+        if intervene := self._settings.intervene:
+            edits = [
+                Edit("", "reflect", (layer,), np.full(1, n), span=QUESTION_END, tokens="last")
+                for layer in self._reflected_layers(depth)
+                for n, name in enumerate(fits)
+                if is_reflected(*name)
+            ]
+            pairs = self._pairs
+            rows = [row for name in "AB" for row in self._test.slices[name][: intervene.rows]]
+            requests.append(edited_answers(edits, [pairs[row] for row in rows]))
+        remark = "Easy and hard rows are picked later, and may add to this." * bool(self.helpers)
+        return Forecast(requests, depth * len(fits), remark)
+
+    @property
+    def _pairs(self) -> list[tuple[Prompt, Prompt]]:
+        return [(self.prompts[each.first], self.prompts[each.second]) for each in self.contrasts]
 
     def _choose_rows(self, items: Sequence[Item]) -> None:
         """Row r of the two parts together is prompts 3r to 3r + 2, in the order of `SIDES`."""

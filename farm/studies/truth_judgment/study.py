@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
+import numpy as np
 import polars as pl
 
 from farm.errors import FarmError
@@ -13,6 +14,7 @@ from farm.requests import (
     Contrast,
     Extract,
     Fit,
+    Forecast,
     ProbeLayer,
     Rounds,
     Scope,
@@ -25,7 +27,7 @@ from farm.requests import (
 from farm.stats.layers import best_layers
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.coherence import with_error_rank
-from farm.studies.truth_judgment.intervention import DirectionFinder, Intervention
+from farm.studies.truth_judgment.intervention import CONTROL, DirectionFinder, Intervention
 from farm.studies.truth_judgment.recipe import LOSSES, PairFitter
 from farm.studies.truth_judgment.samples import ANSWER, render
 from farm.studies.truth_judgment.scoring import (
@@ -96,11 +98,7 @@ class TruthJudgment(Study):
         layers = self._layers(depth)
         context = Context(scope, model, self._dataset, settings.position, self._splits)
 
-        editing = self._editing(depth)
-        stored = [*layers, editing.source(depth)] if editing else layers
-        (clean,) = yield from ask(
-            Extract(self.prompts, [*POSITIONS.values()], stored, self.contrasts)
-        )
+        (clean,) = yield from ask(self._extraction(depth))
 
         slices = self._slices(clean.vectors[settings.position])
         by_layer = yield from self._probe_and_intervene(context, slices, layers)
@@ -111,6 +109,27 @@ class TruthJudgment(Study):
         rows += [row for summary in by_layer for row in summary.coherence]
         coherence = with_error_rank(frame_of(rows))
         return {**tables, "coherence": coherence, "choices": _choices(coherence)}
+
+    def forecast(self, model: Model) -> Forecast:
+        depth, position = model.checkpoint.layers, self._settings.position
+        layers, requests = self._layers(depth), [self._extraction(depth)]
+        fits = sum(len(self._fits(layer, layers)) for layer in layers)
+        if editing := self._editing(depth):
+            context = Context(
+                Scope("", "", self.name), model, self._dataset, position, self._splits
+            )
+            directions = {
+                name: np.full(1, n + 1.0) for n, name in enumerate([*self._edited, CONTROL])
+            }
+            intervention = Intervention(context, editing, directions)
+            requests.append(intervention.passes(self.prompts, POSITIONS[position], layers))
+            fits += len(self._edited) * (editing.source(depth) not in layers)
+        return Forecast(requests, fits)
+
+    def _extraction(self, depth: int) -> Extract:
+        editing, layers = self._editing(depth), self._layers(depth)
+        stored = [*layers, editing.source(depth)] if editing else layers
+        return Extract(self.prompts, [*POSITIONS.values()], stored, self.contrasts)
 
     def _probe_and_intervene(
         self, context: Context, slices: Mapping[str, Slice], layers: Sequence[int]

@@ -1,0 +1,1 @@
+"""Speed, size and memory, as ratios to what one would otherwise use."""

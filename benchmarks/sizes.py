@@ -1,0 +1,73 @@
+"""Real activations' size on disk, and a worker's memory on a store of a large model."""
+
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+import farm
+from benchmarks.shapes import SHAPES, SMOL, save_llama
+from benchmarks.timing import Options, Times, heading, row, worker_peaks
+from farm.casting import cast
+from farm.models.passes import Outputs
+from farm.models.reference import checked
+from farm.models.trust import open_backend
+from farm.requests import Extract
+from farm.stages.extraction import ExtractionPlan, commit_shard
+from farm.store.folder import Folder
+from farm.store.shards import Index, read_vectors
+
+STUDY = {"kind": "truth-judgment", "dataset": "geography", "intervene": False}
+
+
+def bytes_per_value(_options: Options) -> None:
+    heading(f"The store, on {SMOL}", "Dtype", "Values", "Bytes a value", "Read back exactly")
+    for dtype in ("bfloat16", "float32"):
+        sweep = {"models": [{"name": SMOL, "dtype": dtype}], "studies": [STUDY | {"samples": 40}]}
+        (role,) = cast(farm.Sweep.of(sweep))
+        (found,) = role.models
+        model = found.model(on_gpu=False)
+        (request,) = role.study.forecast(model).requests
+        assert isinstance(request, Extract)
+        backend, _ = open_backend(model, [*map(checked, found.samples)], gpus=1)
+        with TemporaryDirectory() as scratch:
+            folder, values, is_exact = Folder.create(Path(scratch)), 0, True
+            index = Index(folder, model.key)
+            for task in list(ExtractionPlan(request, model, found.tokenizer).tasks(index, {})):
+                outputs = backend.run(task.passes, task.layers)
+                shard = commit_shard(folder, model.key, task.layers, outputs).shard
+                assert shard
+                index.add(shard)
+                read = [read_vectors(folder, index.locate(shard.keys, n)) for n in task.layers]
+                is_exact &= np.array_equal(read, outputs.vectors)
+                values += outputs.vectors.size
+            size = sum(entry.size for entry in folder.walk("activations"))
+        row(dtype, f"{values:,}", size / values, is_exact)
+
+
+def pool_memory(_options: Options) -> None:
+    """The store is filled with noise, so the run finds every vector and only probes."""
+    with TemporaryDirectory() as scratch:
+        name = save_llama(Path(scratch, "model"), *SHAPES["13b"], weights=False)
+        sweep = farm.Sweep.of({"models": [{"name": name, "dtype": "bfloat16"}], "studies": [STUDY]})
+        (role,) = cast(sweep)
+        model, folder = role.models[0].model(on_gpu=True), Folder.create(Path(scratch, "store"))
+        (request,) = role.study.forecast(model).requests
+        assert isinstance(request, Extract)
+        plan = ExtractionPlan(request, model, role.models[0].tokenizer)
+        width = model.checkpoint.width
+        noise = torch.randn(2**27).bfloat16().float().numpy()
+        for number, task in enumerate(plan.tasks(Index(folder, model.key), {})):
+            vectors = noise[number:][: task.vectors * width].reshape(len(task.layers), -1, width)
+            answers = noise[: sum(len(one.answers) for one in task.passes)]
+            commit_shard(folder, model.key, task.layers, Outputs(task.passes, vectors, answers))
+        size = sum(entry.size for entry in folder.walk("activations"))
+        with worker_peaks() as peaks:
+            times = Times.of(partial(farm.run, sweep, store=folder.root))
+        (probes,) = farm.Store(folder.root).sql("SELECT probes_fitted FROM runs").row(0)
+    heading(
+        "A store of Llama-2-13b's shape", "Prompts", "GB", "Probes", "Seconds", "Probe worker, GB"
+    )
+    row(f"{len(request.prompts):,}", size / 1e9, probes, times, peaks["ray::_probe"])

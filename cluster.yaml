@@ -1,0 +1,71 @@
+# A Ray cluster on AWS: a head that only drives, and spot GPU and CPU workers that come and go.
+# docs/clusters.md says what to set first. Run `ray up` from this folder.
+cluster_name: probe-farm
+max_workers: 24
+idle_timeout_minutes: 5
+auth_mode: token
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  container_name: ray
+  run_options: ["--ulimit nofile=65536:65536"]
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: r6i.2xlarge
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {GPU: 4, CPU: 48}
+    node_config:
+      InstanceType: g6e.12xlarge  # four L40S of 48 GB
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+      # Workers need a role that may use the store. Ray makes this one for the head.
+      IamInstanceProfile: &role {Name: ray-autoscaler-v1}
+  cpu:
+    min_workers: 0
+    max_workers: 16
+    resources: {CPU: 16}
+    node_config:
+      InstanceType: r6i.4xlarge  # 8 GB for each probe worker
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+      IamInstanceProfile: *role
+
+file_mounts:
+  ~/probe-farm: .
+  # For gated models:
+  # ~/.cache/huggingface/token: ~/.cache/huggingface/token
+rsync_filter: [.gitignore]
+rsync_exclude: ["**/.git"]
+
+setup_commands:
+  # For the vLLM back end, install "$HOME/probe-farm[vllm]", and pin transformers==5.19.0.
+  - >-
+    pip install --constraint ~/probe-farm/constraints.txt
+    "ray[default]==2.61.0" transformers==5.27.1 "$HOME/probe-farm"
+head_setup_commands:
+  - pip install "boto3>=1.34,<2"
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --dashboard-host=127.0.0.1 --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,0 +1,33 @@
+"""The command that checks a model."""
+
+from typing import Annotated
+
+import typer
+
+from farm.cli.options import FormatOption, TrustOption
+from farm.errors import FarmError
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    model: Annotated[str, typer.Argument(help="A Hub id or a folder.")],
+    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
+    adapter: Annotated[str | None, typer.Option(help="A LoRA adapter.")] = None,
+    backend: Annotated[str, typer.Option(help="transformers or vllm.")] = "transformers",
+    gpus: Annotated[int | None, typer.Option(help="Default: all of this machine's.")] = None,
+    trust: TrustOption = False,
+    output: FormatOption = "table",
+) -> None:
+    """Compare a model's fast path with plain transformers, in float32."""
+    from farm.checking import check
+    from farm.cli.output import print_frame
+
+    keys = {"revision": revision, "adapter": adapter, "backend": backend, "gpus": gpus}
+    rows = check(model, trust_remote_code=trust, **keys)
+    print_frame(rows, output)
+    way = rows["way"][-1]
+    if not rows.filter(way=way)["agrees"].all():
+        raise FarmError(f"{model} does not agree with plain transformers. Do not use it this way.")
+    typer.echo(f"A run will use {way}, which agree with plain transformers.", err=True)

@@ -1,0 +1,85 @@
+"""Opens a model's back end, once it has agreed with plain transformers on a few prompts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from farm.errors import FarmError
+from farm.models.backend import TransformersBackend
+from farm.models.model import Model
+from farm.models.network import Device, best_device, load_network
+from farm.models.passes import Backend, Pass
+from farm.models.reference import TOLERANCE, Reference
+
+# An engine cannot be compared in another dtype than it runs in. What can go wrong in one (a wrong
+# row, half of the residual stream, a lost adapter) shows far above this.
+NARROW_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    way: str
+    blocks: int
+    errors: Mapping[Pass, float]
+    tolerance: float = TOLERANCE
+
+    @property
+    def holds(self) -> bool:
+        return all(error <= self.tolerance for error in self.errors.values())
+
+    def __str__(self) -> str:
+        worst = max(self.errors, key=self.errors.__getitem__)
+        return (
+            f"{self.way} differ from plain transformers by {self.errors[worst]:.1e} on {worst.name}"
+        )
+
+
+def check_transformers(
+    model: Model, device: Device, passes: Sequence[Pass], blocks: int
+) -> list[Verdict]:
+    """Prefix trees, then padded batches if those fail; in float32, which hides no fault."""
+    network = load_network(replace(model, dtype="float32"), device, blocks=blocks)
+    reference, verdicts = Reference.of(network, passes), []
+    for trees in dict.fromkeys([TransformersBackend(network).trees, False]):
+        errors = reference.errors(TransformersBackend(network, trees=trees))
+        verdicts.append(Verdict("prefix trees" if trees else "padded batches", blocks, errors))
+        if verdicts[-1].holds:
+            break
+    return verdicts
+
+
+def check_vllm(
+    model: Model, device: Device, passes: Sequence[Pass], blocks: int, gpus: int
+) -> tuple[Backend, Verdict]:
+    from farm.models.vllm.engine import VllmBackend
+
+    exact = replace(model, dtype="float32")
+    reference = Reference.of(load_network(exact, device, blocks=blocks), passes)
+    torch.cuda.empty_cache()
+    engine = VllmBackend(model, gpus=gpus, longest=max(len(one.tokens) for one in passes))
+    errors = reference.errors(engine, answers=blocks == model.checkpoint.layers)
+    tolerance = TOLERANCE if model == exact else NARROW_TOLERANCE
+    return engine, Verdict("vLLM's batches", blocks, errors, tolerance)
+
+
+def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tuple[bool, str]:
+    """The cheap form of the check, on the first blocks; and what a user should know of it."""
+    *failed, last = check_transformers(model, device, passes, model.checkpoint.telling_blocks)
+    torch.cuda.empty_cache()
+    if not last.holds:
+        raise FarmError(
+            f"{model.label}: {last}, so none of its vectors is used. Use another model."
+        )
+    return not failed, "".join(f" It runs in padded batches, as {each}." for each in failed)
+
+
+def open_backend(model: Model, passes: Sequence[Pass], gpus: int) -> tuple[Backend, str]:
+    device = best_device(gpus)
+    if model.backend == "transformers":
+        trees, remark = trees_are_safe(model, device, passes)
+        return TransformersBackend(load_network(model, device), trees=trees), remark
+    engine, verdict = check_vllm(model, device, passes, model.checkpoint.telling_blocks, gpus)
+    if not verdict.holds:
+        raise FarmError(f"{model.label}: {verdict}. Use `backend: transformers`.")
+    return engine, ""

@@ -1,0 +1,1 @@
+"""The vLLM back end. It uses private fields of one model runner, so its version is pinned."""

@@ -1,0 +1,114 @@
+"""Drives an engine: each pass is a request for one token, and hooks in its workers do the rest."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from huggingface_hub import snapshot_download
+
+from farm.errors import FarmError, first_line
+from farm.keys import digest
+from farm.models.checkpoints import ADAPTER
+from farm.models.model import Model
+from farm.models.passes import Outputs, Pass, not_finite
+from farm.models.trees import in_prefix_order
+
+ENVIRONMENT = {
+    # The runner that the hooks know, on a GPU as on a CPU.
+    "VLLM_USE_V2_MODEL_RUNNER": "0",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    # A prompt that fills the context still asks for one token, which is never run.
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    # A replica lives on one node.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+LEAST_CONTEXT = 2048
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+class VllmBackend:
+    def __init__(self, model: Model, *, gpus: int, longest: int) -> None:
+        """`longest` is the most tokens that a prompt is expected to have."""
+        os.environ.update(ENVIRONMENT)
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+        import vllm
+        from vllm.lora.request import LoRARequest
+
+        checkpoint, tuning = model.checkpoint, model.tuning
+        room = max(LEAST_CONTEXT, 2 * longest)
+        self._context = min(room, checkpoint.context or room)
+        self._adapter = None
+        options: dict[str, Any] = {"gpu_memory_utilization": 0.85}
+        if not torch.cuda.is_available():
+            per_token = (
+                2 * checkpoint.layers * checkpoint.width * getattr(torch, model.dtype).itemsize
+            )
+            options = {"gpu_memory_utilization": 0.1, "kv_cache_memory_bytes": 2 * room * per_token}
+        if tuning and tuning.method == "lora":
+            folder = tuning.source
+            if not Path(folder).is_absolute():
+                folder = snapshot_download(
+                    folder, revision=tuning.commit, allow_patterns="adapter_*"
+                )
+            rank = json.loads(Path(folder, ADAPTER).read_bytes())["r"]
+            self._adapter = LoRARequest("adapter", 1, folder)
+            options |= {
+                "enable_lora": True,
+                "max_lora_rank": next(r for r in LORA_RANKS if r >= rank),
+            }
+        try:
+            self._engine = vllm.LLM(
+                model.weights.source,
+                revision=model.weights.pinned_revision,
+                dtype=model.dtype,
+                trust_remote_code=checkpoint.trust_remote_code,
+                skip_tokenizer_init=True,
+                tensor_parallel_size=max(1, gpus),
+                distributed_executor_backend="mp" if gpus > 1 else "uni",
+                max_model_len=self._context + 1,
+                # Compiled code and CUDA graphs pass over Python hooks.
+                enforce_eager=True,
+                async_scheduling=False,
+                enable_prefix_caching=True,
+                hf_overrides={"head_dtype": "float32"},
+                worker_extension_cls="farm.models.vllm.worker.Extension",
+                **options,
+            )
+        except Exception as error:  # Its start-up has no error type of its own.
+            raise FarmError(
+                f"vLLM does not start with {model.label} ({first_line(error)}). "
+                "Raise `gpus`, or use `backend: transformers`."
+            ) from error
+        self._sampling = vllm.SamplingParams(max_tokens=1, temperature=0, detokenize=False)
+        self._shape = checkpoint.layers, checkpoint.width
+
+    def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
+        passes, engine = in_prefix_order(passes), self._engine.llm_engine
+        if len((longest := max(passes, key=lambda one: len(one.tokens))).tokens) > self._context:
+            raise FarmError(
+                f"{longest.name}: it has more than the {self._context:,} tokens that vLLM expects. "
+                "Use `backend: transformers`."
+            )
+        # Cached tokens never reach a hook. From an empty cache, some pass here computes each.
+        if not self._engine.reset_prefix_cache():
+            raise RuntimeError("vLLM kept its prefix cache.")
+        self._engine.collective_rpc("farm_begin", args=(passes, list(layers), *self._shape))
+        for number, one in enumerate(passes):
+            # Passes share cached tokens only if they have the same edit of the same tokens.
+            salt = digest(one.edit and one.edit.key, one.edited)
+            prompt = {"prompt_token_ids": list(one.tokens), "cache_salt": salt}
+            engine.add_request(str(number), prompt, self._sampling, lora_request=self._adapter)
+        while engine.has_unfinished_requests():
+            engine.step()
+        vectors, log_probs = self._engine.collective_rpc("farm_end")[0]
+        owners = [one for one in passes for _ in one.reads] + [p for p in passes for _ in p.answers]
+        finite = np.concatenate([np.isfinite(vectors).all(axis=(0, 2)), np.isfinite(log_probs)])
+        if not finite.all():
+            raise not_finite(owners[int(finite.argmin())])
+        return Outputs(passes, vectors, log_probs)

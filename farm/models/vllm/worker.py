@@ -1,0 +1,146 @@
+"""Hooks inside a vLLM worker. Every rank holds the whole stream, and so makes every edit."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from farm.models.architectures import blocks_within
+from farm.models.edits import Edit
+from farm.models.passes import Pass
+from farm.models.trees import grow
+
+Rows = Float[Tensor, "token width"]
+Taken = tuple[Float[np.ndarray, "layer read width"], Float[np.ndarray, " answer"]]
+
+
+class Extension:
+    """Mixed into vLLM's worker class."""
+
+    model_runner: Any
+    rank: int
+
+    def farm_begin(
+        self, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int
+    ) -> None:
+        self._farm_taps = Taps(self.model_runner, passes, layers, depth, width)
+
+    def farm_end(self) -> Taken | None:
+        taken = self._farm_taps.close()
+        return taken if self.rank == 0 else None
+
+
+class Taps:
+    """Takes each wanted node of the passes' tree from whichever request computes it first."""
+
+    def __init__(
+        self, runner: Any, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int
+    ) -> None:
+        self._runner, self._passes, self._width = runner, passes, width
+        self._paths = grow(passes).paths
+        self._slots = {layer: slot for slot, layer in enumerate(layers)}
+        self._reads: dict[int, list[int]] = defaultdict(list)
+        self._answers: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._lengths: list[int] = []
+        answers = 0
+        for one, path in zip(passes, self._paths, strict=True):
+            for start, stop in one.reads:
+                for node in path[start:stop]:
+                    self._reads[node].append(len(self._lengths))
+                self._lengths.append(stop - start)
+            for start, stop in one.answers:
+                for index in range(start, stop):
+                    self._answers[path[index - 1]].append((answers, one.tokens[index]))
+                answers += 1
+        self._sums = torch.zeros(len(layers), len(self._lengths), width, device=runner.device)
+        self._log_probs = np.zeros(answers)
+
+        network = runner.get_model()
+        blocks = blocks_within(network, depth)
+        hooks = [
+            blocks[0].register_forward_pre_hook(self._enter, with_kwargs=True),
+            *(
+                b.register_forward_hook(partial(self._leave, n))
+                for n, b in enumerate(blocks, start=1)
+            ),
+            network.register_forward_hook(self._answer),
+        ]
+        self._hooks = ExitStack()
+        for hook in hooks:
+            self._hooks.enter_context(hook)
+
+    def close(self) -> Taken:
+        self._hooks.close()
+        if self._reads or self._answers:
+            raise RuntimeError("Some wanted tokens never reached a hook in vLLM.")
+        lengths = np.array(self._lengths, np.float32)[:, None]
+        return self._sums.cpu().numpy() / lengths, self._log_probs
+
+    def _find_rows(self) -> None:
+        """What this step's rows are. Prefill comes in chunks, with requests end to end."""
+        batch, starts = self._runner.input_batch, self._runner.query_start_loc.np
+        reads: list[tuple[int, int]] = []
+        edits: dict[Edit, list[int]] = defaultdict(list)
+        self._steps: list[tuple[int, int, int]] = []
+        for slot, request in enumerate(batch.req_ids):
+            number, done = int(request.partition("-")[0]), int(batch.num_computed_tokens_cpu[slot])
+            one, first, stop = self._passes[number], int(starts[slot]), int(starts[slot + 1])
+            for row, node in zip(range(first, stop), self._paths[number][done:], strict=False):
+                reads += ((row, read) for read in self._reads.pop(node, ()))
+                self._steps += ((row, *step) for step in self._answers.pop(node, ()))
+            if one.edit:
+                rows = (first + index - done for index in one.edited)
+                edits[one.edit] += (row for row in rows if first <= row < stop)
+        self._read_rows, self._read_slots = self._indices(reads).view(-1, 2).T
+        self._edits = [(edit, self._indices(rows)) for edit, rows in edits.items() if rows]
+
+    def _enter(self, _block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._find_rows()
+        self._visit(0, self._streams([*args, *kwargs.values()])[:1])
+
+    def _leave(self, layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
+        self._visit(layer, self._streams(output if isinstance(output, tuple) else [output]))
+
+    def _visit(self, layer: int, parts: Sequence[Rows]) -> None:
+        """Many blocks hand on the stream as two parts, which the next block adds."""
+
+        def stream(rows: Tensor) -> Rows:
+            return torch.stack([part[rows].float() for part in parts]).sum(dim=0)
+
+        for edit, rows in self._edits:
+            if layer in edit.layers:
+                parts[0][rows] = edit(stream(rows).to(parts[0].dtype))
+                for part in parts[1:]:
+                    part[rows] = 0
+        if layer in self._slots:
+            # Rounded as the next block will round it, which also keeps 16-bit vectors compact.
+            wanted = stream(self._read_rows).to(parts[0].dtype).float()
+            self._sums[self._slots[layer]].index_add_(0, self._read_slots, wanted)
+
+    def _answer(self, network: Any, _args: Any, normed: Rows) -> None:
+        if not self._steps:
+            return
+        rows, answers, tokens = self._indices(self._steps).T
+        distinct, row_of_step = rows.unique(return_inverse=True)
+        logits = network.compute_logits(normed[distinct])
+        if logits is not None:  # Only some ranks get them.
+            each = logits[row_of_step, tokens].double() - logits.float().logsumexp(1)[row_of_step]
+            np.add.at(self._log_probs, answers.tolist(), each.tolist())
+
+    def _streams(self, values: Sequence[Any]) -> list[Rows]:
+        return [
+            value.view(-1, self._width)
+            for value in values
+            if isinstance(value, Tensor)
+            and value.is_floating_point()
+            and value.shape[-1] == self._width
+        ]
+
+    def _indices(self, values: Sequence[Any]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self._runner.device)

@@ -1,0 +1,56 @@
+"""Keeps pruning away from what a running sweep may use.
+
+A run claims a model and then looks for a pruner. A pruner announces itself and then looks for
+claims. Whichever way the two interleave, one of them sees the other.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from farm.store.folder import Folder
+
+SECONDS_BETWEEN_BEATS = 30
+# Generous, as the clocks of a node and of its storage can differ.
+SILENT_SECONDS_TO_DEATH = 600
+
+
+def heart(folder: Folder, name: str) -> Callable[[], None]:
+    """A function to call often, which renews the file now and then."""
+    last = time.monotonic()
+    folder.write_bytes(name)
+
+    def beat() -> None:
+        nonlocal last
+        if time.monotonic() - last > SECONDS_BETWEEN_BEATS:
+            last = time.monotonic()
+            folder.write_bytes(name)
+
+    return beat
+
+
+def claim(folder: Folder, run: str, model_key: str, say: Callable[[str], None]) -> None:
+    folder.write_bytes(f"runs/{run}/claims/{model_key}")
+    if is_alive(folder, "pruning"):
+        say("Waiting for `farm store prune` to end.")
+        while is_alive(folder, "pruning"):
+            time.sleep(1)
+
+
+def claimed(folder: Folder, run: str) -> list[str]:
+    return [name.rpartition("/")[2] for name in folder.entries(f"runs/{run}/claims")]
+
+
+def is_alive(folder: Folder, name: str) -> bool:
+    """Whether anything in that part of the store was written of late."""
+    return any(entry.age < SILENT_SECONDS_TO_DEATH for entry in folder.walk(name))
+
+
+@contextmanager
+def pruning(folder: Folder) -> Iterator[Callable[[], None]]:
+    name = f"pruning/{secrets.token_hex(8)}"
+    try:
+        yield heart(folder, name)
+    finally:
+        folder.delete(name)

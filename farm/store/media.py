@@ -1,0 +1,98 @@
+"""What a store's files lie on, and how a file there comes to exist whole or not at all."""
+
+import glob
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Protocol
+
+import pyarrow as pa
+from pyarrow import fs
+
+S3 = "s3://"
+# DuckDB's own s3:// needs an extension that it would have to download.
+S3_IN_DUCKDB = "farms3://"
+
+
+class Medium(Protocol):
+    files: fs.FileSystem
+    base: str
+    """The store's path in `files`."""
+
+    def commit(self, path: str) -> AbstractContextManager[pa.NativeFile]: ...
+
+    def url(self, path: str) -> str:
+        """As DuckDB reports it."""
+
+    def pattern(self, path: str) -> str:
+        """As DuckDB must be given it."""
+
+
+@cache
+def medium_of(root: Path | str) -> Medium:
+    return Disk(root) if isinstance(root, Path) else Bucket(root)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{secrets.token_hex(8)}.tmp")
+
+
+class Disk:
+    def __init__(self, root: Path) -> None:
+        self.files, self.base = fs.LocalFileSystem(), str(root)
+
+    @contextmanager
+    def commit(self, path: str) -> Iterator[pa.NativeFile]:
+        draft = draft_of(Path(path))
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with pa.OSFile(str(draft), "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+    def url(self, path: str) -> str:
+        return path
+
+    def pattern(self, path: str) -> str:
+        return glob.escape(path)
+
+
+class Bucket:
+    def __init__(self, root: str) -> None:
+        self.base = root.removeprefix(S3)
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        self.files = fs.S3FileSystem(
+            endpoint_override=endpoint,
+            region=region if endpoint else fs.resolve_s3_region(self.base.partition("/")[0]),
+            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=5),
+            request_timeout=60,
+            connect_timeout=10,
+            allow_delayed_open=True,
+        )
+
+    @contextmanager
+    def commit(self, path: str) -> Iterator[pa.NativeFile]:
+        # An upload cannot be called off: closing it publishes it. So it starts from a whole file.
+        with NamedTemporaryFile(prefix="farm-") as draft:
+            with pa.OSFile(draft.name, "wb") as file:
+                yield file
+            with (
+                pa.memory_map(draft.name) as whole,
+                self.files.open_output_stream(path, compression=None) as upload,
+            ):
+                upload.write(whole.read_buffer())
+
+    def url(self, path: str) -> str:
+        return S3_IN_DUCKDB + path
+
+    pattern = url

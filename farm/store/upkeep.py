@@ -1,0 +1,133 @@
+"""A store's size, its integrity, and the freeing of activations."""
+
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import polars as pl
+
+from farm.errors import FarmError
+from farm.store import claims
+from farm.store.folder import Entry, Folder
+from farm.store.runs import Run, read_runs, shown_runs
+
+RECOMPUTABLE = ("activations/", "answers/", "fits/", "finetunes/")
+READS = ("reads", "edited_reads")
+
+
+def status(folder: Folder) -> pl.DataFrame:
+    """A row for each kind of file, and for the activations of each sweep, which may be shared."""
+    entries, runs = folder.walk(), read_runs(folder)
+    parts: dict[str, list[Entry]] = {}
+    for entry in entries:
+        parts.setdefault("drafts" if entry.is_hidden else entry.name.split("/")[0], []).append(
+            entry
+        )
+    parts["all"] = entries
+    for run in shown_runs(runs, ()):
+        used = shards_of(folder, run)
+        parts[f"activations of {run.sweep}"] = [entry for entry in entries if entry.name in used]
+    rows = [(part, len(each), sum(entry.size for entry in each)) for part, each in parts.items()]
+    return pl.DataFrame(rows, ["part", "files", "bytes"], orient="row")
+
+
+def verify(folder: Folder, *, repair: bool = False) -> pl.DataFrame:
+    """A row for each fault. `repair` deletes the damaged files that a run can compute again."""
+    names = [e.name for e in folder.walk() if e.name.endswith(".parquet") and not e.is_hidden]
+    with ThreadPoolExecutor(4) as threads:
+        verdicts = zip(names, threads.map(folder.is_damaged, names), strict=True)
+        faults = {name: "damaged" for name, is_damaged in verdicts if is_damaged}
+    users: dict[str, list[str]] = {}
+    if not any(name.startswith("runs/") for name in faults):
+        for run in shown_runs(read_runs(folder), ()):
+            for shard in shards_of(folder, run):
+                users.setdefault(shard, []).append(run.sweep)
+    faults |= dict.fromkeys(sorted(users.keys() - set(names)), "missing")
+    rows = []
+    for name, fault in faults.items():
+        remedy = f"run again: {', '.join(users[name])}" if name in users else "none is needed"
+        if not name.startswith(RECOMPUTABLE):
+            remedy = f"delete runs/{name.split('/')[1]}, and run its sweep again"
+        elif fault == "damaged" and repair:
+            folder.delete(name)
+            fault = "damaged, and now deleted"
+        elif fault == "damaged":
+            remedy = "verify with --repair"
+        rows.append((name, fault, remedy))
+    return pl.DataFrame(rows, dict.fromkeys(["file", "fault", "remedy"], pl.String), orient="row")
+
+
+@dataclass(frozen=True)
+class Pruning:
+    files: Sequence[Entry]
+    runs: Sequence[Run]
+    """The finished runs that lose their activations, and keep all else."""
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.files)
+
+
+def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -> Pruning:
+    # Listed before the runs are, so that a shard of a run that starts meanwhile is not among them.
+    entries, runs = folder.walk(), read_runs(folder)
+    if unknown := set(drop).difference(run.sweep for run in runs):
+        raise FarmError(f'No sweep is called "{min(unknown)}". The view `runs` lists them all.')
+    kept = [run for run in shown_runs(runs, ()) if run.sweep not in drop]
+    kept += shown_runs(runs, list(keep)) if keep else []
+    used = {shard for run in kept for shard in shards_of(folder, run)}
+    spared = {
+        key for run in _open_runs(folder, runs, drop) for key in claims.claimed(folder, run.run)
+    }
+    files = [
+        entry
+        for entry in entries
+        if (
+            entry.name.endswith(".tmp") and entry.age > claims.SILENT_SECONDS_TO_DEATH
+            if entry.is_hidden
+            else entry.name.startswith("activations/")
+            and entry.name.endswith(".parquet")
+            and entry.name not in used
+            and entry.name.split("/")[1] not in spared
+        )
+    ]
+    freed = {entry.name for entry in files}
+    finished = (run for run in runs if run.status == "finished")
+    return Pruning(files, [run for run in finished if freed & shards_of(folder, run)])
+
+
+def prune(folder: Folder, keep: Collection[str], drop: Collection[str], told: Pruning) -> Pruning:
+    """Frees what was `told`, less whatever has come into use since."""
+    with claims.pruning(folder) as beat:
+        now, agreed = plan_pruning(folder, keep, drop), {entry.name for entry in told.files}
+        done = Pruning(
+            [e for e in now.files if e.name in agreed], [r for r in now.runs if r in told.runs]
+        )
+        # The views let go of shards first, so a prune that is killed leaves no view broken.
+        reads = [name for run in done.runs for name in _reads_of(folder, run)]
+        for name in [*reads, *(entry.name for entry in done.files)]:
+            beat()
+            folder.delete(name)
+    return done
+
+
+def shards_of(folder: Folder, run: Run) -> set[str]:
+    shards: set[str] = set()
+    for name in _reads_of(folder, run):
+        with folder.parquet(name) as file:
+            shards.update(file.read(["shard"])["shard"].unique().to_pylist())
+    return shards
+
+
+def _reads_of(folder: Folder, run: Run) -> list[str]:
+    return [name for table in READS for name in folder.files(f"runs/{run.run}/{table}")]
+
+
+def _open_runs(folder: Folder, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:
+    """Those that are running, and those that the next run of their sweep will resume."""
+    done = {run.sweep: run.started for run in shown_runs(runs, ())}
+    for run in runs:
+        is_resumable = run.sweep not in drop and run.started >= done.get(run.sweep, run.started)
+        is_running = run.status == "unfinished" and claims.is_alive(folder, f"runs/{run.run}")
+        if run.status != "finished" and (is_resumable or is_running):
+            yield run

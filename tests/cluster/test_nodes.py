@@ -1,0 +1,100 @@
+"""Several nodes on one machine, which come and go."""
+
+import os
+import threading
+import time
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+import farm
+from farm.cluster.connection import embedded, quietly
+from farm.stages import extraction
+from farm.store.folder import Folder
+from tests.helpers import key_counts, tables, write_sweep
+
+pytestmark = pytest.mark.slow
+
+NODE = {"num_cpus": 1, "object_store_memory": 2**27}
+VIEWS = ("activations", "probes", "scores", "metrics", "coherence", "interventions")
+
+
+@contextmanager
+def cluster():
+    hasty = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+    head = NODE | {"include_dashboard": False, "_system_config": hasty}
+    with quietly() as of_head, patch.dict(os.environ, of_head):
+        nodes = Cluster(initialize_head=True, head_node_args=head)
+        try:
+            ray.init(nodes.address, log_to_driver=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory, model_folder):
+    study = {"samples": 200, "methods": ["lr", "ccr"], "stability": False}
+    study["intervene"] = {"strengths": 1, "samples": 10}
+    path = tmp_path_factory.mktemp("nodes") / "sweep.yaml"
+    with patch.object(extraction, "SHARD_NODES", 100):
+        yield write_sweep(path, [{"name": model_folder, "cpus": 1}], study)
+
+
+@pytest.fixture(scope="module")
+def calm(sweep):
+    with embedded(num_cpus=1):
+        return tables(farm.run(sweep, store=sweep.parent / "calm").store, VIEWS)
+
+
+def test_losing_one_of_three_nodes_changes_no_table(calm, sweep, root, capsys):
+    folder, left = Folder(root), []
+
+    def preempt(nodes, victim):
+        said = ""
+        while said.count("Extractor: ") < 3 or len(folder.walk("activations")) < 10:
+            time.sleep(0.05)
+            said += capsys.readouterr().err
+        nodes.remove_node(victim, allow_graceful=False)
+        left.append(len(folder.walk("activations")))
+
+    with cluster() as nodes:
+        *_, victim = (nodes.add_node(**NODE) for _ in range(2))
+        threading.Thread(target=preempt, args=(nodes, victim), daemon=True).start()
+        store = farm.run(sweep, store=root).store
+    assert left[0] < store.sql("SELECT count(DISTINCT shard) FROM stored.reads").item()
+    assert tables(store, VIEWS) == calm
+    assert set(key_counts(root).values()) == {1}
+
+
+def test_a_fleet_grows_onto_a_node_that_joins(sweep, tmp_path, capsys, monkeypatch):
+    from farm.cluster import services
+
+    class Paused(services.Fleet):
+        async def run(self, tasks, on_done):
+            def slowly(*receipt):
+                on_done(*receipt)
+                if self._placement.most_replicas is None and self._up < 2:
+                    time.sleep(0.2)
+
+            if len(ray.nodes()) == 1:
+                nodes.add_node(**NODE)
+            await super().run(tasks, slowly)
+
+    monkeypatch.setattr(services, "Fleet", Paused)
+    with cluster() as nodes:
+        farm.run(sweep, store=tmp_path / "store")
+    assert capsys.readouterr().err.count("Extractor: ") == 2
+
+
+def test_a_node_that_cannot_reach_the_store_is_refused_before_any_compute(sweep, bucket):
+    with cluster() as nodes:
+        with patch.dict(os.environ, AWS_SECRET_ACCESS_KEY="another-dummy-key"):
+            nodes.add_node(**NODE)
+        with pytest.raises(farm.FarmError, match=r"^On .*credentials"):
+            farm.run(sweep, store=f"{bucket}/unreachable")
+    assert Folder(f"{bucket}/unreachable").walk() == []

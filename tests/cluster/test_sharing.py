@@ -1,0 +1,113 @@
+"""Plans, damage, neighbours and S3, on one Ray with two CPUs and two pretended GPUs."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import polars as pl
+import pytest
+import ray
+from ray._private.state import state
+from ray.core.generated import autoscaler_pb2
+
+import farm
+from farm.cluster.connection import embedded
+from farm.cluster.placement import place
+from farm.store.folder import Folder
+from tests import s3, tiny
+from tests.helpers import labelled_rows, tables, write_csv, write_sweep
+
+STUDY = {"methods": "mean-diff", "intervene": {"strengths": [1, 2], "samples": 10}}
+QUIRKY = {
+    "kind": "quirky",
+    "dataset": "addition",
+    "samples": 200,
+    "methods": "lr",
+    "finetune": {"steps": 2, "held_out": 4},
+    "intervene": {"rows": 10},
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray(bucket):
+    with embedded(num_cpus=2, num_gpus=2):
+        yield
+
+
+def test_a_planned_sweep_on_s3_with_a_model_on_two_gpus(tmp_path, model_folder, bucket):
+    own = {
+        "kind": "classify",
+        "files": write_csv(tmp_path / "a.csv", labelled_rows("City")),
+        "layers": 2,
+    }
+    model = {"name": model_folder, "gpus": 2, "dtype": "float32"}
+    sweep = write_sweep(tmp_path / "s.yaml", [model], STUDY, QUIRKY, own, store=f"{bucket}/planned")
+    plan = farm.plan(sweep).select(pl.selectors.integer()).sum().row(0, named=True)
+    outcome = farm.run(sweep)
+    counts = outcome.record.counts
+    assert counts.tokens_computed == plan["tokens"] + plan["edited_tokens"]
+    assert (counts.vectors_computed, counts.steps_trained) == (plan["vectors"], plan["steps"])
+    assert counts.probes_fitted == plan["probes"]
+    assert farm.plan(sweep).select("tokens", "steps").sum().row(0) == (0, 0)
+    groups = ray.util.placement_group_table().values()
+    assert {(group["bundles"][0]["GPU"], group["state"]) for group in groups} == {(2, "REMOVED")}
+
+    assert len(outcome.store.sql("SELECT DISTINCT study FROM activations")) == 3
+    folder = Folder(outcome.store.path)
+    assert not [e for e in folder.walk() if s3.KEY.encode() in folder.read_bytes(e.name)]
+    assert s3.KEY not in outcome.store.sql("FROM runs").write_json()
+
+
+def test_two_sweeps_share_a_store_and_a_damaged_shard_is_computed_again(tmp_path, model_folder):
+    sweep = write_sweep(
+        tmp_path / "s.yaml", [model_folder], {"methods": "mean-diff"}, store="store"
+    )
+    with ThreadPoolExecutor(2) as threads:
+        one, other = threads.map(lambda name: farm.run(sweep, name=name).store, ["one", "other"])
+    before = tables(one)
+    assert [row[1:] for row in before["metrics"]] == [row[1:] for row in tables(other)["metrics"]]
+
+    shard = next(one.path.glob("activations/*/*"))
+    data = bytearray(shard.read_bytes())
+    data[len(data) * 2 // 3] ^= 1
+    shard.write_bytes(data)
+    next(one.path.glob("fits/*/*")).write_bytes(b"")
+    mended = farm.run(sweep, name="one")
+    assert mended.record.counts.vectors_computed > 0
+    assert tables(mended.store) == before
+    assert mended.store.verify().is_empty()
+
+
+def test_another_store_at_the_same_path_is_not_taken_for_the_drivers(tmp_path):
+    with pytest.raises(farm.FarmError, match="does not see the store"):
+        replace(Folder.create(tmp_path), witness="runs/this-one/record").seen()
+
+
+def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch):
+    with pytest.raises(farm.FarmError, match="no node has more than 2"):
+        place("m", gpus=4, cpus=None, replicas=None)
+    group = autoscaler_pb2.NodeGroupConfig(resources={"GPU": 8, "CPU": 64}, max_count=3)
+    scaling = autoscaler_pb2.ClusterConfig(node_group_configs=[group])
+    monkeypatch.setattr(state, "get_cluster_config", lambda: scaling)
+    placement = place("m", gpus=4, cpus=None, replicas=None)
+    assert (placement.gpus, placement.replicas, placement.most_replicas) == (4, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "billions", "gpus"),
+    [((40, 5120, 13824, 40, 40), 13.016, 1), ((80, 8192, 28672, 64, 8), 68.977, 2)],
+    ids=["13b", "70b"],
+)
+def test_a_large_model_is_planned_from_its_configuration_alone(
+    tmp_path, cli, shape, billions, gpus
+):
+    names = (
+        "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads"
+    )
+    config = tiny.AutoConfig.for_model("llama", **dict(zip(names.split(), shape, strict=True)))
+    config.save_pretrained(tmp_path / "llama")
+    sweep = write_sweep(tmp_path / "s.yaml", ["./llama"], store="store")
+    (row,) = farm.plan(sweep, gpu=True).to_dicts()
+    assert 2e9 * billions < row["gpu_bytes"] < 2e9 * billions + 6e9
+    assert (row["gpus_of_80gb"], row["vectors"]) == (gpus, 60 * 14 * 2 * shape[0])
+    assert "tokens are a guess" in cli("plan", sweep).out
+    assert not (tmp_path / "store").exists()

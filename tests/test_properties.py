@@ -1,0 +1,149 @@
+"""What must hold for any input. Examples are seeded, so every run tries the same ones."""
+
+import csv
+import json
+from dataclasses import asdict, replace
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import farm
+from farm.data.rows import read_table
+from farm.models.backend import TransformersBackend
+from farm.models.checkpoints import find_checkpoint
+from farm.models.edits import Edit
+from farm.models.model import Model
+from farm.models.network import load_network
+from farm.models.passes import Pass
+from farm.models.tokens import Tokenizer
+from farm.prompts import LAST, Span
+from farm.requests import Extract, Scope
+from farm.stages import extraction
+from farm.stages.catalogue import Reads
+from farm.store.folder import Folder
+from farm.store.runs import Counts, Run, write_tables
+from farm.store.shards import Index, read_vectors, write_shard
+from farm.studies.classify.splits import Member, assign
+from tests import literal, tiny
+from tests.helpers import key_counts, prompts, tables
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+NETWORKS = [tiny.network(case) for case in ("gpt2", "mistral+window", "gemma2+window", "bloom")]
+EDIT = Edit("", "add", (1,), np.ones(tiny.WIDTH, np.float32))
+# Few pieces, of which some are long, so that prompts share much and outgrow a run of nodes.
+PIECES = [(2,), (3,), (4, 5), tuple(range(6, 20)), tuple(range(20, 60))]
+SEQUENCES = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map(
+    lambda each: sum(each, ())
+)
+
+
+@settings(max_examples=30)
+@given(
+    st.sampled_from(NETWORKS),
+    st.lists(st.tuples(SEQUENCES, st.none() | st.integers(0, 99)), min_size=1, max_size=8),
+    st.sampled_from([1, 100, 1000]),
+)
+def test_any_prompts_through_the_tree_equal_one_at_a_time(network, asked, budget):
+    passes = [Pass("", tokens, (Span(len(tokens) - 1, len(tokens)),)) for tokens, _ in asked]
+    passes = [
+        one if at is None else replace(one, edit=EDIT, edited=(at % len(one.tokens),))
+        for one, (_, at) in zip(passes, asked, strict=True)
+    ]
+    outputs = TransformersBackend(network, budget).run(passes, [tiny.DEPTH])
+    assert len(outputs.passes) == len(passes)
+    for one, vector in zip(outputs.passes, outputs.vectors[0], strict=True):
+        streams, _ = literal.run_alone(network, one.tokens, lambda v: v + 1, (1,), one.edited)
+        assert literal.relative_error(vector, streams[-1, -1]) < 1e-4
+
+
+CELLS = st.text(st.sampled_from("ab1 ,;|\t\n\"'\\#=é語😀"), max_size=8)
+
+
+@given(
+    st.lists(st.tuples(CELLS, st.sampled_from(["yes", "no"]), CELLS), min_size=1, max_size=6),
+    st.sampled_from([*",;\t|", "jsonl", "parquet"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_table_written_and_read_back_is_the_same(tmp_path_factory, rows, form, encoding):
+    header = ["text", "label", "note"]
+    records = [dict(zip(header, row, strict=True)) for row in rows]
+    path = tmp_path_factory.mktemp("table") / f"t.{form if form.isalpha() else 'csv'}"
+    if form == "parquet":
+        pl.DataFrame(records).write_parquet(path)
+    elif form == "jsonl":
+        path.write_text("\n".join(json.dumps(r, ensure_ascii=False) for r in records), encoding)
+    else:
+        with path.open("w", encoding=encoding, newline="") as file:
+            csv.writer(file, delimiter=form).writerows([header, *rows])
+    assert [each.cells for each in read_table(path, [["text"], ["label"]], "").records] == records
+
+
+@given(arrays(np.float32, st.tuples(*[st.integers(1, 5)] * 3)))
+def test_any_vectors_written_and_read_back_have_the_same_bits(tmp_path_factory, vectors):
+    folder, keys = Folder.create(tmp_path_factory.mktemp("store")), [*"abcde"[: vectors.shape[1]]]
+    write_shard(folder, "m", keys, tuple(range(len(vectors))), vectors)
+    index = Index(folder, "m")
+    for layer, matrix in enumerate(vectors):
+        assert read_vectors(folder, index.locate(keys, layer)).tobytes() == matrix.tobytes()
+
+
+NAMES = st.integers(0, 25).map(str)
+MEMBERS = st.lists(st.builds(Member, st.just(""), NAMES, st.none() | NAMES), max_size=30)
+
+
+@given(MEMBERS, MEMBERS)
+def test_no_split_shares_a_group_or_a_text(fitted, tested):
+    placed = list(assign(fitted, tested))
+    assert placed[: len(fitted)] == list(assign(fitted, [])) == list(assign(fitted[::-1], []))[::-1]
+    assert len(set(placed)) == len(dict(placed))
+    splits = {}
+    for member, (_, split) in zip(fitted, placed, strict=False):
+        assert all(splits.setdefault(link, split) == split for link in member.links)
+    for member, (_, split) in zip(tested, placed[len(fitted) :], strict=True):
+        assert (split == "test") == all(splits.get(link, "test") == "test" for link in member.links)
+
+
+@settings(max_examples=12)
+@given(st.randoms(use_true_random=False))
+def test_any_order_of_commits_and_kills_gives_the_same_views(
+    tmp_path_factory, model_folder, random
+):
+    model = Model("m", find_checkpoint(str(model_folder)), "float32")
+    backend = TransformersBackend(load_network(model, torch.device("cpu")))
+    request = Extract(prompts(*(f"City {n % 17}" for n in range(20))), [LAST], [1, 2])
+    with patch.object(extraction, "SHARD_NODES", 8):
+        plan = extraction.ExtractionPlan(request, model, Tokenizer(model.checkpoint))
+
+    def views(is_calm):
+        folder = Folder.create(tmp_path_factory.mktemp("store"))
+        for is_last in [False] * (0 if is_calm else random.randint(1, 3)) + [True]:
+            run, tasks = (
+                Run.start(folder, "s", "{}"),
+                list(plan.tasks(Index(folder, model.key), {})),
+            )
+            if not is_calm:
+                tasks += random.sample(tasks, len(tasks) // 3)
+                random.shuffle(tasks)
+            for task in tasks if is_last else tasks[: random.randint(0, len(tasks))]:
+                extraction.commit_shard(
+                    folder, model.key, task.layers, backend.run(task.passes, task.layers)
+                )
+            if not is_last:
+                folder.write_bytes(f"activations/{model.key}/.half.tmp", b"PAR1")
+            if not list(plan.tasks(index := Index(folder, model.key), {})):
+                reads = Reads(scope := Scope("s", run.run, "study"), model)
+                reads.add(request, plan)
+                write_tables(folder, asdict(scope) | {"model": "m"}, "0", reads.tables(index))
+        run.end(folder, Counts())
+        return tables(farm.Store(folder.root), ["activations"]), key_counts(folder.root)
+
+    calm = views(is_calm=True)
+    assert len(calm[0]["activations"]) == 40
+    assert views(is_calm=False) == calm
