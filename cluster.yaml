@@ -24,6 +24,9 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.2xlarge
+      # Your region's Deep Learning Base GPU AMI. Ray's default has too old a driver for torch.
+      ImageId: &image ami-SET-THIS
+      IamInstanceProfile: &role {Name: probe-farm}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
   gpu:
@@ -34,8 +37,8 @@ available_node_types:
       InstanceType: g6e.12xlarge  # four L40S of 48 GB
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
-      # Workers need a role that may use the store. Ray makes this one for the head.
-      IamInstanceProfile: &role {Name: ray-autoscaler-v1}
+      ImageId: *image
+      IamInstanceProfile: *role
   cpu:
     min_workers: 0
     max_workers: 16
@@ -44,6 +47,7 @@ available_node_types:
       InstanceType: r6i.4xlarge  # 8 GB for each probe worker
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
+      ImageId: *image
       IamInstanceProfile: *role
 
 file_mounts:

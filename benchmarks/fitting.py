@@ -64,6 +64,19 @@ def adamw(loss: Loss, starts: Tensor, steps: int) -> Tensor:
     return torch.stack(found)
 
 
+def lbfgs(loss: Loss, start: Tensor) -> Tensor:
+    theta = start.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([theta], max_iter=1000, line_search_fn="strong_wolfe")
+
+    def penalised() -> Tensor:
+        optimiser.zero_grad()
+        (total := loss(theta) + CCS_PENALTY * theta.square().sum()).backward()
+        return total.detach()
+
+    optimiser.step(penalised)
+    return theta.detach()
+
+
 def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor) -> Iterator[Tensor]:
     """The directions of both studies' methods, in the order of `our_methods`."""
     a, b, signs = centre(pos), centre(neg), 2 * labels[:, None] - 1
@@ -80,8 +93,9 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor) -> Iterator[Tensor]:
     yield torch.linalg.pinv(pooled, hermitian=True) @ (signs * pos).mean(dim=0)
     eraser = LeaceEraser.fit(torch.cat([pos, neg]), (torch.arange(2 * PAIRS) < PAIRS).float())
     pairs = ErasedPairs(eraser(pos), eraser(neg), eraser)
-    outcomes = [pairs.consistent(start, CCS_PENALTY) for start in random_starts(10, WIDTH + 1, 0)]
-    yield pairs.fold(min(outcomes, key=lambda outcome: outcome[1])[0])
+    loss = plain_ccs(*(torch.nn.functional.pad(x, (0, 1), value=1) for x in (pairs.pos, pairs.neg)))
+    outcomes = [lbfgs(loss, start) for start in random_starts(10, WIDTH + 1, 0)]
+    yield pairs.fold(min(outcomes, key=lambda theta: float(loss(theta)))[:-1])
     yield pairs.fold(torch.linalg.svd(centre(pairs.pos - pairs.neg), full_matrices=False).Vh[0])
 
 

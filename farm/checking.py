@@ -52,7 +52,10 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
         else checkpoint.telling_blocks
     )
     if exact.backend == "vllm":
-        engine = exact if blocks == checkpoint.layers else found.model(on_gpu=bool(gpus))
+        in_float32 = blocks == checkpoint.layers and not (
+            exact.tuning and torch.cuda.is_available()
+        )
+        engine = exact if in_float32 else found.model(on_gpu=bool(gpus))
         verdicts = [check_vllm(engine, device, list(encodings), blocks, gpus)[1]]
     else:
         verdicts = check_transformers(exact, device, list(encodings), blocks)

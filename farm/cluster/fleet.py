@@ -118,7 +118,8 @@ class Fleet:
             try:
                 # A replica takes a shard only once it is up, so one that Ray cannot place yet
                 # holds nothing back.
-                actor = await self._ready(slot)
+                if (actor := await self._ready(slot)) is None:
+                    return
                 grow()
                 async with asyncio.TaskGroup() as lanes:
                     lanes.create_task(feed(actor, ahead=False))
@@ -133,13 +134,26 @@ class Fleet:
                     ) from errors
 
     async def _ready(self, slot: int) -> Any:
+        """The actor, or None if it cannot load where others have, as when a download fails."""
+        try:
+            return await self._load(slot)
+        except FarmError as error:
+            if not self._up:
+                raise
+            self._stop(slot)
+            self._say(f"One replica is left out: {first_line(getattr(error, 'cause', error))}.")
+            return None
+
+    async def _load(self, slot: int) -> Any:
         if slot not in self._replicas:
             life = ExitStack()
             actor = life.enter_context(self._placement.actor(self._role, max_concurrency=2))
             self._replicas[slot] = _Replica(actor, actor.load.remote(*self._loading), life)
         replica, model = self._replicas[slot], self._model
         try:
-            device = await asyncio.wait_for(replica.loaded, PATIENCE_SECONDS)
+            # Not wait_for, which can swallow a cancellation.
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                device = await replica.loaded
         except TimeoutError:
             if not self._up:
                 needs = f"{self._placement.cpus} CPU(s) and {self._placement.gpus} GPU(s)"

@@ -43,12 +43,13 @@ def run_studies(folder: Folder, sweep: str, settings: str, work: Sequence[Assign
                 running = portal.start_task_soon(_Pipeline(run, services, progress, work).run)
                 # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
                 while not wait([running], timeout=0.2).done:
-                    beat()
+                    with suppress(FarmError):  # It takes many missed beats to seem dead.
+                        beat()
                 running.result()
         except (Exception, KeyboardInterrupt) as error:
             cause = _root(error)
             with suppress(FarmError):  # On a full disk, the first error is the one to tell.
-                run.end(folder, services.counts, first_line(cause))
+                run.end(folder, services.counts, first_line(getattr(cause, "cause", cause)))
             raise cause from cause.__cause__
     return run.end(folder, services.counts)
 

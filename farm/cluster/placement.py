@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
-from ray._private.state import state
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ruamel.yaml import YAML
 
 from farm.errors import FarmError
 
 DEATHS = (
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.LocalRayletDiedError,
     ray.exceptions.RayActorError,
     ray.exceptions.ActorUnschedulableError,
     ray.exceptions.OutOfMemoryError,
@@ -59,9 +63,8 @@ class Placement:
 def place(label: str, *, gpus: int | None, cpus: int | None, replicas: int | None) -> Placement:
     """By default, a replica for each GPU; without GPUs, one for each node, on all of its CPUs."""
     present = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    scaling = state.get_cluster_config()
-    groups = scaling.node_group_configs if scaling else ()
-    nodes = present + [_node(group.resources) for group in groups if group.max_count]
+    groups = _node_types()
+    nodes = present + groups
     widest, largest = map(max, zip(*nodes, strict=True))
     if not largest:
         raise FarmError("The cluster has no CPU to fit probes on. Add a node that has.")
@@ -89,6 +92,14 @@ def place(label: str, *, gpus: int | None, cpus: int | None, replicas: int | Non
     # Edited passes run while probes are fitted, so the pool keeps half of the node.
     intervener_cpus = max(1, cpus // 2) if leave_room else cpus
     return Placement(gpus, cpus, min(fitting, replicas or fitting), replicas, intervener_cpus)
+
+
+def _node_types() -> list[Node]:
+    """What the autoscaler may add. `ray up` leaves the cluster's configuration on its head."""
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    config = YAML(typ="safe").load(path) if path.is_file() else None
+    types = (config or {}).get("available_node_types", {}).values()
+    return [_node(each.get("resources", {})) for each in types if each.get("max_workers")]
 
 
 def _node(resources: Any) -> Node:

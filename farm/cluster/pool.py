@@ -30,7 +30,7 @@ async def probe_in_pool(
     except asyncio.CancelledError:
         ray.cancel(pending, force=True)
         raise
-    except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, *DEATHS) as error:
+    except DEATHS as error:
         raise FarmError(
             f"The probe worker for layer {task.layer} died each time ({first_line(error)}). "
             "Check its memory; a new run keeps what is finished."

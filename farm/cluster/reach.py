@@ -7,6 +7,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from farm.cluster.placement import DEATHS
 from farm.errors import FarmError
 from farm.store.folder import Folder, Root
 
@@ -36,7 +37,7 @@ def refuse_unreachable(store: Root) -> None:
         places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
         replies = [_touch.options(scheduling_strategy=place).remote(folder) for place in places]
         for node, reply in zip(nodes, replies, strict=True):
-            with suppress(ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError):
+            with suppress(*DEATHS):
                 if fault := ray.get(reply):
                     raise FarmError(f"On {node['NodeManagerHostname']}: {fault}")
     finally:

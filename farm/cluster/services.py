@@ -58,17 +58,17 @@ class Services:
         self._parts = count()
         self._holdings: dict[str, _Holdings] = {}
         self._fleets: dict[tuple[str, Stage], Fleet] = {}
-        self._tuning: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def index(self, model: Model) -> Index:
-        return self._holdings_of(model).index
+        return self._holdings[model.key].index
 
     def commit(self, stamps: Mapping[str, str], tables: Tables) -> None:
         write_tables(self._folder, stamps, self._next_part(), tables)
 
     async def extract(self, subject: Subject, request: Extract, reads: Reads) -> Extracted:
         model = subject.model
-        holdings = self._holdings_of(model)
+        holdings = await self._holdings_of(model)
         stage: Stage = "intervene" if request.edits else "extract"
         role = Intervener if request.edits else Extractor
         placement = subject.placement.for_edits() if request.edits else subject.placement
@@ -100,7 +100,7 @@ class Services:
 
     async def probe(self, model: Model, request: ProbeLayer[Any], stamps: Mapping[str, str]) -> Any:
         self._progress.expect("probe", 1)
-        task = LayerTask.plan(request, self.index(model))
+        task = LayerTask.plan(request, (await self._holdings_of(model)).index)
         summary, counts = await probe_in_pool(self._folder, stamps, self._next_part(), task)
         self.counts += counts
         self._progress.done("probe", 1)
@@ -108,17 +108,20 @@ class Services:
 
     async def fine_tune(self, subject: Subject, request: FineTune) -> Tuned:
         plan = await asyncio.to_thread(TuningPlan.of, request, subject.model, subject.tokenizer)
-        async with self._tuning[plan.key]:
+        async with self._turns[plan.key]:
             steps = await tune(
                 self._folder, plan, subject.samples, subject.placement, self._progress
             )
         self.counts += Counts(steps_trained=steps)
         return await asyncio.to_thread(plan.result, self._folder, request.label)
 
-    def _holdings_of(self, model: Model) -> _Holdings:
-        if model.key not in self._holdings:
-            claim(self._folder, self._run, model.key, self._progress.say)
-            self._holdings[model.key] = _Holdings(self._folder, model.key)
+    async def _holdings_of(self, model: Model) -> _Holdings:
+        async with self._turns[model.key]:
+            if model.key not in self._holdings:
+                await claim(self._folder, self._run, model.key, self._progress.say)
+                self._holdings[model.key] = await asyncio.to_thread(
+                    _Holdings, self._folder, model.key
+                )
         return self._holdings[model.key]
 
     def _next_part(self) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from farm.data.table import HEADER_WITHIN_ROWS, Needs, Table, no_header, unmet
 from farm.errors import FarmError
@@ -21,7 +22,12 @@ def parse_delimited(source: str, text: str, needs: Needs, remedy: str) -> Table:
     matching = [each for each in candidates if not unmet(each[2], needs)]
     if not matching:
         raise no_header(source, [header for *_, header in candidates], needs, remedy)
-    start, separator, header = min(matching, key=lambda each: (each[0], -len(each[2])))
+    (start, separator, header), *others = sorted(matching, key=lambda c: (c[0], -len(c[2])))
+    for other in others:
+        # A title can hold a wanted name too, but it is narrower than the header, or stands apart.
+        if other[0] > start and (len(other[2]) > len(header) or not lines[start + 1].strip()):
+            start, separator, header = other
+            break
     separator = separator if len(header) > 1 else NO_SEPARATOR
     try:
         _, *rows = _rows(source, lines, start, separator)
@@ -32,7 +38,11 @@ def parse_delimited(source: str, text: str, needs: Needs, remedy: str) -> Table:
             raise
         rows = [(f"{source}, row {n}", row, []) for n, row in enumerate(plain, start=start + 2)]
     _refuse_swallowed_rows(rows, separator)
-    return Table.under(source, header, [(origin, row) for origin, row, _ in rows])
+    table = Table.under(source, header, [(origin, row) for origin, row, _ in rows])
+    if long := [origin for origin, _, each in rows if len(each) > 1]:
+        note = f"{long[0]}: a quoted text spans several lines, as in {len(long):,} row(s) in all."
+        return replace(table, notes=[*table.notes, note])
+    return table
 
 
 def _candidates(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
@@ -40,11 +50,15 @@ def _candidates(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
     for start in range(len(top)):
         for separator in SEPARATORS:
             with suppress(csv.Error):
-                spaced = f"{separator} " in top[start]
+                spaced = _is_spaced(top[start], separator)
                 reader = csv.reader(top[start:], delimiter=separator)
                 header = next(reader)
                 # In `a, "b"` the quotes follow a space, and so would be read as text.
                 yield start, separator, [_unquoted(name) if spaced else name for name in header]
+
+
+def _is_spaced(line: str, separator: str) -> bool:
+    return f"{separator} " in "x".join(line.split('"')[::2])
 
 
 def _unquoted(name: str) -> str:
@@ -55,7 +69,7 @@ def _rows(
     source: str, lines: Sequence[str], start: int, separator: str
 ) -> Iterator[tuple[str, list[str], Sequence[str]]]:
     """Each row's name, its fields and its lines. Rows are numbered as a spreadsheet shows them."""
-    spaced = f"{separator} " in lines[start]
+    spaced = _is_spaced(lines[start], separator)
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=spaced, strict=True)
     number = line = start
     while line < len(lines):
@@ -80,8 +94,10 @@ def _refuse_swallowed_rows(
     for origin, row, lines in rows:
         if len(lines) > 1 and len(row) > 1:
             first, last = (line.rstrip("\n").split(separator) for line in (lines[0], lines[-1]))
-            if len(first) == len(last) == len(row) and any(
-                (n, first[n]) in seen and (n, last[n]) in seen for n in range(len(row))
+            # Separators in the text shift the columns after it, so those count from the right.
+            if min(len(first), len(last)) >= len(row) and any(
+                {(n % len(row), first[n]), (n % len(row), last[n])} <= seen
+                for n in range(-len(row), len(row))
             ):
                 raise FarmError(
                     f"{origin}: a quote opens here and takes in {len(lines) - 1} line(s) that look "

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from farm.data.table import Record, Table
 from farm.errors import FarmError
 from farm.limits import NESTING, refuse_deep
@@ -23,20 +25,36 @@ def parse_json(source: str, text: str) -> Table:
         if not isinstance(value, dict):
             raise FarmError(f'{origin}: it is not an object. Give each row as {{"column": value}}.')
         refuse_deep(value, origin)
+        try:
+            to_json(value)
+        except PydanticSerializationError as error:
+            raise FarmError(
+                f"{origin}: it holds half of a \\u surrogate pair. Remove that."
+            ) from error
         if value:
             records.append(Record(origin, value))
     return Table.of(source, records)
 
 
 def _listed(whole: Any) -> list[tuple[int, Any]]:
-    """The rows of a list, or of an object that is only a wrapper around one."""
-    if isinstance(whole, dict):
+    """The rows of a list, of an object of columns, or of one that only wraps a list."""
+    if isinstance(whole, dict) and len(whole) > 1 and (rows := _transposed(whole)):
+        whole = rows
+    elif isinstance(whole, dict):
         lists = [each for each in whole.values() if isinstance(each, list)]
         is_wrapper = len(lists) == 1 and all(
             isinstance(row, dict) and not {"role", "from"} & row.keys() for row in lists[0]
         )
         whole = lists[0] if is_wrapper else None
     return list(enumerate(whole, start=1)) if isinstance(whole, list) else []
+
+
+def _transposed(columns: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """Columns as lists, or by row label as pandas writes them."""
+    cells = [dict(enumerate(c)) if isinstance(c, list) else c for c in columns.values()]
+    if not all(isinstance(each, dict) and each.keys() == cells[0].keys() for each in cells):
+        return None
+    return [dict(zip(columns, (each[row] for each in cells), strict=True)) for row in cells[0]]
 
 
 def _values(source: str, text: str) -> Iterator[tuple[int, Any]]:

@@ -10,8 +10,10 @@ from farm.errors import FarmError, first_line
 from farm.limits import DATA_BYTES
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Finnish and Portuguese score under 1; misread Cyrillic, Greek and Chinese score near 2 or more.
+MOST_GARBLE = 1.2
 HUB = re.compile(r"hf://datasets/(?P<name>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<files>.+))?/?")
-# The Hub keeps a Parquet copy of every dataset here, as <config>/<split>/<number>.parquet.
+# The Hub keeps a Parquet copy of every dataset here, as <config>/[partial-]<split>/<n>.parquet.
 CONVERTED = "refs/convert/parquet"
 
 
@@ -29,7 +31,9 @@ def read_text(path: Path) -> tuple[str, str]:
         data = require(path).read_bytes()
     except OSError as error:
         raise FarmError(f"{path} does not read ({error.strerror}).") from error
-    found = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    found = from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=MOST_GARBLE, preemptive_behaviour=False
+    ).best()
     if found is None:
         raise FarmError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
     return re.sub(r"\r+\n|\r", "\n", str(found)), found.encoding
@@ -52,7 +56,7 @@ def hub_file(dataset: str, name: str, *, setting: str) -> Path:
     """A file of a Hub dataset. `setting` is the sweep key that names a local copy in its place."""
     try:
         return Path(hf_hub_download(dataset, name, repo_type="dataset"))
-    except OSError as error:
+    except Exception as error:  # The client lets its HTTP library's errors through.
         raise FarmError(
             f"The Hub did not supply {name} of the dataset {dataset}. "
             f"Check your connection, or set `{setting}` to a local copy."
@@ -65,7 +69,7 @@ def hub_files(address: str) -> dict[str, Path]:
         raise FarmError(
             f"{address} is not of the form hf://datasets/OWNER/NAME[@REVISION][/FILES]."
         )
-    pattern = parts["files"] or "*/train/*.parquet"
+    pattern = parts["files"] or "*/*train/*.parquet"
     revision = parts["revision"] if parts["files"] else "~parquet"
     if parts["revision"] not in (None, revision):
         raise FarmError(f"{address} has a revision. Name its files too.")
@@ -76,7 +80,7 @@ def hub_files(address: str) -> dict[str, Path]:
             revision=CONVERTED if revision == "~parquet" else revision,
             allow_patterns=pattern.replace("**/", "*"),
         )
-    except (OSError, ValueError) as error:
+    except Exception as error:
         raise FarmError(
             f"The Hub did not supply {address} ({first_line(error)}). Check the name and your "
             "connection; for a gated dataset, run `hf auth login`."

@@ -20,19 +20,19 @@ _PROBES = """
         AND probe_id IN (SELECT probe_id FROM scores)
         AND method NOT IN (SELECT method FROM results WHERE is_control) AND (chosen OR ?)
     ORDER BY run, study, model, method, trained_on, position, layer"""
-_DETAILS = """
+_OWN_FILES = """
+    SELECT probe_id, f.* FROM probes p JOIN files f USING (run, study)
+    WHERE probe_id = ? AND NOT is_test_file AND p.trained_on != 'all-but-' || f.dataset
+        AND (p.trained_on = f.dataset OR p.trained_on NOT IN (
+            SELECT dataset FROM files WHERE run = p.run AND study = p.study))"""
+_DETAILS = f"""
     SELECT p.*, m.base_model, m.revision, m.commit, m.dtype, m.truncate, m.width,
         m.finetune_source, m.finetune_commit, f.form, f.answer_template, f.answers
-    FROM probes p JOIN models m USING (run, model) JOIN files f USING (run, study)
-    WHERE probe_id = ? AND NOT is_test_file
-    ORDER BY f.dataset != p.trained_on, 'all-but-' || f.dataset = p.trained_on, f.dataset"""
-_OWN_SCORES = """
-    SELECT s.split, s.label, s.score
-    FROM scores s JOIN probes p USING (probe_id, run, study)
-    JOIN files f ON (f.run, f.study, f.dataset) = (s.run, s.study, s.dataset)
-    WHERE probe_id = ? AND NOT is_test_file AND p.trained_on != 'all-but-' || s.dataset
-        AND (p.trained_on = s.dataset OR p.trained_on NOT IN (
-            SELECT dataset FROM files WHERE run = p.run AND study = p.study))"""
+    FROM probes p JOIN models m USING (run, model) JOIN ({_OWN_FILES}) f USING (probe_id)
+    ORDER BY f.dataset"""
+_OWN_SCORES = (
+    f"SELECT split, label, score FROM scores JOIN ({_OWN_FILES}) USING (probe_id, dataset)"
+)
 _TEST_METRICS = """
     SELECT metric, value FROM metrics
     WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""
@@ -47,7 +47,13 @@ def export(
     layer need not be a chosen one. `fpr` adds a threshold that is set on validation rows.
     """
     probe_id = _pick(store, {name: value for name, value in filters.items() if value is not None})
-    row = store.sql(_DETAILS, [probe_id]).row(0, named=True)
+    details = store.sql(_DETAILS, [probe_id])
+    row, forms = details.row(0, named=True), [*map(json.loads, details["form"])]
+    if len({form["source" if form["kind"] == "template" else "kind"] for form in forms}) > 1:
+        raise FarmError(
+            f"The files of {row['trained_on']} are worded by different templates, and a probe can "
+            "carry only one. Choose one file with --trained-on."
+        )
     scores = store.sql(_OWN_SCORES, [probe_id])
     false, true = (scores.filter(split="train", label=n)["score"].to_numpy().mean() for n in (0, 1))
     same = ("probe_id", "method", "trained_on", "layer", "position", "answers", "combine")
@@ -60,7 +66,7 @@ def export(
             adapter_commit=row["finetune_commit"],
             **{key: row[key] for key in ("revision", "commit", "dtype", "truncate", "width")},
         ),
-        form=json.loads(row["form"]),
+        form=forms[0],
         answer_template=row["answer_template"] if row["neg_direction"] else None,
         label_gap=true - false,
         fpr=fpr,

@@ -23,8 +23,12 @@ def frame_with(table: Table, added: Mapping[str, Any]) -> pl.DataFrame:
 def _column(cells: list[Any]) -> pl.Series:
     """Cells of one plain type keep it. Polars would reshape any others, so they become JSON."""
     kinds = {type(cell) for cell in cells} - {type(None)}
-    if kinds == {int, float}:
+    is_exact = all(abs(cell) <= 2**53 for cell in cells if isinstance(cell, int))
+    if is_exact and kinds == {int, float}:
         return pl.Series(cells, dtype=pl.Float64)
-    if len(kinds) <= 1 and not kinds & {list, dict}:
+    if is_exact and len(kinds) <= 1 and not kinds & {list, dict}:
         return pl.Series(cells)
-    return pl.Series([c if c is None or isinstance(c, str) else to_json(c).decode() for c in cells])
+    texts = (
+        c if isinstance(c, str | None) else to_json(c, bytes_mode="base64").decode() for c in cells
+    )
+    return pl.Series(list(texts))

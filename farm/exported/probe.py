@@ -1,5 +1,6 @@
 """An exported probe with its model, which scores texts as the farm did."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from transformers import PreTrainedModel
 
 from farm.data.rows import read_table
 from farm.data.table import Record, Table
-from farm.errors import FarmError
+from farm.errors import FarmError, printable
 from farm.exported.card import Card, Weights
 from farm.exported.frames import frame_with
 from farm.models.backend import TransformersBackend
@@ -81,10 +82,15 @@ class Probe:
         """The log-odds of vectors, or of the pos and neg sides of pairs."""
         return self._frozen(*(torch.tensor(np.atleast_2d(side)) for side in sides)).numpy()
 
-    def score(self, inputs: str | Iterable[Input]) -> Scores:
+    def score(self, inputs: str | Mapping[str, Any] | Iterable[Input] | pl.DataFrame) -> Scores:
         """The log-odds of label 1. With a template, a plain text stands for all of it."""
+        if isinstance(inputs, pl.DataFrame):
+            inputs = inputs.to_dicts()
+        elif hasattr(inputs, "columns"):
+            raise FarmError("Give a Polars frame, or a list of texts, chats or rows.")
+        inputs = [inputs] if isinstance(inputs, str | Mapping) else inputs
         prompts: list[Prompt] = []
-        for number, given in enumerate([inputs] if isinstance(inputs, str) else inputs, start=1):
+        for number, given in enumerate(inputs, start=1):
             if isinstance(given, Mapping):
                 form, cells = self.card.form, dict(given)
             else:
@@ -113,6 +119,8 @@ class Probe:
         if is_flexible := not column and own.kind != "template":
             needs = [[*needs[0], *needs_of(None, ())[0]], *needs[1:]]
         table = read_table(path, needs, "Name the column of texts with --text.", sheet)
+        for note in table.notes:
+            print(printable(note), file=sys.stderr)
         if is_flexible and not table.find(own.source):
             form = self._form_for(Form.usual(table).kind, Form.usual(table).source)
         prompts = list(prompts_of(table, form, self._spans, ""))

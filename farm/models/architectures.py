@@ -48,6 +48,10 @@ def rope_regime(config: PreTrainedConfig, length: int) -> int:
     return 0
 
 
+def rope_depends_on_length(config: PreTrainedConfig) -> bool:
+    return any(_rope(config.get_text_config(), kind) for kind in ("dynamic", "longrope"))
+
+
 def remembers_length(config: PreTrainedConfig) -> bool:
     """Whether the frequencies of a long pass linger until a short pass resets them."""
     return _rope(config, "dynamic") is not None

@@ -131,7 +131,7 @@ def _hub_snapshot(name: str, revision: str | None, file: str = "config.json") ->
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run "
             "`hf auth login` or set HF_TOKEN, on every node."
         ) from error
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The client lets its HTTP library's errors through.
         at = f" at revision {revision}" if revision else ""
         raise FarmError(
             f'Model "{name}" is not a folder, and the Hub did not supply it{at}. '

@@ -1,5 +1,6 @@
 """Opens a model's back end, once it has agreed with plain transformers on a few prompts."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from farm.models.passes import Backend, Pass
 from farm.models.reference import TOLERANCE, Reference
 
 # An engine cannot be compared in another dtype than it runs in. What can go wrong in one (a wrong
-# row, half of the residual stream, a lost adapter) shows far above this.
+# row, or half of the residual stream) shows far above this.
 NARROW_TOLERANCE = 0.1
 
 
@@ -56,17 +57,25 @@ def check_vllm(
 
     exact = replace(model, dtype="float32")
     reference = Reference.of(load_network(exact, device, blocks=blocks), passes)
-    torch.cuda.empty_cache()
+    without_adapter = None
+    if model != exact and model.tuning and model.tuning.method == "lora":
+        without_adapter = Reference.of(
+            load_network(replace(exact, tuning=None), device, blocks=blocks), passes
+        )
+    _free_memory()
     engine = VllmBackend(model, gpus=gpus, longest=max(len(one.tokens) for one in passes))
     errors = reference.errors(engine, answers=blocks == model.checkpoint.layers)
     tolerance = TOLERANCE if model == exact else NARROW_TOLERANCE
+    if without_adapter:
+        # An adapter can be slight, so the engine must also not be much nearer to the bare model.
+        tolerance = min(tolerance, 2 * max(without_adapter.errors(engine, answers=False).values()))
     return engine, Verdict("vLLM's batches", blocks, errors, tolerance)
 
 
 def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tuple[bool, str]:
     """The cheap form of the check, on the first blocks; and what a user should know of it."""
     *failed, last = check_transformers(model, device, passes, model.checkpoint.telling_blocks)
-    torch.cuda.empty_cache()
+    _free_memory()
     if not last.holds:
         raise FarmError(
             f"{model.label}: {last}, so none of its vectors is used. Use another model."
@@ -83,3 +92,8 @@ def open_backend(model: Model, passes: Sequence[Pass], gpus: int) -> tuple[Backe
     if not verdict.holds:
         raise FarmError(f"{model.label}: {verdict}. Use `backend: transformers`.")
     return engine, ""
+
+
+def _free_memory() -> None:
+    gc.collect()  # The hooks of a model that is spread over GPUs keep it in a cycle.
+    torch.cuda.empty_cache()

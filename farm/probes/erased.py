@@ -1,11 +1,15 @@
 """Directions found from contrast pairs, once LEACE has erased which answer each side holds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from concept_erasure import LeaceEraser, LeaceFitter
 from jaxtyping import Float
+from scipy.optimize import minimize
+from scipy.special import expit
 from torch import Tensor
 
 from farm.probes.linear import principal_axes
@@ -46,19 +50,28 @@ class ErasedPairs:
         self, start: Float[Tensor, " width+1"], penalty: float
     ) -> tuple[Direction, float]:
         """CCS by L-BFGS from a direction and a bias: the direction, and its unpenalised loss."""
-        both = torch.cat([self.pos, self.neg]).float()
-        weights = start.clone().requires_grad_()
-        optimiser = torch.optim.LBFGS([weights], max_iter=1000, line_search_fn="strong_wolfe")
+        both = self._with_ones
 
-        def loss() -> Tensor:
-            a, b = torch.sigmoid(both @ weights[:-1] + weights[-1]).chunk(2)
-            return ((a + b - 1).square() + torch.minimum(a, b).square()).mean()
+        def loss_and_gradient(weights: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
+            a, b = expit(both @ weights.astype(np.float32), dtype=float).reshape(2, -1)
+            excess, lower = a + b - 1, np.minimum(a, b)
+            slopes = [(excess + lower * (p == lower)) * p * (1 - p) for p in (a, b)]
+            gradient = np.concatenate(slopes, dtype=np.float32) @ both / len(a) + penalty * weights
+            return np.mean(excess**2 + lower**2) + penalty * weights @ weights, 2 * gradient
 
-        def penalised() -> Tensor:
-            optimiser.zero_grad()
-            total = loss() + penalty * weights.square().sum()
-            total.backward()
-            return total.detach()
+        limits = {"maxiter": 1000, "maxcor": 30}
+        found = minimize(
+            loss_and_gradient,
+            start.double().numpy(),
+            (penalty,),
+            "L-BFGS-B",
+            jac=True,
+            options=limits,
+        ).x
+        return torch.tensor(found[:-1], dtype=self.pos.dtype), float(loss_and_gradient(found, 0)[0])
 
-        optimiser.step(penalised)
-        return weights.detach()[:-1].to(self.pos.dtype), float(loss().detach())
+    @cached_property
+    def _with_ones(self) -> Float[np.ndarray, "row width+1"]:
+        return torch.nn.functional.pad(
+            torch.cat([self.pos, self.neg]).float(), (0, 1), value=1
+        ).numpy()

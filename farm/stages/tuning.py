@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -25,6 +26,8 @@ from farm.store.weights import fetch_weights, put_weights
 
 SECONDS_BETWEEN_SAVES = 60.0
 LARGEST_SHARE_SPENT_SAVING = 0.05
+# Parquet takes no value of over 2 GiB.
+CELL_BYTES = 2**28
 STATE = pa.schema([("name", pa.string()), ("data", pa.large_binary())])
 
 
@@ -79,12 +82,13 @@ def on_this_node(folder: Folder, model: Model) -> Model:
     if not model.tuning or not model.tuning.source.startswith(f"{folder.root}/finetunes/"):
         return model
     name = model.tuning.source.removeprefix(f"{folder.root}/")
-    path = fetch_weights(folder, name)
-    if hash_weights(path, may_lack=True) != model.tuning.commit:
-        folder.delete(f"{name}.parquet")
+    for _ in range(2):  # The first fault may be in this node's copy alone.
+        path = fetch_weights(folder, name)
+        if hash_weights(path, may_lack=True) == model.tuning.commit:
+            return replace(model, tuning=replace(model.tuning, source=str(path)))
         shutil.rmtree(path, ignore_errors=True)
-        raise DamagedError(f"{model.tuning.source} was damaged.")
-    return replace(model, tuning=replace(model.tuning, source=str(path)))
+    folder.delete(f"{name}.parquet")
+    raise DamagedError(f"{model.tuning.source} was damaged.")
 
 
 class TuningJob:
@@ -123,7 +127,9 @@ class TuningJob:
             pq.ParquetWriter(file, STATE, write_page_checksum=True, **plain) as writer,
         ):
             for name, data in self._training.state():
-                writer.write_table(pa.table([[name], [data]], schema=STATE))
+                for start in range(0, len(data), CELL_BYTES):
+                    cell = data[start : start + CELL_BYTES]
+                    writer.write_table(pa.table([[name], [cell]], schema=STATE))
 
     def _finish(self) -> None:
         steps, losses = zip(*self._training.history, strict=True)
@@ -136,4 +142,5 @@ class TuningJob:
 
     def _restore(self, file: pq.ParquetFile) -> None:
         parts = (file.read_row_group(n).to_pylist()[0] for n in range(file.num_row_groups))
-        self._training.restore((part["name"], part["data"]) for part in parts)
+        by_name = groupby(parts, lambda part: part["name"])
+        self._training.restore((n, b"".join(p["data"] for p in each)) for n, each in by_name)

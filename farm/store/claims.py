@@ -4,11 +4,13 @@ A run claims a model and then looks for a pruner. A pruner announces itself and 
 claims. Whichever way the two interleave, one of them sees the other.
 """
 
+import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from farm.errors import FarmError
 from farm.store.folder import Folder
 
 SECONDS_BETWEEN_BEATS = 30
@@ -30,12 +32,12 @@ def heart(folder: Folder, name: str) -> Callable[[], None]:
     return beat
 
 
-def claim(folder: Folder, run: str, model_key: str, say: Callable[[str], None]) -> None:
+async def claim(folder: Folder, run: str, model_key: str, say: Callable[[str], None]) -> None:
     folder.write_bytes(f"runs/{run}/claims/{model_key}")
     if is_alive(folder, "pruning"):
         say("Waiting for `farm store prune` to end.")
         while is_alive(folder, "pruning"):
-            time.sleep(1)
+            await asyncio.sleep(1)
 
 
 def claimed(folder: Folder, run: str) -> list[str]:
@@ -50,7 +52,18 @@ def is_alive(folder: Folder, name: str) -> bool:
 @contextmanager
 def pruning(folder: Folder) -> Iterator[Callable[[], None]]:
     name = f"pruning/{secrets.token_hex(8)}"
+    beat, last = heart(folder, name), time.time()
+
+    def go_on() -> None:
+        nonlocal last
+        if time.time() - last > SILENT_SECONDS_TO_DEATH / 2:
+            raise FarmError(
+                "Pruning stalled for so long that runs may not have waited. Run it again."
+            )
+        last = time.time()
+        beat()
+
     try:
-        yield heart(folder, name)
+        yield go_on
     finally:
         folder.delete(name)

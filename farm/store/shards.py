@@ -46,8 +46,7 @@ def write_shard(
     layers: tuple[int, ...],
     vectors: Float[np.ndarray, "layer key width"],
 ) -> Shard:
-    # Named by content, so that a retry replaces the shard and does not add a second.
-    name = f"activations/{model_key}/{digest(keys, layers)}.parquet"
+    name = f"activations/{model_key}/{_file_name(keys, layers)}"
     offsets = np.arange(len(keys) + 1, dtype=np.int32) * vectors.shape[2]
     with (
         folder.commit(name) as file,
@@ -83,9 +82,20 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
     return vectors
 
 
+def is_mislabelled(folder: Folder, name: str) -> bool:
+    """No checksum covers the footer, which tells a shard's layers. Its name does."""
+    with folder.parquet(name) as file:
+        return not name.endswith(_file_name(*_contents(file)))
+
+
+def _file_name(keys: Sequence[str], layers: Sequence[int]) -> str:
+    # By content, so that a retry replaces the shard and does not add a second.
+    return f"{digest(keys, layers)}.parquet"
+
+
 def _contents(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    layers = tuple(group.column(0).statistics.min for group in groups)
+    layers = tuple(getattr(group.column(0).statistics, "min", -1) for group in groups)
     return file.read_row_group(0, ["key"])["key"].to_pylist(), layers
 
 
@@ -95,7 +105,8 @@ class Index:
     def __init__(self, folder: Folder, model_key: str) -> None:
         self._places: dict[str, list[tuple[Shard, int]]] = {}
         for name, contents in folder.intact(f"activations/{model_key}", _contents).items():
-            self.add(Shard(name, *contents))
+            if name.endswith(_file_name(*contents)):
+                self.add(Shard(name, *contents))
 
     def add(self, shard: Shard) -> None:
         for row, key in enumerate(shard.keys):

@@ -10,6 +10,7 @@ from farm.errors import FarmError
 from farm.store import claims
 from farm.store.folder import Entry, Folder
 from farm.store.runs import Run, read_runs, shown_runs
+from farm.store.shards import is_mislabelled
 
 RECOMPUTABLE = ("activations/", "answers/", "fits/", "finetunes/")
 READS = ("reads", "edited_reads")
@@ -34,8 +35,13 @@ def status(folder: Folder) -> pl.DataFrame:
 def verify(folder: Folder, *, repair: bool = False) -> pl.DataFrame:
     """A row for each fault. `repair` deletes the damaged files that a run can compute again."""
     names = [e.name for e in folder.walk() if e.name.endswith(".parquet") and not e.is_hidden]
+
+    def is_faulty(name: str) -> bool:
+        is_shard = name.startswith("activations/")
+        return folder.is_damaged(name) or (is_shard and is_mislabelled(folder, name))
+
     with ThreadPoolExecutor(4) as threads:
-        verdicts = zip(names, threads.map(folder.is_damaged, names), strict=True)
+        verdicts = zip(names, threads.map(is_faulty, names), strict=True)
         faults = {name: "damaged" for name, is_damaged in verdicts if is_damaged}
     users: dict[str, list[str]] = {}
     if not any(name.startswith("runs/") for name in faults):

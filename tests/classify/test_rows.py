@@ -64,6 +64,9 @@ def test_spellings_of_labels(study, false, true, positive):
         ({}, {"group": "topic"}, 'no column "topic"'),
         ({"place": ""}, {"group": "place"}, 'row 81: "place" is empty'),
         ({}, {"methods": "ccs"}, "ccs needs an `answer_template`"),
+        ({}, {"answer_template": "{place} {text} {answer}"}, "and no other braces"),
+        ({"place": None}, {"template": "In {place}"}, "row 81: its text is empty"),
+        ({}, {"messages": "text"}, 'row 1: "text" is not a list of messages'),
         ({}, {"methods": "svm"}, 'unknown method "svm"'),
         ({}, {"text": "a", "template": "{a}"}, "both give the text"),
     ],
@@ -153,6 +156,18 @@ def test_a_span_survives_a_template_that_rewrites_earlier_turns(study, model_fol
     prompt = study(chats(*turns, quote="Peru"), positions="quote").prompts[0]
     with pytest.raises(farm.FarmError, match='row 1: the chat template drops or rewrites "quote"'):
         words_read(model_folder, prompt, position_called("quote"))
+
+
+def test_a_message_without_content_is_refused(study):
+    rows = [{"messages": [{"role": "user", "text": row["text"]}], "label": 1} for row in ROWS]
+    with pytest.raises(farm.FarmError, match="is not a list of messages"):
+        study(rows)
+
+
+def test_a_hub_datasets_files_have_names_of_their_own():
+    files = [f"hf://datasets/lab/set{part}" for part in ("", "@v1/test.csv", "/en/dev-*.parquet")]
+    names = [each.dataset for each in farm.Sweep.of_files(files, "a/b").studies[0].files]
+    assert names == ["set", "set-test", "set-en-dev"]
 
 
 def test_sharegpt_chats_in_a_cell_of_text(study):

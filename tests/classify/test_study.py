@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import farm
 from farm.cluster.connection import embedded
+from farm.models.tokens import Tokenizer
 from tests import tiny
 from tests.classify.test_rows import chats
 from tests.helpers import labelled_rows, write_csv, write_jsonl
@@ -71,6 +72,9 @@ def test_the_farm_sql_a_reloaded_probe_and_one_row_agree(
     expected = pytest.approx(rows["farm"].to_numpy(), abs=1e-3 * rows["farm"].std())
     assert rows["sql"].to_numpy() == pytest.approx(rows["farm"].to_numpy(), abs=1e-6)
     assert probe.score(labelled_rows("City", 200)) == expected
+    assert probe.score(labelled_rows("City")[7]) == probe.score(
+        pl.DataFrame(labelled_rows("City")[7:8])
+    )
     alone = write_csv(tmp_path / "one.csv", labelled_rows("City")[7:8])
     (row,) = json.loads(cli("score", out, alone, "--format", "json").out)
     assert list(row) == ["text", "label", "place", "score"]
@@ -95,10 +99,10 @@ def test_metrics_are_those_of_the_scores_and_the_choice_is_validations_best(stor
     assert gaps.max().to_numpy().max() < 1e-9
 
 
-def test_a_probe_that_reads_only_the_words_is_told_so(store):
+def test_a_probe_that_reads_only_the_tokens_is_told_so(store):
     (row,) = store.sql("FROM results WHERE method = 'lr' AND position = 'last'").to_dicts()
     assert row["auroc_low"] > 0.6
-    assert "bag-of-words" in row["unbeaten"]
+    assert "embeddings" in row["unbeaten"]
     assert "length" not in row["unbeaten"]
     assert len(store.sql("FROM controls WHERE probe_id = ?", [row["probe_id"]])) == 5
     assert (
@@ -131,7 +135,9 @@ def test_a_threshold_keeps_its_rate_and_token_scores_match(store, folder, tmp_pa
     )
 
 
-def test_steering_is_a_plain_hook_in_gaps_between_the_labels(store, folder, tmp_path, cli):
+def test_steering_is_a_plain_hook_in_gaps_between_the_labels(
+    store, folder, tmp_path, cli, monkeypatch
+):
     probe = farm.Probe.load(
         farm.export(store, tmp_path, method="mean-diff", position="last", layer=2)
     )
@@ -148,13 +154,14 @@ def test_steering_is_a_plain_hook_in_gaps_between_the_labels(store, folder, tmp_
     with network.model.layers[1].register_forward_hook(add), torch.no_grad():
         while len(tokens) < start + 6 and tokens[-1]:
             tokens.append(int(network(torch.tensor([tokens])).logits[0, -1].argmax()))
-    expected = tiny.tokenizer().decode(tokens[start:], skip_special_tokens=True)
+    assert cli("steer", tmp_path, "The city", "--strength", -2).out
+    monkeypatch.setattr(Tokenizer, "decode", lambda _, tokens: tokens)
+    expected = tokens[start:]
     assert (
         probe.steer("The city", 20, max_tokens=6)
         == expected
         != probe.steer("The city", 0, max_tokens=6)
     )
-    assert cli("steer", tmp_path, "The city", "--strength", -2).status == 0
 
 
 def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):

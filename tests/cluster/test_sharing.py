@@ -1,20 +1,19 @@
 """Plans, damage, neighbours and S3, on one Ray with two CPUs and two pretended GPUs."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import polars as pl
 import pytest
 import ray
-from ray._private.state import state
-from ray.core.generated import autoscaler_pb2
 
 import farm
 from farm.cluster.connection import embedded
 from farm.cluster.placement import place
 from farm.store.folder import Folder
 from tests import s3, tiny
-from tests.helpers import labelled_rows, tables, write_csv, write_sweep
+from tests.helpers import ROOT, labelled_rows, tables, write_csv, write_sweep
 
 STUDY = {"methods": "mean-diff", "intervene": {"strengths": [1, 2], "samples": 10}}
 QUIRKY = {
@@ -82,12 +81,11 @@ def test_another_store_at_the_same_path_is_not_taken_for_the_drivers(tmp_path):
         replace(Folder.create(tmp_path), witness="runs/this-one/record").seen()
 
 
-def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch):
+def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch, tmp_path):
     with pytest.raises(farm.FarmError, match="no node has more than 2"):
         place("m", gpus=4, cpus=None, replicas=None)
-    group = autoscaler_pb2.NodeGroupConfig(resources={"GPU": 8, "CPU": 64}, max_count=3)
-    scaling = autoscaler_pb2.ClusterConfig(node_group_configs=[group])
-    monkeypatch.setattr(state, "get_cluster_config", lambda: scaling)
+    shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")
+    monkeypatch.setenv("HOME", str(tmp_path))
     placement = place("m", gpus=4, cpus=None, replicas=None)
     assert (placement.gpus, placement.replicas, placement.most_replicas) == (4, 1, None)
 

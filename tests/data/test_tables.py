@@ -57,6 +57,9 @@ TEXTS = {
     "lines.jsonl": "\n\n".join(json.dumps(row, ensure_ascii=False) for row in RECORDS),
     "lines.json": "\n".join(map(json.dumps, RECORDS)),
     "list.json": json.dumps(RECORDS, indent=2),
+    "columns.json": json.dumps({name: [row[name] for row in RECORDS] for name in HEADER}),
+    "pandas.json": json.dumps({k: {n: row[k] for n, row in enumerate(RECORDS)} for k in HEADER}),
+    "commas-in-name.csv": delimited([[*HEADER, "a, b"], *([*row, ""] for row in ROWS)]),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
 }
 
@@ -102,6 +105,13 @@ def test_other_habits(tmp_path, text, rows):
     assert read(tmp_path / "t.csv") == rows
 
 
+@pytest.mark.parametrize("title", ["Text\n", "Text, and its labels\n\n"])
+def test_a_title_that_holds_a_columns_name_is_no_header(tmp_path, title):
+    (tmp_path / "t.csv").write_text(f"{title}text,label\na,1\n")
+    (record,) = read_table(tmp_path / "t.csv", [["text"]], "").records
+    assert record.cells == {"text": "a", "label": "1"}
+
+
 def test_a_single_column_keeps_its_commas(tmp_path):
     (tmp_path / "t.csv").write_text('text\nOne, two\n"Three, ""four"""\n')
     records = read_table(tmp_path / "t.csv", [["text"]], "").records
@@ -116,6 +126,8 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("t.csv", 'text,label\na,1\n"b,0\nc,1\n', "row 3: its quotes are unbalanced"),
         ("t.csv", 'text,label\na,1\n"b,0\nc,0\nIt is 6",1\nd,0\n', "row 3: a quote opens here"),
         ("t.csv", 'label,text\n1,a\n0,"b\n1,It is 6"\n0,d\n', "row 3: a quote opens here"),
+        ("t.csv", 'text,label\nx,1\ny,0\n"So, on,1\nb,0\n5",0\n', "row 4: a quote opens here"),
+        ("t.jsonl", '{"text": "a \\ud83d"}', "row 1: it holds half"),
         ("t.csv", "text,label,Label\na,1,0\n", 'two columns are called "label"'),
         ("t.csv", "text;truth\na;1\n", 'no column "label"; it has text, truth. Fix it.'),
         ("t.csv", "", "is empty"),
@@ -136,8 +148,16 @@ def test_a_broken_file_is_named_with_its_row_and_cause(tmp_path, name, text, mes
         read(tmp_path / name)
 
 
+def test_windows_1252_that_is_dense_with_accents(tmp_path):
+    rows = [["Tänään on hyvä päivä.", "1"], ["Jää on kylmää.", "0"]] * 100
+    (tmp_path / "t.csv").write_bytes(delimited([HEADER, *rows]).encode("cp1252"))
+    assert read(tmp_path / "t.csv") == rows
+
+
 def test_another_script_in_a_legacy_encoding_is_refused_and_not_garbled(tmp_path):
-    (tmp_path / "t.csv").write_bytes("text,label\nМосква столица России,1\n".encode("cp1251"))
+    (tmp_path / "t.csv").write_bytes(
+        ("text,label\n" + "Москва столица России,1\n" * 20).encode("cp1251")
+    )
     with pytest.raises(FarmError, match="Save it as UTF-8"):
         read(tmp_path / "t.csv")
 

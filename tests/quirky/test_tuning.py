@@ -115,6 +115,7 @@ def test_a_resumed_fine_tune_gives_the_same_weights(
     calm = train(tmp_path / "calm", plan)
     monkeypatch.setattr(tuning, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(tuning, "LARGEST_SHARE_SPENT_SAVING", np.inf)
+    monkeypatch.setattr(tuning, "CELL_BYTES", 20_000)
     folder = Folder.create(tmp_path / "killed")
     for first in (1, 6):
         job = TuningJob(folder, plan, CPU)
@@ -125,7 +126,7 @@ def test_a_resumed_fine_tune_gives_the_same_weights(
     assert folder.entries("finetunes") == [plan.name]
     answers = TransformersBackend(load_network(resumed.model, CPU)).run(plan.held_out, []).log_probs
     assert min(calm.losses.values()) < calm.losses[1] - 0.2
-    # Trees and padded rows round differently in bfloat16.
+    # Other batches round differently in bfloat16.
     assert -answers.mean() == pytest.approx(min(calm.losses.values()), abs=0.02)
 
 

@@ -1,5 +1,6 @@
 """`farm store`, and SQL, on a folder and on S3."""
 
+import asyncio
 import threading
 
 import numpy as np
@@ -9,7 +10,7 @@ import farm
 from farm.store import claims
 from farm.store.folder import Folder
 from farm.store.runs import Counts, Run
-from farm.store.shards import write_shard
+from farm.store.shards import Index, write_shard
 from tests.helpers import tables
 
 
@@ -62,12 +63,12 @@ def test_pruning_spares_a_running_or_resumable_sweep(folder, monkeypatch):
 
     def start_meanwhile(told):
         assert name in [entry.name for entry in told.files]
-        claims.claim(folder, Run.start(folder, "third", "{}").run, "new", print)
+        asyncio.run(claims.claim(folder, Run.start(folder, "third", "{}").run, "new", print))
         return True
 
     store.prune(start_meanwhile)
     store.prune(bool, drop=["third"])
-    monkeypatch.setattr(claims, "SILENT_SECONDS_TO_DEATH", -10)
+    monkeypatch.setattr(claims, "is_alive", lambda *_: False)
     store.prune(bool)
     assert folder.exists(name)
     Run.start(folder, "third", "{}").end(folder, Counts())
@@ -77,7 +78,8 @@ def test_pruning_spares_a_running_or_resumable_sweep(folder, monkeypatch):
 
 def test_a_run_waits_for_a_prune(tmp_path):
     folder, told = Folder.create(tmp_path), threading.Event()
-    run = threading.Thread(target=claims.claim, args=(folder, "run", "model", lambda _: told.set()))
+    claiming = claims.claim(folder, "run", "model", lambda _: told.set())
+    run = threading.Thread(target=asyncio.run, args=[claiming])
     with claims.pruning(folder):
         run.start()
         assert told.wait(10)
@@ -100,6 +102,14 @@ def test_verify_finds_a_flipped_bit_and_a_lost_shard(folder, cli):
     ]
     assert "2 file(s)" in cli("store", "verify", "--store", folder.root, "--repair").status
     assert set(store.verify()["remedy"]) == {"run again: second"}
+
+
+def test_a_shard_that_is_not_what_its_name_says_is_damaged(tmp_path):
+    folder, vectors = Folder.create(tmp_path), np.ones((2, 1, 4), np.float32)
+    right, wrong = (write_shard(folder, "m", ["k"], (1, n), vectors).name for n in (2, 3))
+    (tmp_path / wrong).replace(tmp_path / right)
+    assert farm.Store(tmp_path).verify()["file"].to_list() == [right]
+    assert Index(folder, "m").missing("k", [1, 3]) == (1, 3)
 
 
 def test_many_threads_read_large_shards_from_s3_exactly(bucket):

@@ -14,7 +14,9 @@ from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.passes import Pass
+from farm.models.reference import checked
 from farm.models.tokens import Tokenizer
+from farm.models.trust import open_backend
 from farm.models.vllm.engine import VllmBackend
 from farm.prompts import Span
 from tests import literal, tiny
@@ -66,6 +68,8 @@ def assert_agrees(engine, network, checkpoint):
 def test_smollm2_agrees_clean_and_edited(tmp_path, adapted):
     model = Model("m", find_checkpoint(SMOL), "float32", "vllm")
     network = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    if adapted and torch.cuda.is_available():
+        pytest.skip("on a GPU, vLLM has no float32 adapters")
     if adapted:
         torch.manual_seed(0)
         config = LoraConfig(r=4, lora_alpha=1, target_modules="all-linear", init_lora_weights=False)
@@ -83,6 +87,18 @@ def test_tensor_parallel_ranks_and_blocks_that_keep_one_stream(tmp_path, case, r
     network = tiny.network(case, **shape | ({"head_dim": 32} if case == "llama" else {}))
     model = Model("m", find_checkpoint(str(tiny.save(tmp_path, network))), "float32", "vllm")
     assert_agrees(VllmBackend(model, gpus=ranks, longest=500), network, model.checkpoint)
+
+
+def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
+    config = LoraConfig(
+        r=4, lora_alpha=1, target_modules=["v_proj", "up_proj"], init_lora_weights=False
+    )
+    get_peft_model(AutoModelForCausalLM.from_pretrained(SMOL), config).save_pretrained(tmp_path)
+    checkpoint = find_checkpoint(SMOL)
+    model = Model("m", checkpoint, "bfloat16", "vllm", find_tuning(str(tmp_path), checkpoint))
+    samples = [*map(checked, Tokenizer(checkpoint).encode(prompts("It is so", PREFIX)))]
+    engine, _ = open_backend(model, samples, gpus=1)
+    assert (engine.run(samples, [30]).log_probs < 0).all()
 
 
 def test_a_whole_sweep_gives_the_numbers_of_transformers(tmp_path):

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
+from safetensors import safe_open
 
 from farm.errors import FarmError, first_line
 from farm.keys import digest
-from farm.models.checkpoints import ADAPTER
-from farm.models.model import Model
+from farm.models.architectures import rope_depends_on_length
+from farm.models.checkpoints import ADAPTER, read_config
+from farm.models.model import Model, Tuning
 from farm.models.passes import Outputs, Pass, not_finite
 from farm.models.trees import in_prefix_order
 
@@ -23,11 +25,13 @@ ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     # A prompt that fills the context still asks for one token, which is never run.
     "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1",
+    "TRITON_F32_DEFAULT": "ieee",
     "VLLM_NO_USAGE_STATS": "1",
     # A replica lives on one node.
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
+INSTEAD = "Use `backend: transformers`."
 LEAST_CONTEXT = 2048
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -51,17 +55,12 @@ class VllmBackend:
             )
             options = {"gpu_memory_utilization": 0.1, "kv_cache_memory_bytes": 2 * room * per_token}
         if tuning and tuning.method == "lora":
-            folder = tuning.source
-            if not Path(folder).is_absolute():
-                folder = snapshot_download(
-                    folder, revision=tuning.commit, allow_patterns="adapter_*"
-                )
-            rank = json.loads(Path(folder, ADAPTER).read_bytes())["r"]
-            self._adapter = LoRARequest("adapter", 1, folder)
-            options |= {
-                "enable_lora": True,
-                "max_lora_rank": next(r for r in LORA_RANKS if r >= rank),
-            }
+            folder, lora = _adapter_options(model, tuning)
+            self._adapter, options = LoRARequest("adapter", 1, folder), options | lora
+        if rope_depends_on_length(
+            read_config(checkpoint.source, checkpoint.pinned_revision, checkpoint.trust_remote_code)
+        ):
+            raise FarmError(f"vLLM scales the positions of {model.label} in its own way. {INSTEAD}")
         try:
             self._engine = vllm.LLM(
                 model.weights.source,
@@ -93,7 +92,7 @@ class VllmBackend:
         if len((longest := max(passes, key=lambda one: len(one.tokens))).tokens) > self._context:
             raise FarmError(
                 f"{longest.name}: it has more than the {self._context:,} tokens that vLLM expects. "
-                "Use `backend: transformers`."
+                f"{INSTEAD}"
             )
         # Cached tokens never reach a hook. From an empty cache, some pass here computes each.
         if not self._engine.reset_prefix_cache():
@@ -112,3 +111,27 @@ class VllmBackend:
         if not finite.all():
             raise not_finite(owners[int(finite.argmin())])
         return Outputs(passes, vectors, log_probs)
+
+
+def _adapter_options(model: Model, tuning: Tuning) -> tuple[str, dict[str, Any]]:
+    folder = tuning.source
+    if not Path(folder).is_absolute():
+        folder = snapshot_download(folder, revision=tuning.commit, allow_patterns="adapter_*")
+    if model.dtype == "float32" and torch.cuda.is_available():
+        raise FarmError(
+            f"On a GPU, vLLM runs the adapter of {model.label} in 16 bits only. {INSTEAD}"
+        )
+    if not (weights := Path(folder, "adapter_model.safetensors")).is_file():
+        raise FarmError(f"{tuning.source} has no {weights.name}. {INSTEAD}")
+    with safe_open(weights, "np") as file:
+        targets = {name.partition(".lora_")[0].rpartition(".")[2] for name in list(file.keys())}
+    # Answers are scored on rows of our own choosing, which vLLM's adapted head does not expect.
+    if any("embed" in name or name in ("lm_head", "weight", "bias") for name in targets):
+        raise FarmError(f"{tuning.source} changes more than the blocks' matrices. {INSTEAD}")
+    rank = json.loads(Path(folder, ADAPTER).read_bytes())["r"]
+    most = next((each for each in LORA_RANKS if each >= rank), rank)
+    return folder, {
+        "enable_lora": True,
+        "max_lora_rank": most,
+        "lora_target_modules": sorted(targets),
+    }

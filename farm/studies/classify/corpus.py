@@ -23,9 +23,11 @@ class File:
     form: Form
     label: str
     prompts: Sequence[Prompt]
+    has_own_group: bool
 
     @classmethod
-    def read(cls, settings: FileSettings, spans: Sequence[str], is_test: bool) -> Self:
+    def read(cls, given: FileSettings, study: ClassifySettings, spans: Sequence[str]) -> Self:
+        settings, is_test = given.within(study), given not in study.files
         form = Form.given(settings.text, settings.template, settings.messages)
         label = [settings.label] if settings.label else ["label", "labels"]
         table = read_table(settings.path, [*needs_of(form, spans), label], REMEDY, settings.sheet)
@@ -34,7 +36,7 @@ class File:
         if column in map(table.find, form.fields):
             raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
         prompts = list(prompts_of(table, form, spans, settings.dataset))
-        return cls(settings, is_test, table, form, column, prompts)
+        return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
     def members(self) -> Iterator[Member]:
         groups = self._words(self.settings.group, ["group", "group_id"], "--group")
@@ -49,7 +51,7 @@ class File:
 
     def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
         column = None if named == "none" else self.table.find(*([named] if named else usual))
-        if named not in (None, "none") and not self.is_test:
+        if named not in (None, "none") and (not self.is_test or self.has_own_group):
             column = self.table.column(
                 [str(named)], f"Fix {flag}, or set it to none for this file."
             )
@@ -70,9 +72,8 @@ class Corpus:
 
     @classmethod
     def read(cls, settings: ClassifySettings, spans: Sequence[str]) -> Self:
-        files = [File.read(each.within(settings), spans, False) for each in settings.files]
-        files += [
-            File.read(each.within(settings), spans, True) for each in settings.test_files or ()
+        files = [
+            File.read(f, settings, spans) for f in (*settings.files, *(settings.test_files or ()))
         ]
         fitted, tested = (
             [member for file in files if file.is_test == is_test for member in file.members()]
@@ -111,6 +112,8 @@ def _notes(file: File, rows: Sequence[Prompt]) -> Iterator[str]:
             f"{related:,} of {len(rows):,} rows of {name} share a text or a group with training or "
             "validation rows. They are scored, but count in no test metric."
         )
+    if (group := file.settings.group) and group != "none" and not file.table.find(group):
+        yield f'{name} has no "{group}", so only equal texts relate its rows to training rows.'
     if spaced := sum(row.text[-1].isspace() for row in rows if not row.turns):
         yield f"{spaced:,} texts of {name} end in white space, which is kept as their last token."
     if repeats := len(rows) - len({row.text for row in rows}):

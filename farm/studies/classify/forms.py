@@ -1,8 +1,10 @@
 """How a row becomes a prompt, and where that is read. A study and its exported probes share it."""
 
 import json
+from ast import literal_eval
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from string import Formatter
 from typing import Any, Literal, Self
 
@@ -90,7 +92,7 @@ def prompts_of(table: Table, form: Form, spans: Sequence[str], dataset: str) -> 
                 if name:
                     filled = draft.add(_cell(record, columns[name], form.kind == "template"))
                     draft.fields.setdefault(folded(name), []).append(filled)
-        _check_text(draft.text, record.origin)
+        _check_text(draft, record.origin)
         found = {name: [_find(draft, name, record, columns.get(name))] for name in spans}
         yield Prompt(
             *(dataset, str(number), "", "plain", "single", "test", 0, draft.text, record.origin),
@@ -131,15 +133,17 @@ def _cell(record: Record, column: str, may_be_empty: bool = False) -> str:
     cell = record.cells.get(column)
     if isinstance(cell, list | dict | bytes):
         raise FarmError(f'{record.origin}: "{column}" is not text. For a chat, use --messages.')
-    if cell is None or cell != cell or not (may_be_empty or str(cell).strip()):
+    text = "" if cell is None or cell != cell else str(cell)
+    if not (may_be_empty or text.strip()):
         raise FarmError(f'{record.origin}: "{column}" is empty. Fill it in, or remove the row.')
-    return str(cell)
+    return text
 
 
-def _check_text(text: str, origin: str) -> None:
-    if len(text) > TEXT_CHARACTERS:
+def _check_text(draft: _Draft, origin: str) -> None:
+    parts = [*(turn.content for turn in draft.turns), *chain(*draft.fields.values())]
+    if len(draft.text) > TEXT_CHARACTERS:
         raise FarmError(f"{origin}: it has over {TEXT_CHARACTERS:,} characters. Shorten it.")
-    if not text.strip():
+    if not any(draft.text[start:stop].strip() for start, stop in parts):
         raise FarmError(f"{origin}: its text is empty. Fill it in, or remove the row.")
 
 
@@ -150,18 +154,23 @@ def _messages(record: Record, column: str) -> Iterator[dict[str, Any]]:
     )
     chat = record.cells.get(column)
     try:
-        chat = json.loads(chat) if isinstance(chat, str) else chat
-    except (ValueError, RecursionError) as error:
+        if isinstance(chat, str):
+            # pandas writes a list into a CSV cell as Python.
+            chat = literal_eval(chat) if chat.startswith("[{'") else json.loads(chat)
+    except (ValueError, SyntaxError, RecursionError, MemoryError) as error:
         raise refusal from error
     if not isinstance(chat, list) or not chat or not all(isinstance(each, dict) for each in chat):
         raise refusal
     for given in chat:
-        message = {_KEYS.get(key, key): value for key, value in given.items() if value is not None}
-        role, content = message.get("role"), message.get("content", "")
+        message = {_KEYS.get(folded(k), folded(k)): v for k, v in given.items() if v is not None}
+        role, content = (
+            message.get("role"),
+            message.get("content", "" if "tool_calls" in message else None),
+        )
         if isinstance(content, list):
             texts = [part.get("text") if isinstance(part, dict) else None for part in content]
             content = "".join(map(str, texts)) if None not in texts else None
-        if not isinstance(role, str) or not isinstance(content, str) or len(message) < 2:
+        if not isinstance(role, str) or not isinstance(content, str):
             raise refusal
         yield message | {"role": _ROLES.get(folded(role), folded(role)), "content": content}
 

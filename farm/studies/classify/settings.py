@@ -1,5 +1,6 @@
 """The study's keys in a sweep file."""
 
+import re
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -81,7 +82,9 @@ class FileSettings(Columns):
     @property
     def dataset(self) -> str:
         if self.path.startswith("hf://"):
-            return self.name or [*self.path.split("/"), "", ""][4].partition("@")[0]
+            name, *files = self.path.split("/")[4:] or [""]
+            words = re.findall(r"\w+", "/".join(files).partition(".")[0])
+            return self.name or "-".join([name.partition("@")[0], *words])
         return self.name or PurePosixPath(self.path).stem
 
     def within(self, study: Columns) -> Self:
@@ -131,9 +134,11 @@ class ClassifySettings(StudySettings, Columns):
             raise ValueError(f'two files are called "{name}". Rename one, or give it a `name`')
         if len(self.files) > 1 and (taken := [n for n in names if is_pooled(n)]):
             raise ValueError(f'"{taken[0]}" names a pooled set. Give that file another `name`')
-        before, text, after = (self.answer_template or "").partition("{text}")
-        if self.answer_template and (not text or "{answer}" not in after or "{answer}" in before):
-            raise ValueError("`answer_template` needs {text}, and after it {answer}")
+        if self.answer_template and re.findall(r"{.*?}", self.answer_template) != [
+            "{text}",
+            "{answer}",
+        ]:
+            raise ValueError("`answer_template` needs {text}, then {answer}, and no other braces")
         if self.answers[0] == self.answers[1]:
             raise ValueError("the two `answers` are the same. Change one")
         if not self.answer_template and (pairs := [m for m in self.methods if m in PAIRED]):
