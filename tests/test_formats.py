@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize(
 
 
 def test_a_store_shows_all_that_it_showed(kept, tmp_path):
-    """For each view and column, views.json has its count of values and their sum or their greatest."""
+    """For each column of each view, views.json has a count, and a sum or a greatest value."""
     store = farm.Store(shutil.copytree(kept / "store", tmp_path / "store"))
     assert store.verify().is_empty()
     for view, expected in json.loads((kept / "views.json").read_bytes()).items():
