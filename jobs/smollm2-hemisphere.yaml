@@ -6,6 +6,6 @@ studies:
     dataset: hemisphere
     path: ../data/world_cities/worldcities.csv
     finetune: {method: lora, steps: 300, lr: 1.0e-3, alpha: 16, targets: all-linear}
-    train_rows: 500
-    test_rows: 400
+    train_rows: 400
+    test_rows: 300
     intervene: false
