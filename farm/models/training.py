@@ -86,6 +86,7 @@ class Training:
         """Ends the training, and writes a PEFT adapter or a whole model."""
         self._tuned.load_state_dict(self._best, strict=False)
         self._tuned.save_pretrained(str(folder))
+        (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card.
 
     def state(self) -> Iterator[tuple[str, bytes]]:
         """In named parts, as the whole of a large model's would not fit in memory."""

@@ -72,7 +72,8 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
     """The vectors that `Index.locate` found, in the order of its keys."""
     vectors = np.empty((0, 0), np.float32)
     for location in locations:
-        read = methodcaller("read_row_group", location.row_group, ["vector"], use_threads=False)
+        # With its keys, so that their checksums are tried before SQL relies on them.
+        read = methodcaller("read_row_group", location.row_group, use_threads=False)
         lists = folder.read_or_discard(location.shard, read)["vector"]
         matrix = lists.combine_chunks().values.to_numpy().reshape(len(lists), -1)
         if not vectors.size:

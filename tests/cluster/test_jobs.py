@@ -63,6 +63,7 @@ def submit(head, *arguments):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_the_bare_job_runs_both_studies(head):
     assert "farm sql" in submit(head, "jobs/full_sweep.py")
     studies = farm.Store(head["FARM_STORE"]).sql("SELECT DISTINCT sweep, study FROM metrics")

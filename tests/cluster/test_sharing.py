@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 import ray
 
@@ -67,7 +68,7 @@ def test_two_sweeps_share_a_store_and_a_damaged_shard_is_computed_again(tmp_path
 
     shard = next(one.path.glob("activations/*/*"))
     data = bytearray(shard.read_bytes())
-    data[len(data) * 2 // 3] ^= 1
+    data[pq.read_metadata(shard).row_group(1).column(2).data_page_offset + 1000] ^= 1
     shard.write_bytes(data)
     next(one.path.glob("fits/*/*")).write_bytes(b"")
     mended = farm.run(sweep, name="one")

@@ -45,16 +45,20 @@ def passes_of(checkpoint):
     ]
 
 
-def assert_agrees(engine, network, checkpoint):
-    passes = passes_of(checkpoint)
-    for _ in range(2):
-        outputs = engine.run(passes, range(checkpoint.layers + 1))
-    vectors, log_probs = [], []
-    for one in outputs.passes:
+def assert_agrees(model, network, gpus):
+    # Before the engine, which patches the classes of architectures that it takes from transformers.
+    passes, alone = passes_of(model.checkpoint), {}
+    for one in passes:
         edit = (
             (lambda v, e=one.edit: e(v[None])[0], one.edit.layers, one.edited) if one.edit else ()
         )
-        streams, logs = literal.run_alone(network, one.tokens, *edit)
+        alone[one] = literal.run_alone(network, one.tokens, *edit)
+    engine = VllmBackend(model, gpus=gpus, longest=500)
+    for _ in range(2):
+        outputs = engine.run(passes, range(model.checkpoint.layers + 1))
+    vectors, log_probs = [], []
+    for one in outputs.passes:
+        streams, logs = alone[one]
         vectors += [streams[:, start:stop].mean(axis=1) for start, stop in one.reads]
         log_probs += [literal.log_prob(logs, one.tokens, *span) for span in one.answers]
     error = literal.relative_error(outputs.vectors, np.stack(vectors, axis=1))
@@ -76,7 +80,7 @@ def test_smollm2_agrees_clean_and_edited(tmp_path, adapted):
         (tuned := get_peft_model(network, config)).save_pretrained(tmp_path)
         model = replace(model, tuning=find_tuning(str(tmp_path), model.checkpoint))
         network = tuned.get_base_model()
-    assert_agrees(VllmBackend(model, gpus=0, longest=300), network, model.checkpoint)
+    assert_agrees(model, network, gpus=1)
 
 
 @pytest.mark.parametrize(("case", "ranks"), [("llama", 2), ("gpt_neox", 1)])
@@ -86,7 +90,7 @@ def test_tensor_parallel_ranks_and_blocks_that_keep_one_stream(tmp_path, case, r
     shape = {"hidden_size": 128, "intermediate_size": 128, "max_position_embeddings": 1024}
     network = tiny.network(case, **shape | ({"head_dim": 32} if case == "llama" else {}))
     model = Model("m", find_checkpoint(str(tiny.save(tmp_path, network))), "float32", "vllm")
-    assert_agrees(VllmBackend(model, gpus=ranks, longest=500), network, model.checkpoint)
+    assert_agrees(model, network, gpus=ranks)
 
 
 def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
@@ -111,9 +115,11 @@ def test_a_whole_sweep_gives_the_numbers_of_transformers(tmp_path):
     result = command("farm", "run", write_sweep(tmp_path / "s.yaml", models, study, store="store"))
     assert result.returncode == 0, result.stderr
     store = farm.Store(tmp_path / "store")
+    ours, theirs = (store.activations(layer=18, model=m["label"])[0] for m in models)
+    assert literal.relative_error(ours, theirs) < 1e-4
     for rows in (
-        "score FROM scores JOIN probes p USING (probe_id) WHERE model = ? "
-        "ORDER BY method, trained_on, layer, example_id, variant",
+        "score FROM scores JOIN probes p USING (probe_id) WHERE model = ? AND method = 'lm-head' "
+        "ORDER BY trained_on, example_id, variant",
         "effect_raw FROM interventions WHERE model = ? ORDER BY method, variant, layer, label",
     ):
         ours, theirs = (store.sql(f"SELECT {rows}", [m["label"]]).to_numpy() for m in models)
