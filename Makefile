@@ -34,8 +34,8 @@ $(VLLM): $(INSTALLED)
 	$(UV) --python $(@D) $(VLLM_PACKAGES) pytest
 	touch $@
 
-.venv-nnsight/.installed: PACKAGE := nnsight
-.venv-lens/.installed: PACKAGE := transformer-lens
+.venv-nnsight/.installed: PACKAGE := nnsight==0.8.1 accelerate
+.venv-lens/.installed: PACKAGE := transformer-lens==4.5.0
 $(PEERS): | $(INSTALLED)
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) --python $(@D) --override tests/vllm/cpu-overrides.txt $(PACKAGE)

@@ -57,7 +57,7 @@ def transformers(name: str, dtype: str) -> Peer:
 def nnsight(name: str, dtype: str) -> Peer:
     import nnsight as library
 
-    network = library.LanguageModel(name, dtype=dtype, device_map=DEVICE, dispatch=True)
+    network = library.TransformersModel(name, dtype=dtype, device_map=DEVICE, dispatch=True)
 
     def step(tokens: torch.Tensor, mask: torch.Tensor, last: Any) -> Any:
         taken = []

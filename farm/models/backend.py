@@ -16,7 +16,7 @@ from farm.models.branches import attending_by_branch
 from farm.models.passes import Outputs, Pass, not_finite
 from farm.models.taps import AnswerTap, EditTap, VectorTap, tapped
 
-BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 
 Taken = tuple[Float[Tensor, "layer read width"], Float[Tensor, " answer"]]
 

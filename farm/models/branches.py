@@ -25,7 +25,7 @@ Heads = Float[Tensor, "1 head node channel"]
 
 def run_length(depth: int) -> int:
     """Shorter runs waste less on siblings, and longer ones copy their ancestors less often."""
-    return _aligned(max(32, depth // 2))
+    return _aligned(max(32, depth // 4))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.utils import logging
 
 from farm.errors import FarmError, first_line
+from farm.memory import keep_freed_memory
 from farm.models.architectures import keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.model import Model, Tuning
@@ -57,8 +58,10 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
         raise _too_large(source)
     if model.tuning and model.tuning.method == "lora":
         network = _adapted(network, model.tuning, is_whole=not blocks)
-    if network.device.type == "cpu" and model.dtype == "float32":
-        use_onednn(network)
+    if network.device.type == "cpu":
+        keep_freed_memory()
+        if model.dtype == "float32":
+            use_onednn(network)
     return network
 
 

@@ -12,6 +12,7 @@ import torch
 
 from farm import probes
 from farm.keys import digest, seed
+from farm.memory import keep_freed_memory
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
 from farm.store.fits import Candidates, read_fits, write_fits
@@ -53,6 +54,7 @@ class LayerTask(Generic[Summary]):
 def probe_layer(
     folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Summary]
 ) -> tuple[Summary, Counts]:
+    keep_freed_memory()
     matrix = torch.from_numpy(read_vectors(folder, task.locations))
     slices = dict(zip(task.sizes, matrix.split([*task.sizes.values(), 0]), strict=False))
     fitted: dict[Any, list[Candidate]] = {}

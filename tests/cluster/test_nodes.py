@@ -1,5 +1,6 @@
 """Several nodes on one machine, which come and go."""
 
+import json
 import os
 import threading
 import time
@@ -72,22 +73,16 @@ def test_losing_one_of_three_nodes_changes_no_table(calm, sweep, root, capsys):
 
 
 def test_a_fleet_grows_onto_a_node_that_joins(sweep, tmp_path, capsys, monkeypatch):
-    from farm.cluster import services
-
-    class Paused(services.Fleet):
-        async def run(self, tasks, on_done):
-            def slowly(*receipt):
-                on_done(*receipt)
-                if self._placement.most_replicas is None and self._up < 2:
-                    time.sleep(0.2)
-
-            if len(ray.nodes()) == 1:
-                nodes.add_node(**NODE)
-            await super().run(tasks, slowly)
-
-    monkeypatch.setattr(services, "Fleet", Paused)
+    """The node joins once the model is placed, with room for one replica."""
+    monkeypatch.setattr(extraction, "SHARD_NODES", 20)
+    more = write_sweep(
+        tmp_path / "s.yaml",
+        json.loads(sweep.read_text())["models"],
+        {"samples": 300, "methods": "lr"},
+    )
     with cluster() as nodes:
-        farm.run(sweep, store=tmp_path / "store")
+        monkeypatch.setattr("farm.runner.refuse_unreachable", lambda _: nodes.add_node(**NODE))
+        farm.run(more, store=tmp_path / "store")
     assert capsys.readouterr().err.count("Extractor: ") == 2
 
 

@@ -129,7 +129,7 @@ def test_a_last_token_does_not_keep_its_whole_stream_alive():
         block.register_forward_hook(count)
     passes = [Pass(str(n), (n,) * 300, reads=(Span(299, 300),)) for n in range(200)]
     outputs = TransformersBackend(network).run(passes, LAYERS)
-    assert len(streams) > 100
+    assert len(streams) > 50
     assert max(alive) <= tiny.DEPTH
     assert all(each.expired() for each in streams)
     assert outputs.vectors.base is None

@@ -125,8 +125,8 @@ FIGURES = [
     Figure(
         "components",
         "Principal components",
-        f"Up to {POINTS} test rows of each file, on the two directions along which training rows "
-        "vary most, at the best probe's layer. Labels play no part in finding them.",
+        f"Up to {POINTS} test rows of each file, on the two directions along which it varies "
+        "most, at the best probe's layer. Labels play no part in finding them.",
         f"""
         SELECT run, study, model, position || ', layer ' || layer AS place, dataset,
             'label ' || t.label AS label, pc1, pc2 AS value, left(text, 120) AS text

@@ -1,4 +1,4 @@
-"""A layer's vectors on the first two principal components of its training rows."""
+"""Each file's vectors on its first two principal components, in deviations of the first."""
 
 from dataclasses import dataclass
 
@@ -18,8 +18,13 @@ class Projector:
 
     def __call__(self, layer: Layer) -> tuple[Tables, None]:
         rows, vectors = self.rows, layer.slices["single"].numpy()
-        train = np.isin(self.owners, rows.where(rows.widest, "train"))
-        points = PCA(2, random_state=0).fit(vectors[train]).transform(vectors)
+        points = np.zeros((len(vectors), 2))
+        # Together, the files' differences from each other would take both components.
+        for dataset in np.unique(rows.datasets):
+            among = (rows.datasets == dataset)[self.owners]
+            if among.sum() > 2 and vectors[among].std(axis=0).any():
+                found = PCA(2, random_state=0).fit_transform(vectors[among])
+                points[among] = found / found[:, 0].std()
         first, second = (
             np.bincount(self.owners, each) / np.bincount(self.owners) for each in points.T
         )
