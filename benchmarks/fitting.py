@@ -83,7 +83,7 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor) -> Iterator[Tensor]:
     regression = LogisticRegression(fit_intercept=False, class_weight="balanced")
     yield torch.tensor(regression.fit(a - b, labels).coef_[0])
     yield (signs * (a - b)).mean(dim=0)
-    yield min(adamw(plain_ccs(a, b), random_starts(10, WIDTH, 0), 1000), key=plain_ccs(a, b))  # type: ignore[call-overload]
+    yield min(adamw(plain_ccs(a, b), random_starts(10, WIDTH, 0), 1000), key=plain_ccs(a, b))
     yield adamw(plain_ccr(a, b, literal=False), random_starts(1, WIDTH, 0), 1000)[0]
     for inputs in (pos, torch.cat([pos, neg], dim=1)):
         regression = LogisticRegression(C=1 / (2 * LR_PENALTY * PAIRS), tol=1e-6, max_iter=10_000)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from unicodedata import normalize
 
 from farm.errors import FarmError
 from farm.settings import first_repeat
@@ -78,7 +79,7 @@ class Table:
 
 
 def folded(name: str) -> str:
-    return name.strip().casefold()
+    return normalize("NFC", name.strip().casefold())
 
 
 def unmet(header: Iterable[str], needs: Needs) -> Needs:

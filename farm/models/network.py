@@ -75,7 +75,7 @@ def _adapted(network: PreTrainedModel, tuning: Tuning, *, is_whole: bool) -> Pre
     # Imported here, as PEFT takes seconds to load and most processes never need it.
     from peft import LoraConfig, NoMatchingPeftModuleError, PeftModel
 
-    strictness = "error" if is_whole else "warn"
+    strictness: Literal["error", "ignore"] = "error" if is_whole else "ignore"
     try:
         with warnings.catch_warnings(action="ignore"):
             tuned: Any = PeftModel.from_pretrained(

@@ -100,6 +100,12 @@ def test_equal_texts_and_groups_share_a_split_that_growth_does_not_change(study)
     assert 0.5 < sum(p.split == "train" for p in prompts) / 401 < 0.7
 
 
+def test_an_accent_relates_rows_however_it_is_encoded(study):
+    texts = ["Z\u00fcrich", "Zu\u0308rich"]
+    one, other = study([*ROWS, *({"text": text, "label": 1} for text in texts)]).prompts[-2:]
+    assert (one.group_id, [one.text, other.text]) == (other.group_id, texts)
+
+
 def test_the_users_splits_are_kept_and_validation_is_taken_from_training(study):
     rows = [row | {"split": "Test" if n < 20 else "train"} for n, row in enumerate(ROWS)]
     splits = [each.split for each in study(rows).prompts]

@@ -17,7 +17,9 @@ def test_a_run_shows_progress_and_ends_with_a_table_and_a_query_that_works(farme
     assert "probe: " in output.stderr
     assert "whole on lab/tiny@late" in output.stdout
     assert "lm-head" in output.stdout
-    program, *arguments = shlex.split(output.stdout.splitlines()[-1])
+    query, export = output.stdout.splitlines()[-2:]
+    assert export.startswith("  farm export")
+    program, *arguments = shlex.split(query)
     tried = cli(*arguments)
     assert (program, tried.status) == ("farm", 0)
     assert "lab/tiny@early" in tried.out

@@ -195,6 +195,7 @@ class Endless(Study):
 
 
 def test_ctrl_c_stops_a_run(tmp_path, model_folder):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with pytest.raises(KeyboardInterrupt):
         run_alone(Endless(), model_folder, tmp_path)
     assert farm.Store(tmp_path).sql("SELECT status, error FROM runs").rows() == [

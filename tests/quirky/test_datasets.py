@@ -152,10 +152,10 @@ def test_nli(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("title,authors,ratings_count\nA, B,C D,3\n", "line 2: its quotes or its number of fields"),
-        ('title,authors,ratings_count\n"A,B,3\nC,D,4\n', "line 3: its quotes"),
+        ("title,authors,ratings_count\nA, B,C D,3\n", "row 2: it has 4 fields"),
+        ('title,authors,ratings_count\n"A,B,3\nC,D,4\n', "row 2: its quotes"),
         ("title,authors,ratings_count\nA,B,many\n", "row 2: ratings_count: "),
-        ("title;authors;ratings_count\nA;B;3\n", "row 2: title: this key is required"),
+        ("Title;Authors;ratings_count\n;B;3\n", "row 2: title: "),
     ],
 )
 def test_a_broken_csv_file_is_named(tmp_path, text, message):

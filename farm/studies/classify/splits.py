@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scipy.cluster.hierarchy import DisjointSet
 
 from farm.data.splits import split_of
+from farm.data.table import folded
 from farm.errors import FarmError
 from farm.keys import digest
 from farm.prompts import SPLITS, Split
@@ -29,7 +30,7 @@ class Member:
     @property
     def links(self) -> list[tuple[int, str]]:
         """Rows that share one are related. A group's name sorts before any text."""
-        text = (1, digest(self.text.casefold().split())[:16])
+        text = (1, digest(folded(self.text).split())[:16])
         return [text] if self.group is None else [text, (0, self.group)]
 
 
