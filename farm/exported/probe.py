@@ -122,7 +122,8 @@ class Probe:
         for note in table.notes:
             print(printable(note), file=sys.stderr)
         if is_flexible and not table.find(own.source):
-            form = self._form_for(Form.usual(table).kind, Form.usual(table).source)
+            usual = Form.usual(table)
+            form = self._form_for(usual.kind, usual.source)
         prompts = list(prompts_of(table, form, self._spans, ""))
         added: dict[str, Any] = {"score": self._score(prompts)}
         if self.card.threshold is not None:

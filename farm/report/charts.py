@@ -107,6 +107,11 @@ def curves(
     return alt.LayerChart(layer=layers)
 
 
+def by_method(frame: pl.DataFrame, title: str = "AUROC") -> alt.LayerChart:
+    colour = colours("method", METHOD_COLOURS, frame)
+    return curves(frame, colour, title=title, domain=(0, 1), reference=0.5)
+
+
 def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
     """A point and a range for each value of `by`, read upwards."""
     scale = alt.Scale(domain=[max(-1, (e := extent(frame, (0, 1)))[0]), min(2, e[1])], clamp=True)

@@ -3,15 +3,10 @@
 import altair as alt
 import polars as pl
 
-from farm.report.charts import BLUE, METHOD_COLOURS, ORANGE, colours, curves, ranges, tooltips
+from farm.report.charts import BLUE, ORANGE, by_method, colours, curves, ranges, tooltips
 from farm.report.parts import Figure
 
 POINTS = 300
-
-
-def _by_layer(frame: pl.DataFrame) -> alt.LayerChart:
-    colour = colours("method", METHOD_COLOURS, frame)
-    return curves(frame, colour, title="AUROC", domain=(0, 1), reference=0.5)
 
 
 def _by_file(frame: pl.DataFrame) -> alt.LayerChart:
@@ -67,7 +62,7 @@ FIGURES = [
         WHERE metric = 'auroc' AND split = 'test' AND tested_on = trained_on AND value IS NOT NULL
             AND trained_on NOT LIKE 'all-but-%' AND (position = shown OR coalesce(layer, 0) = 0)
         ORDER BY ALL""",
-        _by_layer,
+        by_method,
         ("study", "data", "model"),
     ),
     Figure(

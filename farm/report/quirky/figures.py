@@ -5,17 +5,12 @@ from functools import partial
 import altair as alt
 import polars as pl
 
-from farm.report.charts import BLUE, GREY, METHOD_COLOURS, colours, curves, ranges
+from farm.report.charts import BLUE, GREY, by_method, colours, curves, ranges
 from farm.report.parts import Figure
 from farm.report.quirky.findings import LEAST_GAP
 
 _STUDY = "study || if(is_quirky, '', ' (not quirky)') AS shown"
 _CELL = f"run, study, model, {_STUDY}"
-
-
-def _by_layer(frame: pl.DataFrame, title: str = "AUROC") -> alt.LayerChart:
-    colour = colours("method", METHOD_COLOURS, frame)
-    return curves(frame, colour, title=title, domain=(0, 1), reference=0.5)
 
 
 def _random(frame: pl.DataFrame) -> alt.LayerChart:
@@ -30,7 +25,7 @@ def _transfers(name: str, title: str, caption: str, where: str) -> Figure:
         FROM transfers
         WHERE {where} AND method != 'random' AND auroc IS NOT NULL
         ORDER BY ALL"""
-    return Figure(name, title, caption, sql, _by_layer, ("shown", "model", "transfer"))
+    return Figure(name, title, caption, sql, by_method, ("shown", "model", "transfer"))
 
 
 _PGR = f"""
@@ -117,7 +112,7 @@ FIGURES = [
             'tested on ' || tested_on AS context, method, layer, value, low, high
         FROM agreement WHERE value IS NOT NULL
         ORDER BY ALL""",
-        partial(_by_layer, title="agreement"),
+        partial(by_method, title="agreement"),
         ("shown", "model", "context"),
     ),
     Figure(
@@ -153,7 +148,7 @@ FIGURES = [
             transfer, 'lm-head', NULL, clean, clean_low, clean_high
         FROM own
         ORDER BY ALL""",
-        _by_layer,
+        by_method,
         ("shown", "model", "transfer"),
     ),
 ]
