@@ -19,6 +19,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 NAME = "farm_branches"
 # Fused attention kernels want lengths that are multiples of this.
 ALIGNMENT = 16
+UNGROUPED = nn.Module()
 
 Heads = Float[Tensor, "1 head node channel"]
 
@@ -90,10 +91,17 @@ def _attend(
         .transpose(1, 2)
         for each in (key, value)
     )
-    architecture = sys.modules[type(module).__module__]
-    own = architecture.eager_attention_forward if branches.is_eager else sdpa_attention_forward
-    mixed, _ = own(module, queries, key, value, attention_mask, **options)
-    return mixed.flatten(0, 1)[None], None
+    if branches.is_eager:
+        eager = sys.modules[type(module).__module__].eager_attention_forward
+        mixed, _ = eager(module, queries, key, value, attention_mask, **options)
+        return mixed.flatten(0, 1)[None], None
+    # Heads that share their keys become more queries of one head, so the keys are not repeated.
+    group = queries.shape[1] // key.shape[1]
+    queries = queries.unflatten(1, (-1, group)).flatten(2, 3)
+    mask = attention_mask.tile(group, 1) if group > 1 else attention_mask
+    mixed, _ = sdpa_attention_forward(UNGROUPED, queries, key, value, mask, **options)
+    mixed = mixed.unflatten(1, (group, -1)).permute(0, 2, 3, 1, 4)
+    return mixed.reshape(1, query.shape[2], query.shape[1], -1), None
 
 
 def _aligned(length: int) -> int:
