@@ -29,8 +29,10 @@ def main() -> None:
     )
     parser.add_argument("--questions", type=int, help="of EntailmentBank; default: by the device")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--layers", type=int, default=3, help="to fit; a 7B model has 32")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
-    parser.add_argument("--sweep", type=Path, help="to run with and without Ray; default: the demo")
+    sweep = Path(__file__).with_name("ten-minutes.yaml")
+    parser.add_argument("--sweep", type=Path, default=sweep, help="to run with and without Ray")
     given = vars(parser.parse_args())
     parts = given.pop("parts") or PARTS
     for part in [PARTS[name] for name in parts]:

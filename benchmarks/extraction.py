@@ -20,8 +20,8 @@ from farm.models.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import best_device, load_network
-from farm.models.products import linear
 from farm.models.tokens import Tokenizer
+from farm.products import linear
 from farm.prompts import LAST, Prompt
 from farm.requests import Extract
 from farm.stages.extraction import ExtractionPlan, commit_shard

@@ -1,8 +1,12 @@
 """The fitters against plain ones, on one thread, with 500 pairs of width 4,096."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pyarrow.parquet as pq
 import torch
 from concept_erasure import LeaceEraser
 from sklearn.linear_model import LogisticRegression
@@ -10,24 +14,35 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from benchmarks.timing import Options, Times, heading, row
-from farm.probes.contrast import consistency_loss, descend, random_starts, reflection_loss
+from farm import keys
+from farm.probes.contrast import Consistency, Reflection, descend, random_starts
 from farm.probes.erased import ErasedPairs
-from farm.studies.quirky.recipe import CCS_PENALTY, LR_PENALTY, QuirkyFitter
+from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
+from farm.stages.probing import LayerTask, probe_layer
+from farm.store.folder import Folder
+from farm.store.shards import Index, write_shard
+from farm.studies.quirky.recipe import CCS_PENALTY, LR_PENALTY, SINGLE, QuirkyFitter
+from farm.studies.quirky.settings import Method
 from farm.studies.truth_judgment.recipe import PairFitter, centre
+from farm.studies.truth_judgment.settings import Objective
 
 PAIRS, WIDTH = 500, 4096
+KEYS = tuple(map(str, range(2 * PAIRS)))
+LABELS = torch.arange(PAIRS) % 2
+OBJECTIVES: tuple[Objective, ...] = ("lr", "mean-diff", "ccs", "ccr")
+METHODS: tuple[Method, ...] = ("lr", "mean-diff", "lr-pair", "mean-diff-pair", "lda", "ccs", "crc")
 
 Loss = Callable[[Tensor], Tensor]
+Way = Callable[[int], Tensor]
 
 
-def layer() -> tuple[Tensor, Tensor, Tensor]:
+def noise(seed: int) -> Tensor:
     """Pairs with a falling spectrum, a direction for the answer and a weaker one for the truth."""
-    torch.manual_seed(0)
-    labels = torch.arange(PAIRS) % 2
+    torch.manual_seed(seed)
     shared, pos, neg = torch.randn(3, PAIRS, WIDTH) * torch.arange(1, WIDTH + 1) ** -0.5
     answer, truth = torch.randn(2, WIDTH) / WIDTH**0.5
-    signal = 2 * answer + (labels[:, None] - 0.5) * truth
-    return shared + pos / 2 + signal, shared + neg / 2 - signal, labels
+    signal = 2 * answer + (LABELS[:, None] - 0.5) * truth
+    return torch.stack([shared + pos / 2 + signal, shared + neg / 2 - signal]).bfloat16().float()
 
 
 def plain_ccs(pos: Tensor, neg: Tensor) -> Loss:
@@ -77,14 +92,14 @@ def lbfgs(loss: Loss, start: Tensor) -> Tensor:
     return theta.detach()
 
 
-def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor) -> Iterator[Tensor]:
-    """The directions of both studies' methods, in the order of `our_methods`."""
+def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterator[Tensor]:
+    """The directions of both studies' methods, in the order of `OBJECTIVES` and `METHODS`."""
     a, b, signs = centre(pos), centre(neg), 2 * labels[:, None] - 1
     regression = LogisticRegression(fit_intercept=False, class_weight="balanced")
     yield torch.tensor(regression.fit(a - b, labels).coef_[0])
     yield (signs * (a - b)).mean(dim=0)
-    yield min(adamw(plain_ccs(a, b), random_starts(10, WIDTH, 0), 1000), key=plain_ccs(a, b))
-    yield adamw(plain_ccr(a, b, literal=False), random_starts(1, WIDTH, 0), 1000)[0]
+    yield min(adamw(plain_ccs(a, b), random_starts(10, WIDTH, seed), 1000), key=plain_ccs(a, b))
+    yield adamw(plain_ccr(a, b, literal=False), random_starts(1, WIDTH, seed), 1000)[0]
     for inputs in (pos, torch.cat([pos, neg], dim=1)):
         regression = LogisticRegression(C=1 / (2 * LR_PENALTY * PAIRS), tol=1e-6, max_iter=10_000)
         yield torch.tensor(regression.fit(inputs, labels).coef_[0, :WIDTH])
@@ -94,42 +109,70 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor) -> Iterator[Tensor]:
     eraser = LeaceEraser.fit(torch.cat([pos, neg]), (torch.arange(2 * PAIRS) < PAIRS).float())
     pairs = ErasedPairs(eraser(pos), eraser(neg), eraser)
     loss = plain_ccs(*(torch.nn.functional.pad(x, (0, 1), value=1) for x in (pairs.pos, pairs.neg)))
-    outcomes = [lbfgs(loss, start) for start in random_starts(10, WIDTH + 1, 0)]
+    outcomes = [lbfgs(loss, start) for start in random_starts(10, WIDTH + 1, seed)]
     yield pairs.fold(min(outcomes, key=lambda theta: float(loss(theta)))[:-1])
     yield pairs.fold(torch.linalg.svd(centre(pairs.pos - pairs.neg), full_matrices=False).Vh[0])
 
 
-def our_methods(pos: Tensor, neg: Tensor, labels: Tensor) -> Iterator[Tensor]:
-    for objective in ("lr", "mean-diff", "ccs", "ccr"):
-        yield PairFitter.published(objective)([pos, neg], labels, 0)[0].probe.direction
-    for method in ("lr", "mean-diff", "lr-pair", "mean-diff-pair", "lda", "ccs", "crc"):
-        sides = [pos] if method in ("lr", "mean-diff", "lda") else [pos, neg]
-        yield QuirkyFitter(method)(sides, labels, 0)[0].probe.direction
+def task_of(folder: Folder, number: int) -> LayerTask[Tensor]:
+    labels, pair = tuple(LABELS.tolist()), ("pos", "neg")
+    fits = [Fit(PairFitter.published(each), pair, labels) for each in OBJECTIVES]
+    fits += [Fit(QuirkyFitter(m), pair[:1] if m in SINGLE else pair, labels) for m in METHODS]
+    slices = {"pos": Slice(KEYS[:PAIRS]), "neg": Slice(KEYS[PAIRS:])}
+
+    def directions(layer: Layer) -> tuple[Tables, Tensor]:
+        return {}, torch.stack(
+            [found[0].probe.direction for _, found in sorted(layer.fits.items())]
+        )
+
+    request = ProbeLayer(number, slices, directions, dict(enumerate(fits)))
+    return LayerTask.plan(request, Index(folder, "7b"))
+
+
+def plain_loop(shard: Path, number: int, seed: int) -> Tensor:
+    column = pq.read_table(shard, columns=["vector"], filters=[("layer", "=", number)])["vector"]
+    pos, neg = torch.tensor(column.combine_chunks().values.to_numpy()).view(2, PAIRS, WIDTH)
+    return torch.stack([each.float() for each in plain_methods(pos, neg, LABELS, seed)])
+
+
+def compare(name: str, ours: Way, plain: Way, cases: Sequence[int]) -> None:
+    found: dict[Way, list[Tensor]] = {ours: [], plain: []}
+    seconds: dict[Way, list[float]] = {ours: [], plain: []}
+    for case, way in product(cases, found):
+        seconds[way] += Times.of(lambda: found[way].append(way(case))).seconds  # noqa: B023
+    fast, slow = map(Times, seconds.values())
+    cosine = torch.cosine_similarity(torch.cat(found[ours]), torch.cat(found[plain])).abs().min()
+    row(name, fast, slow, slow.median / fast.median, f"{cosine:.5f}")
 
 
 def main(options: Options) -> None:
-    pos, neg, labels = layer()
-    a, b = centre(pos), centre(neg)
-    one, ten = random_starts(1, WIDTH, 0), random_starts(10, WIDTH, 0)
-    cases: dict[str, tuple[Callable[[], Tensor], Callable[[], Tensor]]] = {
-        "CCR, 10 steps, against the d by d reflection": (
-            lambda: next(descend(reflection_loss(a, b), one, [10]))[1],
-            partial(adamw, plain_ccr(a, b, literal=True), one, 10),
-        ),
-        "CCS, 10 restarts of 200 steps, against one at a time": (
-            lambda: next(descend(consistency_loss(a, b), ten, [200]))[1],
-            partial(adamw, plain_ccs(a, b), ten, 200),
-        ),
-        "All 11 methods on a layer, against a plain loop": (
-            lambda: torch.stack([*our_methods(pos, neg, labels)]),
-            lambda: torch.stack([each.float() for each in plain_methods(pos, neg, labels)]),
-        ),
-    }
+    pos, neg = map(centre, noise(0))
+    one, ten = (partial(random_starts, count, WIDTH) for count in (1, 10))
+    seeds, layers = range(options.repeats), tuple(range(1, options.layers + 1))
     heading("Fitting", "Work", "The farm, seconds", "Plain, seconds", "Ratio", "Least cosine")
-    with threadpool_limits(1):
-        next(descend(consistency_loss(a, b), one, [1]))
-        for name, ways in cases.items():
-            found: list[Tensor] = []
-            ours, plain = (Times.of(lambda: found.append(way()), options.repeats) for way in ways)  # noqa: B023
-            cosine = torch.cosine_similarity(found[0], found[-1], dim=1).abs().min()
-            row(name, ours, plain, plain.median / ours.median, f"{cosine:.5f}")
+    with threadpool_limits(1), TemporaryDirectory() as scratch:
+        adamw(plain_ccs(pos, neg), one(0), 1)  # The optimiser's imports are not timed.
+        compare(
+            "CCR, 20 steps, against the d by d reflection",
+            lambda seed: next(descend(Reflection(pos, neg), one(seed), [20]))[1],
+            lambda seed: adamw(plain_ccr(pos, neg, literal=True), one(seed), 20),
+            seeds,
+        )
+        compare(
+            "CCS, 10 restarts of 200 steps, against one at a time",
+            lambda seed: next(descend(Consistency(pos, neg), ten(seed), [200]))[1],
+            lambda seed: adamw(plain_ccs(pos, neg), ten(seed), 200),
+            seeds,
+        )
+        folder = Folder.create(Path(scratch, "store"))
+        vectors = torch.stack([noise(number).flatten(0, 1) for number in layers]).numpy()
+        shard = write_shard(folder, "7b", KEYS, layers, vectors)
+        tasks = {number: task_of(folder, number) for number in layers}
+        # Random starts follow from the key of a task's pairs, which is its first.
+        starts = {number: keys.seed(next(iter(task.fits))) for number, task in tasks.items()}
+        compare(
+            f"All 11 methods, on each of {len(layers)} stored layers, against a plain loop",
+            lambda n: probe_layer(folder, {}, "", tasks[n])[0],
+            lambda n: plain_loop(Path(scratch, "store", shard.name), n, starts[n]),
+            layers,
+        )

@@ -18,8 +18,9 @@ class Options:
     models: Sequence[str] | None
     questions: int | None
     repeats: int
+    layers: int
     peers: bool
-    sweep: Path | None
+    sweep: Path
 
 
 @dataclass(frozen=True)

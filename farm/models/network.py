@@ -12,7 +12,7 @@ from farm.memory import keep_freed_memory
 from farm.models.architectures import keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.model import Model, Tuning
-from farm.models.products import use_onednn
+from farm.products import use_onednn
 
 Device = torch.device | Literal["balanced"]
 """`balanced` spreads a model's blocks over all the GPUs that the process sees."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from concept_erasure import LeaceEraser, LeaceFitter
+from concept_erasure import LeaceEraser
 from jaxtyping import Float
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -14,6 +14,9 @@ from torch import Tensor
 
 from farm.probes.linear import principal_axes
 from farm.probes.probe import Direction, Vectors
+
+# LEACE leaves a concept alone if its whitened covariance with the vectors is below this.
+LEAST_COVARIANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +27,9 @@ class ErasedPairs:
 
     @classmethod
     def of(cls, pos: Vectors, neg: Vectors) -> Self:
-        is_pos = torch.arange(2 * len(pos)) < len(pos)
-        fitter = LeaceFitter.fit(torch.cat([pos, neg]), is_pos.to(pos.dtype))
-        # With a concept of one dimension, one solve takes the place of LEACE's eigendecomposition.
-        factor, is_singular = torch.linalg.cholesky_ex(fitter.sigma_xx)
-        dual = torch.cholesky_solve(fitter.sigma_xz, factor).T
-        strength = float(dual @ fitter.sigma_xz)
-        if is_singular or not strength > fitter.svd_tol**2:
-            eraser = fitter.eraser
-        else:
-            eraser = LeaceEraser(fitter.sigma_xz / strength, dual, fitter.mean_x)
+        both = torch.cat([pos, neg])
+        is_pos = (torch.arange(len(both)) < len(pos)).to(both.dtype)
+        eraser = _eraser_by_one_solve(both, is_pos) or LeaceEraser.fit(both, is_pos)
         return cls(eraser(pos), eraser(neg), eraser)
 
     def fold(self, direction: Direction) -> Direction:
@@ -75,3 +71,24 @@ class ErasedPairs:
         return torch.nn.functional.pad(
             torch.cat([self.pos, self.neg]).float(), (0, 1), value=1
         ).numpy()
+
+
+def _eraser_by_one_solve(vectors: Vectors, concept: Float[Tensor, " row"]) -> LeaceEraser | None:
+    """LEACE for a concept of one dimension, from the smaller Gram matrix. None if degenerate."""
+    rows, width = vectors.shape
+    mean = vectors.mean(dim=0)
+    centred, target = vectors - mean, (concept - concept.mean())[:, None] / (rows - 1)
+    covariance = centred.T @ target
+    in_span = rows < width
+    gram = (centred @ centred.T if in_span else centred.T @ centred) / rows
+    # LEACE's shrinkage towards a sphere (Bodnar et al., 2014) needs only what both Grams share.
+    trace = gram.trace()
+    shrinkage = trace**2 / rows / (gram.square().sum() - trace**2 / width)
+    gram.mul_(1 - shrinkage).diagonal().add_(shrinkage * trace / width)
+    factor, is_singular = torch.linalg.cholesky_ex(gram)
+    solved = torch.cholesky_solve(target if in_span else covariance, factor)
+    dual = solved.T @ centred if in_span else solved.T
+    strength = float(dual @ covariance)
+    if is_singular or not strength > LEAST_COVARIANCE**2:
+        return None
+    return LeaceEraser(covariance / strength, dual, mean)

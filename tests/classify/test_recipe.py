@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from farm.stats.bootstrap import Bootstrap
-from farm.studies.classify.recipe import Logistic, RandomDirections, Reflection
+from farm.studies.classify.recipe import Logistic, Mirror, RandomDirections
 
 
 @pytest.fixture(params=[(200, 12), (40, 90)], ids=["tall", "wide"])
@@ -49,7 +49,7 @@ def test_ccr_finds_the_mirror_between_true_and_false():
     shared, truth = torch.randn(200, 8), torch.eye(8)[0] * 3 * (2 * labels[:, None] - 1)
     shared[:, 0] = 0
     pos, neg = shared + truth + 50, shared - truth - 20
-    probe = Reflection()([pos, neg], labels, 0)[0].probe
+    probe = Mirror()([pos, neg], labels, 0)[0].probe
     assert probe.direction[0] / probe.direction.norm() > 0.99
     assert ((probe(pos, neg) > 0) == labels).all()
 

@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from farm.probes import random_directions
 from farm.probes.contrast import random_starts
+from farm.probes.erased import ErasedPairs
 from farm.studies.quirky.anomalies import RIDGE, distances
 from farm.studies.quirky.recipe import QuirkyFitter, sides_of
 from farm.studies.quirky.settings import Method
@@ -92,6 +93,18 @@ def erased(data):
     pos, neg = eraser(pos).numpy(), eraser(neg).numpy()
     assert pos.mean(0) == pytest.approx(neg.mean(0), abs=1e-8)
     return pos, neg
+
+
+@pytest.mark.parametrize(("pairs", "width"), [(60, 8), (10, 64), (2, 64), (60, 1), (8, 16)])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_erasure_equals_leace_with_more_rows_than_channels_or_fewer(pairs, width, spread):
+    torch.manual_seed(0)
+    noise = torch.randn(2, pairs, width).double() * torch.arange(1, width + 1) ** -0.5
+    pos, neg = spread * noise + 5 * torch.randn(2, 1, width)
+    both = torch.cat([pos, neg])
+    expected = LeaceEraser.fit(both, (torch.arange(2 * pairs) < pairs).double())(both)
+    found = ErasedPairs.of(pos, neg)
+    assert torch.cat([found.pos, found.neg]) == pytest.approx(expected, abs=1e-8)
 
 
 def platt_scaled(w, pos, neg, labels):

@@ -6,7 +6,7 @@ import torch
 from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
-from farm.probes.contrast import random_starts
+from farm.probes.contrast import Consistency, Reflection, random_starts
 from farm.studies.truth_judgment.recipe import PairFitter
 from tests import literal
 
@@ -86,6 +86,23 @@ def test_restarts_together_equal_one_at_a_time(pairs, method, loss, starts):
     for each in found:
         assert each.loss == pytest.approx(losses[each.seed], rel=1e-4)
         assert_points_along(each.probe, thetas[each.seed], pairs)
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize(
+    ("ours", "plain"), [(Consistency, literal.ccs_loss), (Reflection, literal.ccr_loss)]
+)
+def test_written_gradients_equal_autograd_even_where_sides_tie(
+    pairs, ours, plain, onednn, monkeypatch
+):
+    if not onednn:
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    pos, neg = centred(pairs[0])
+    neg[:5] = pos[:5]
+    pos[5] = neg[5] = 0
+    starts = random_starts(3, WIDTH, 0)
+    expected = torch.stack([torch.func.grad(plain)(start, pos, neg) for start in starts])
+    assert ours(pos, neg).gradient(starts) == pytest.approx(expected, abs=1e-5)
 
 
 def test_starts_fill_the_published_range():

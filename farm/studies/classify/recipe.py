@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from farm.plugins import load_class
-from farm.probes.contrast import descend, random_starts, reflection_loss
+from farm.probes.contrast import Reflection, descend, random_starts
 from farm.probes.linear import Hyperplane, log_odds_slope, logistic, logistic_path
 from farm.probes.probe import Candidate, Fitter, Labels, Probe, Vectors, is_constant
 from farm.probes.random_directions import half_wins, most_half_wins
@@ -22,7 +22,7 @@ def fitter_of(method: str, penalties: tuple[float, ...]) -> Fitter:
         case "lr" | "lr-pair":
             return Logistic(penalties)
         case "ccr":
-            return Reflection()
+            return Mirror()
         case "mean-diff" | "mean-diff-pair" | "lda" | "ccs" | "crc":
             return QuirkyFitter(method)
     return load_class(method, Fitter)()  # type: ignore[type-abstract]
@@ -71,7 +71,7 @@ class RandomDirections(Fitter):
 
 
 @dataclass(frozen=True)
-class Reflection(Fitter):
+class Mirror(Fitter):
     """CCR on sides that are centred apart. Labels give only its sign and scale."""
 
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
@@ -80,7 +80,7 @@ class Reflection(Fitter):
         means = [side.mean(dim=0, dtype=torch.float64) for side in sides]
         pos, neg = ((side - mean).float() for side, mean in zip(sides, means, strict=True))
         starts = random_starts(1, pos.shape[1], seed)
-        ((_, (direction,)),) = descend(reflection_loss(pos, neg), starts, [CCR_STEPS])
+        ((_, (direction,)),) = descend(Reflection(pos, neg), starts, [CCR_STEPS])
         scores = ((pos - neg) @ direction).double()
         spread = float(scores.std()) or 1.0
         slope, bias = logistic(scores[:, None] / spread, labels, penalty=1e-3)

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from farm.probes.contrast import consistency_loss, descend, random_starts, reflection_loss
+from farm.probes.contrast import Consistency, Loss, Reflection, descend, random_starts
 from farm.probes.probe import (
     PROBABILITY_FLOOR,
     Candidate,
@@ -25,7 +25,7 @@ from farm.studies.truth_judgment.settings import Objective
 LogOdds = Float[Tensor, " row"]
 
 RECIPE = "truth-judgment"
-LOSSES = {"ccs": consistency_loss, "ccr": reflection_loss}
+LOSSES: dict[str, type[Loss]] = {"ccs": Consistency, "ccr": Reflection}
 
 
 @dataclass(frozen=True)

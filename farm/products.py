@@ -1,5 +1,7 @@
-"""float32 linear layers through oneDNN, which on some CPUs is far faster than torch's default."""
+"""float32 products through oneDNN, which on some CPUs is far faster than torch's default."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +17,13 @@ def use_onednn(network: nn.Module) -> None:
         for module in network.modules():
             if type(module) is nn.Linear:
                 module.__class__ = OneDnnLinear
+
+
+def multiplier(weight: Float[Tensor, "outputs inputs"]) -> Callable[[Inputs], Outputs]:
+    """For many products of a few rows, where laying the weight out would cost as much as each."""
+    if not torch.backends.mkldnn.is_available():
+        return partial(nn.functional.linear, weight=weight)
+    return partial(linear, weight=torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16))
 
 
 def linear(inputs: Inputs, weight: Tensor, bias: Tensor | None = None) -> Outputs:

@@ -1,0 +1,6 @@
+# The demo's study on two models: about ten minutes on two cores.
+models: [HuggingFaceTB/SmolLM2-135M-Instruct, HuggingFaceTB/SmolLM2-360M-Instruct]
+studies:
+  - kind: truth-judgment
+    dataset: geography
+    samples: 400
