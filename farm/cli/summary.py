@@ -8,9 +8,8 @@ from farm.runner import Outcome
 from farm.store.folder import store_path
 
 _BEST_TO_EXPORT = """
-    SELECT probe_id FROM metrics SEMI JOIN (FROM results WHERE NOT is_control) USING (probe_id)
-    WHERE split = 'validation' AND metric = 'auroc'
-    ORDER BY n DESC, value DESC, model, method, position LIMIT 1"""
+    SELECT probe_id FROM results WHERE is_best
+    ORDER BY validation_auroc DESC, study, model LIMIT 1"""
 
 
 def print_summary(outcome: Outcome) -> None:

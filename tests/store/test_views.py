@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 import farm
 from farm.store.folder import Folder
 from farm.store.runs import Run
-from farm.store.schema import views
+from farm.store.schema import table_schemas, views
 from tests import literal, tiny
 
 PROMISED = {
@@ -52,6 +52,32 @@ def test_a_views_key_names_one_row(every_run, view):
 def test_a_view_has_its_promised_columns(every_run, view):
     promised = {"sweep", "run", *PROMISED.get(view.name, "").split()}
     assert promised <= set(every_run.sql(f"FROM {view.name}").columns)
+
+
+def test_the_built_in_studies_fill_every_column(every_run):
+    """Absent columns are stored as null, so a study that forgot one would not fail."""
+    empty = {
+        f"{table}.{column}"
+        for table in table_schemas()
+        for column, filled in every_run.sql(f"SELECT count(COLUMNS(*)) FROM stored.{table}")
+        .pl()
+        .row(0, named=True)
+        .items()
+        if not filled
+    }
+    assert empty == {"runs.error", "reads.token", "edited_reads.token"}
+
+
+def test_one_probe_of_each_study_and_model_is_best_on_validation_rows(farmed):
+    best = farmed.store.sql(
+        "SELECT DISTINCT model, trained_on, validation_auroc FROM results WHERE is_best ORDER BY 1"
+    )
+    expected = farmed.store.sql(
+        "SELECT model, trained_on, max(value) FROM metrics WHERE study = 'own' "
+        "AND trained_on = 'all' AND split = 'validation' AND metric = 'auroc' "
+        "AND method IN ('lr', 'mean-diff-pair') GROUP BY ALL ORDER BY 1"
+    )
+    assert best.rows() == expected.rows() != []
 
 
 @pytest.mark.parametrize(

@@ -29,13 +29,7 @@ ERRORS = Table(
     "The worst errors",
     "The test rows that the best probe on validation rows gets most wrong. Check their labels.",
     """
-    WITH best AS (
-        SELECT run, study, model, probe_id
-        FROM metrics m SEMI JOIN (FROM results WHERE NOT is_control) USING (probe_id)
-        WHERE split = 'validation' AND metric = 'auroc'
-        QUALIFY row_number() OVER (
-            PARTITION BY run, study, model ORDER BY n DESC, value DESC, method, position) = 1
-    )
+    WITH best AS (SELECT DISTINCT run, study, model, probe_id FROM results WHERE is_best)
     SELECT run, study, model, dataset, example_id, s.label, score,
         if(length(text) > 400, left(text, 150) || ' … ' || right(text, 250), text) AS text
     FROM best JOIN scores s USING (run, study, probe_id)

@@ -10,11 +10,8 @@ from farm.report.parts import CELL, Cell, Finding, Query, ranged
 LISTED = 6
 
 _RESULTS = """
-    SELECT r.*, v.value AS validation, v.n AS size
-    FROM results r JOIN metrics v USING (probe_id)
-    WHERE v.split = 'validation' AND v.metric = 'auroc' AND r.auroc IS NOT NULL
-    ORDER BY r.study, r.model, r.run, size DESC, validation DESC,
-        r.method, r.position, r.tested_on"""
+    FROM results WHERE auroc IS NOT NULL
+    ORDER BY study, model, run, method, position, trained_on, tested_on"""
 
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
@@ -26,7 +23,7 @@ def findings(query: Query) -> dict[Cell, list[Finding]]:
     }
     for cell, rows in query(_RESULTS).group_by(CELL, maintain_order=True):
         own = rows.filter(pl.col("tested_on") == pl.col("trained_on"))
-        for best in own.filter(is_control=False).head(1).to_dicts():
+        for best in own.filter("is_best").to_dicts():
             controls = own.filter(trained_on=best["trained_on"], is_control=True)
             kin = rows.filter(method=best["method"], position=best["position"])
             found[cell] = [_works(best), *_controls(best, controls), *_transfer(best, kin)]
