@@ -76,9 +76,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
 
 def _long_enough(checkpoint: Checkpoint) -> int:
     """Past any sliding window, and any length at which rotary frequencies change."""
-    config = read_config(
-        checkpoint.source, checkpoint.pinned_revision, checkpoint.trust_remote_code
-    )
+    config = read_config(checkpoint)
     names = ("sliding_window", "window_size", "original_max_position_embeddings")
     edges = [getattr(config.get_text_config(), name, None) or 0 for name in names]
     wanted = max([LONG, *(edge + 64 for edge in edges if edge < LONGEST)])

@@ -49,7 +49,9 @@ def find_checkpoint(
     if not (folder / "config.json").is_file():
         raise FarmError(f"{name} has no config.json. Name a folder written by save_pretrained.")
     try:
-        config = read_config(name, "main" if is_folder else folder.name, trust_remote_code)
+        config = AutoConfig.from_pretrained(
+            name, revision="main" if is_folder else folder.name, trust_remote_code=trust_remote_code
+        )
     except Exception as error:  # Each architecture checks its configuration in its own way.
         if "trust_remote_code" in str(error):
             raise FarmError(
@@ -80,9 +82,13 @@ def find_checkpoint(
     )
 
 
-def read_config(name: str, revision: str, trust_remote_code: bool) -> PreTrainedConfig:
+def read_config(
+    checkpoint: Checkpoint, weights: Checkpoint | Tuning | None = None
+) -> PreTrainedConfig:
+    """The checkpoint's own, or that of the `weights` that take its place."""
+    found, trust = weights or checkpoint, checkpoint.trust_remote_code
     config: PreTrainedConfig = AutoConfig.from_pretrained(
-        name, revision=revision, trust_remote_code=trust_remote_code
+        found.source, revision=found.pinned_revision, trust_remote_code=trust
     )
     return config
 

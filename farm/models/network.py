@@ -30,12 +30,8 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     source = model.weights.source
-    where: dict[str, Any] = {
-        "revision": model.weights.pinned_revision,
-        "trust_remote_code": model.checkpoint.trust_remote_code,
-    }
     try:
-        config = read_config(source, **where)
+        config = read_config(model.checkpoint, model.weights)
         if blocks:
             keep_first_blocks(config, blocks)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -44,7 +40,8 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
             dtype=getattr(torch, model.dtype),
             device_map=device,
             output_loading_info=True,
-            **where,
+            revision=model.weights.pinned_revision,
+            trust_remote_code=model.checkpoint.trust_remote_code,
         )
     except torch.OutOfMemoryError as error:
         raise _too_large(source) from error

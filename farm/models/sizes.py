@@ -17,8 +17,7 @@ FIXED_BYTES = 2 * 10**9
 
 @cache
 def parameter_count(checkpoint: Checkpoint) -> int:
-    trust = checkpoint.trust_remote_code
-    config = read_config(checkpoint.source, checkpoint.pinned_revision, trust)
+    config, trust = read_config(checkpoint), checkpoint.trust_remote_code
     with torch.device("meta"):
         return int(
             AutoModelForCausalLM.from_config(config, trust_remote_code=trust).num_parameters()

@@ -51,6 +51,14 @@ class Probe:
         )
         return cls(direction, bias, direction, neg_bias, "mean-probability", scale)
 
+    @classmethod
+    def joined(cls, direction: Direction, bias: float, sides: int, scale: float = 1.0) -> Self:
+        """The probe of a direction over one side, or over a pair's two laid end to end."""
+        if sides == 1:
+            return cls(direction, bias, scale=scale)
+        pos, neg = direction.chunk(2)
+        return cls(pos, bias, neg, combine="sum", scale=scale)
+
     def columns(self) -> dict[str, Any]:
         return {
             name: value.tolist() if isinstance(value, Tensor) else value

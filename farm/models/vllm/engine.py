@@ -58,9 +58,7 @@ class VllmBackend:
         if tuning and tuning.method == "lora":
             folder, lora = _adapter_options(model, tuning)
             self._adapter, options = LoRARequest("adapter", 1, folder), options | lora
-        if rope_depends_on_length(
-            read_config(checkpoint.source, checkpoint.pinned_revision, checkpoint.trust_remote_code)
-        ):
+        if rope_depends_on_length(read_config(checkpoint)):
             raise FarmError(f"vLLM scales the positions of {model.label} in its own way. {INSTEAD}")
         try:
             self._engine = vllm.LLM(

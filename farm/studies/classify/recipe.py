@@ -7,8 +7,8 @@ import torch
 
 from farm.plugins import load_class
 from farm.probes.contrast import Reflection, descend, random_starts
-from farm.probes.linear import Hyperplane, log_odds_slope, logistic, logistic_path
-from farm.probes.probe import Candidate, Fitter, Labels, Probe, Vectors, is_constant
+from farm.probes.linear import log_odds_slope, logistic, logistic_path
+from farm.probes.probe import Candidate, Direction, Fitter, Labels, Probe, Vectors, is_constant
 from farm.probes.random_directions import half_wins, most_half_wins
 from farm.studies.quirky.recipe import QuirkyFitter
 
@@ -41,12 +41,10 @@ class Logistic(Fitter):
         if self.shuffle:
             order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
             labels = labels[order]
-        vectors = torch.cat(list(sides), dim=1)
-        mean, gain = _standardiser(vectors)
-        penalties = sorted(self.penalties, reverse=True)
-        path = logistic_path((vectors - mean.float()) * gain, labels, penalties)
+        standardised, penalties = _Standardised(sides), sorted(self.penalties, reverse=True)
+        path = logistic_path(standardised.vectors, labels, penalties)
         return [
-            Candidate(_unstandardised(plane, mean.float(), gain, len(sides)), penalty=penalty)
+            Candidate(standardised.probe(*plane), penalty=penalty)
             for penalty, plane in zip(penalties, path, strict=True)
         ]
 
@@ -56,18 +54,16 @@ class RandomDirections(Fitter):
     """Of many random directions in standardised space, the one of highest training AUROC."""
 
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        (vectors,) = sides
-        if is_constant(vectors):
+        if all(map(is_constant, sides)):
             return []
-        mean, gain = _standardiser(vectors)
-        generator = torch.Generator().manual_seed(seed)
-        directions = torch.randn(RANDOM_DIRECTIONS, len(gain), generator=generator)
-        scores = directions @ ((vectors - mean.float()) * gain).T
+        standardised, generator = _Standardised(sides), torch.Generator().manual_seed(seed)
+        width = standardised.vectors.shape[1]
+        directions = torch.randn(RANDOM_DIRECTIONS, width, generator=generator)
+        scores = directions @ standardised.vectors.T
         best = (2 * half_wins(scores, labels) - most_half_wins(labels)).abs().argmax()
         slope = log_odds_slope(scores[best], labels)
         middle = float(scores[best][labels == 0].mean() + scores[best][labels == 1].mean()) / 2
-        plane = slope * directions[best], -slope * middle
-        return [Candidate(_unstandardised(plane, mean.float(), gain, 1))]
+        return [Candidate(standardised.probe(slope * directions[best], -slope * middle))]
 
 
 @dataclass(frozen=True)
@@ -89,17 +85,18 @@ class Mirror(Fitter):
         return [Candidate(Probe(scaled, bias, -scaled, combine="sum"))]
 
 
-def _standardiser(vectors: Vectors) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each channel's mean, and the gain that gives it unit variance; 0 if only rounding varies."""
-    mean = vectors.mean(dim=0, dtype=torch.float64)
-    spread = (vectors - mean.float()).std(dim=0, correction=0)
-    return mean, torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0).float()
+class _Standardised:
+    """Sides laid end to end. Each channel has unit variance, or is 0 if only rounding varies."""
 
+    def __init__(self, sides: Sequence[Vectors]) -> None:
+        joined = torch.cat(list(sides), dim=1)
+        self._sides, self._mean = len(sides), joined.mean(dim=0, dtype=torch.float64).float()
+        spread = (joined - self._mean).std(dim=0, correction=0)
+        self._gain = torch.where(spread > 1e-6 * self._mean.abs(), 1 / spread, 0)
+        self.vectors = (joined - self._mean) * self._gain
 
-def _unstandardised(plane: Hyperplane, mean: torch.Tensor, gain: torch.Tensor, sides: int) -> Probe:
-    direction = plane[0].float() * gain
-    bias = plane[1] - float(mean.double() @ direction.double())
-    if sides == 1:
-        return Probe(direction, bias)
-    pos, neg = direction.chunk(2)
-    return Probe(pos, bias, neg, combine="sum")
+    def probe(self, direction: Direction, bias: float) -> Probe:
+        """Scores the sides as they were, as this plane scores `vectors`."""
+        direction = direction.float() * self._gain
+        bias -= float(self._mean.double() @ direction.double())
+        return Probe.joined(direction, bias, self._sides)

@@ -53,10 +53,7 @@ class QuirkyFitter(Fitter):
         bias += float(vectors.mean(dim=0) @ (direction - stored))
         is_unit = self.method.startswith("mean-diff")
         scale = abs(log_odds_slope(vectors @ direction, labels)) if is_unit else 1.0
-        if len(sides) == 1:
-            return Probe(stored, bias, scale=scale)
-        pos, neg = stored.chunk(2)
-        return Probe(pos, bias, neg, combine="sum", scale=scale)
+        return Probe.joined(stored, bias, len(sides), scale)
 
     def _unsupervised(self, pairs: ErasedPairs, labels: Labels, seed: int) -> list[Candidate]:
         if self.method == "crc":
