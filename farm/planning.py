@@ -58,7 +58,8 @@ def plan(
     """A row for each study and model. `gpu` says if the cluster has any; by default, as here."""
     sweep = Sweep.given(sweep)
     folder = Folder(store_path(store or sweep.store))
-    planner = _Planner(Folder.open(folder.root) if folder.exists(MARKER) else folder)
+    opened = Folder.open(folder.root) if folder.exists(MARKER) else folder
+    planner = _Planner(replace(opened, discards=False))
     has_gpus, costs = torch.cuda.is_available() if gpu is None else gpu, []
     for role in cast(sweep, planning=True):
         study = role.study

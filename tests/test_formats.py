@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import farm
+from farm.models.checkpoints import hash_weights
 from tests.helpers import ROOT, contents
 
 pytestmark = pytest.mark.parametrize(
@@ -25,6 +26,11 @@ def test_a_store_shows_all_that_it_showed(kept, tmp_path):
         (kept / "store" / path.relative_to(store.path)).read_bytes()
         for path in contents(store.path)
     ]
+
+
+def test_a_fine_tune_has_the_hash_that_it_is_stored_under(kept):
+    (weights,) = kept.glob("store/finetunes/*/*/")
+    assert hash_weights(weights) == weights.name
 
 
 def test_a_probe_scores_as_it_did(kept, monkeypatch):

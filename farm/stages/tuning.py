@@ -1,6 +1,5 @@
 """Fine-tuning: from a request to a plan in tokens, and from the plan to weights in the store."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
@@ -12,7 +11,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from farm.errors import DamagedError, FarmError
+from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.checkpoints import hash_weights
 from farm.models.model import Model, Schedule, Tuning
@@ -82,13 +81,15 @@ def on_this_node(folder: Folder, model: Model) -> Model:
     if not model.tuning or not model.tuning.source.startswith(f"{folder.root}/finetunes/"):
         return model
     name = model.tuning.source.removeprefix(f"{folder.root}/")
-    for _ in range(2):  # The first fault may be in this node's copy alone.
-        path = fetch_weights(folder, name)
+    for afresh in (False, True):  # The first fault may be in this node's copy alone.
+        path = fetch_weights(folder, name, afresh=afresh)
         if hash_weights(path, may_lack=True) == model.tuning.commit:
             return replace(model, tuning=replace(model.tuning, source=str(path)))
-        shutil.rmtree(path, ignore_errors=True)
-    folder.delete(f"{name}.parquet")
-    raise DamagedError(f"{model.tuning.source} was damaged.")
+    # It may be the user's own change, and took long to train, so it is theirs to delete.
+    raise FarmError(
+        f"The fine-tune {model.tuning.source} has changed since it was stored. Undo that, or "
+        f"delete {folder.root}/{name.rpartition('/')[0]} to train it again."
+    )
 
 
 class TuningJob:

@@ -58,6 +58,8 @@ class Folder:
     root: Root
     witness: str = MARKER
     """A file that tells this store from another at the same path on another node."""
+    discards: bool = True
+    """Whether reading a damaged file that can be computed again deletes it."""
 
     @classmethod
     def open(cls, root: Root) -> Self:
@@ -148,7 +150,8 @@ class Folder:
         except FarmError as error:
             if self.exists(name) and not self.is_damaged(name):
                 raise
-            self.delete(name)
+            if self.discards:
+                self.delete(name)
             raise DamagedError(f"{self.root}/{name} was missing or damaged.") from error
 
     def intact(self, folder: str, read: Callable[[pq.ParquetFile], Content]) -> dict[str, Content]:

@@ -17,12 +17,14 @@ def put_weights(folder: Folder, name: str, source: Path) -> None:
             shutil.copyfileobj(original, copy, BYTES_AT_ONCE)
 
 
-def fetch_weights(folder: Folder, name: str) -> Path:
+def fetch_weights(folder: Folder, name: str, *, afresh: bool) -> Path:
     """Where this node can load them from. Their name is their hash, so no copy goes stale."""
     if isinstance(folder.root, Path):
         return folder.root / name
     cache = Folder(user_cache_path("probe-farm", ensure_exists=True))
     with FileLock(cache.path(f"{Path(name).name}.lock")):
+        if afresh:
+            shutil.rmtree(cache.path(name), ignore_errors=True)
         for file in folder.entries(name):
             if not cache.exists(file):
                 with folder.stream(file) as original, cache.commit(file) as copy:

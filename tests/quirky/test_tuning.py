@@ -21,7 +21,7 @@ from farm.models.training import Training, learning_rate
 from farm.prompts import Span
 from farm.requests import FineTune
 from farm.stages import tuning
-from farm.stages.tuning import TuningJob, TuningPlan
+from farm.stages.tuning import TuningJob, TuningPlan, on_this_node
 from farm.store.folder import Folder
 from tests import literal, tiny
 from tests.helpers import prompt
@@ -59,6 +59,19 @@ def loss(network, passes):
 def test_the_rate_rises_for_15_percent_of_the_steps_and_falls_to_nothing():
     rates = [learning_rate(replace(LORA, steps=20, lr=1), step) for step in range(20)]
     assert rates == pytest.approx([1 / 3, 2 / 3, 1, *(n / 17 for n in range(17, 0, -1))])
+
+
+def test_a_stored_fine_tune_that_has_changed_is_refused_and_kept(root, model_folder):
+    plan = plan_of(model_folder, replace(LORA, steps=1))
+    tuned, folder = train(root, plan).model, Folder(root)
+    extra = f"{plan.name}/{tuned.tuning.commit}/tokenizer.json"
+    folder.write_bytes(extra)
+    before = [entry.name for entry in folder.walk()]
+    with pytest.raises(FarmError, match=f"has changed .* delete .*{plan.name} to train it again"):
+        on_this_node(folder, tuned)
+    assert [entry.name for entry in folder.walk()] == before
+    folder.delete(extra)
+    assert load_network(on_this_node(folder, tuned), CPU).config.model_type == "llama"
 
 
 def test_full_fine_tuning_equals_a_plain_loop_on_the_first_answer_token(model_folder):

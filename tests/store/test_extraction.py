@@ -9,6 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import farm
 from farm.errors import FarmError
 from farm.prompts import LAST, Position
 from farm.stages import extraction
@@ -16,7 +17,7 @@ from farm.studies.truth_judgment.datasets import geography
 from farm.studies.truth_judgment.recipe import PairFitter
 from farm.studies.truth_judgment.samples import render
 from tests import literal, tiny
-from tests.helpers import Extraction, prompts
+from tests.helpers import Extraction, contents, prompts, write_sweep
 
 LAYERS = range(1, tiny.DEPTH + 1)
 TEXTS = ["a", "The city", "The city is", "The city is in Europe.", "South", "Korea is a city"]
@@ -113,3 +114,12 @@ def test_a_damaged_shard_is_named_and_never_read_as_numbers(tmp_path, model_fold
     shard.write_bytes(data)
     with pytest.raises(FarmError, match=shard.name):
         done.vectors()
+
+
+def test_a_plan_leaves_even_a_damaged_store_as_it_is(tmp_path, model_folder):
+    Extraction(tmp_path / "store", model_folder, prompts(*TEXTS), [1])
+    next(tmp_path.glob("store/activations/*/*.parquet")).write_bytes(b"")
+    before = contents(tmp_path / "store")
+    sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder], store="store")
+    assert farm.plan(sweep, gpu=False)["vectors_stored"].item() == 0
+    assert contents(tmp_path / "store") == before
