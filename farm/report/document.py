@@ -1,6 +1,7 @@
 """Runs a report's queries and fills in its page."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from textwrap import dedent
 from typing import Any
@@ -59,8 +60,13 @@ def render_report(store: Store) -> str:
         sweeps=sorted({source["sweep"] for source in sources}),
         sources=sources,
         chapters=[chapter for chapter in chapters if chapter["findings"]],
-        vega=vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"),
+        vega=_vega(),
     )
+
+
+@cache
+def _vega() -> str:
+    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
 
 
 def _fill(chapter: Chapter, query: Query, labels: Labels) -> dict[str, Any]:
