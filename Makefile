@@ -4,6 +4,8 @@ INSTALLED := .venv/.installed
 WEED := .venv-s3/bin/weed
 VLLM := .venv-vllm/.installed
 PEERS := .venv-nnsight/.installed .venv-lens/.installed
+# Two at once, as most of a Ray test is one core importing. Idle threads must then sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # uv does not read pip's settings.
 UV := $(BIN)/uv pip install --quiet --system-certs --constraint constraints.txt \
 	$(if $(PIP_FIND_LINKS),--find-links $(PIP_FIND_LINKS))
@@ -45,10 +47,10 @@ demo: $(INSTALLED)
 	$(BIN)/farm run
 
 test: $(INSTALLED) $(WEED)
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(PYTEST) -m 'not slow and not slowest' $(ARGS)
 
 test-all: $(INSTALLED) $(WEED)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-vllm: $(VLLM)
 	.venv-vllm/bin/pytest tests/vllm $(ARGS)

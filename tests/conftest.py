@@ -22,6 +22,14 @@ from tests.helpers import (
 from tests.quirky.sources import nli_rows
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests that share a costly fixture share a worker."""
+    for item in items if config.pluginmanager.has_plugin("xdist") else ():
+        group = "farmed" if "farmed" in item.fixturenames else item.module.__name__
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -111,7 +119,7 @@ def farmed(tmp_path_factory):
     brief = {"steps": 6, "lr": 1e-2, "batch": 8, "held_out": 8}
     first = write_sweep(
         folder / "first.yaml",
-        [{"name": "lab/tiny", "revision": list(models)}],
+        [{"name": "lab/tiny", "revision": list(models), "cpus": 1, "replicas": 1}],
         {
             "name": "whole",
             "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"],

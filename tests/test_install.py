@@ -8,7 +8,8 @@ from tests import tiny
 from tests.helpers import ROOT, command, hub_snapshot
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slowest)])
 def test_the_installed_package_runs_the_demo(tmp_path, source):
     package, site = f"git+{ROOT.as_uri()}", tmp_path / "site"
     if source == "wheel":

@@ -34,7 +34,7 @@ def blocks(folder, model_folder, tmp_path, monkeypatch):
     return of
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/own-data.md"])
+@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/own-data.md", marks=pytest.mark.slow)])
 def test_from_a_csv_to_an_exported_probe(blocks, cli, folder, tmp_path, page):
     (block,) = [each for each in blocks(page, "sh") if "farm probe" in each]
     for line in block.replace("my-probe", str(tmp_path / "probe")).splitlines():
@@ -43,6 +43,7 @@ def test_from_a_csv_to_an_exported_probe(blocks, cli, folder, tmp_path, page):
         assert line.split()[1] != "score" or "score" in result.out.splitlines()[0]
 
 
+@pytest.mark.slow
 def test_the_python_examples(blocks):
     for code in blocks("docs/own-data.md", "python") + blocks("docs/sweeps.md", "python"):
         exec(code, names := {})
@@ -55,6 +56,7 @@ def test_the_stores_upkeep(blocks, cli, farmed, monkeypatch):
         assert cli(*shlex.split(line, comments=True)[1:]).status == 0
 
 
+@pytest.mark.slow
 def test_a_method_and_a_study_from_outside_the_package(blocks, folder, cli, tmp_path):
     page = "docs/extending.md"
     for text in blocks(page, "python") + blocks(page, "yaml"):

@@ -3,7 +3,7 @@ import pytest
 import farm
 
 
-@pytest.mark.slow
+@pytest.mark.slowest
 def test_a_real_model_knows_which_cities_statements_are_true(real_data, tmp_path):
     files = real_data / "true_false"
     outcome = farm.probe(files / "cities.csv", "HuggingFaceTB/SmolLM2-135M", store=tmp_path)

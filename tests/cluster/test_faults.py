@@ -43,6 +43,7 @@ def saboteur(orders):
     return hook
 
 
+@pytest.mark.slow
 def test_deaths_and_a_resume_leave_each_key_once_and_the_same_numbers(
     tmp_path, model_folder, monkeypatch
 ):

@@ -1,5 +1,7 @@
 """Scheduling on GPUs that Ray is told of, so that it runs on any machine."""
 
+import pytest
+
 import farm
 from farm.cluster.connection import embedded
 from farm.cluster.placement import Placement, place
@@ -7,6 +9,7 @@ from tests import tiny
 from tests.helpers import write_sweep
 
 
+@pytest.mark.slow
 def test_extractors_and_interveners_take_turns_on_one_gpu_in_bfloat16(tmp_path, model_folder):
     other = tiny.save(tmp_path / "other", tiny.network("gpt2"))
     twin = {"name": model_folder, "label": "same weights", "cpus": 2}

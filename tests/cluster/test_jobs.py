@@ -63,7 +63,7 @@ def submit(head, *arguments):
     return result.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.slowest
 def test_the_bare_job_runs_both_studies(head):
     assert "farm sql" in submit(head, "jobs/full_sweep.py")
     studies = farm.Store(head["FARM_STORE"]).sql("SELECT DISTINCT sweep, study FROM metrics")
@@ -73,6 +73,7 @@ def test_the_bare_job_runs_both_studies(head):
     ]
 
 
+@pytest.mark.slow
 def test_the_job_runs_a_sweep_from_an_uploaded_working_directory(head, tmp_path, model_folder):
     sweep = write_sweep(tmp_path / "mine.yaml", [model_folder], {"methods": "lr"}, store="store")
     submit(head, "--working-dir", ".", "--", "python", "jobs/full_sweep.py", sweep)

@@ -13,7 +13,7 @@ import pytest
 import farm
 from tests.helpers import key_counts, tables, write_sweep
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.slowest
 
 SMALL_SHARDS = (
     "from farm.stages import extraction; extraction.SHARD_NODES = 400; "

@@ -17,7 +17,7 @@ from farm.stages import extraction
 from farm.store.folder import Folder
 from tests.helpers import key_counts, tables, write_sweep
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.slowest
 
 NODE = {"num_cpus": 1, "object_store_memory": 2**27}
 VIEWS = ("activations", "probes", "scores", "metrics", "coherence", "interventions")

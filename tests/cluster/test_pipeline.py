@@ -34,6 +34,7 @@ def _ray():
         yield
 
 
+@pytest.mark.slow
 def test_a_changed_label_refits_and_a_changed_word_recomputes(tmp_path, model_folder, capsys):
     """The actor holds every CPU while it extracts, and the probe tasks still get their turn."""
     study = {"dataset": "snli", "path": "snli.jsonl", "samples": None, "methods": "lr", "layers": 2}
@@ -78,6 +79,7 @@ def test_what_the_cluster_can_never_supply_is_refused(tmp_path, model_folder, wa
     assert not (tmp_path / "store").exists()
 
 
+@pytest.mark.slow
 def test_a_nan_fails_the_run_and_a_constant_layer_is_flagged(tmp_path):
     network = tiny.network()
     for projection in (

@@ -33,6 +33,7 @@ def _ray(bucket):
         yield
 
 
+@pytest.mark.slow
 def test_a_planned_sweep_on_s3_with_a_model_on_two_gpus(tmp_path, model_folder, bucket):
     own = {
         "kind": "classify",
@@ -57,6 +58,7 @@ def test_a_planned_sweep_on_s3_with_a_model_on_two_gpus(tmp_path, model_folder, 
     assert s3.KEY not in outcome.store.sql("FROM runs").write_json()
 
 
+@pytest.mark.slow
 def test_two_sweeps_share_a_store_and_a_damaged_shard_is_computed_again(tmp_path, model_folder):
     sweep = write_sweep(
         tmp_path / "s.yaml", [model_folder], {"methods": "mean-diff"}, store="store"

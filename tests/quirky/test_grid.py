@@ -20,7 +20,7 @@ def test_lists_make_a_grid_with_distinct_names(tmp_path):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.slowest
 def test_every_dataset_set_up_and_kind_of_fine_tune_runs(tmp_path, model_folder):
     sources = write_sources(tmp_path)
     tiny.save(tmp_path / f"{model_folder.name}-squaring", tiny.network(seed=3))

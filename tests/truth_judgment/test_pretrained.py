@@ -4,7 +4,7 @@ import farm
 from tests.helpers import write_sweep
 
 
-@pytest.mark.slow
+@pytest.mark.slowest
 def test_lr_finds_entailment_in_a_small_instruct_model(real_data, tmp_path):
     study = {"dataset": "snli", "path": real_data / "snli/dev.jsonl", "samples": 625}
     sweep = write_sweep(
