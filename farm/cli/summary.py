@@ -9,7 +9,7 @@ from farm.store.folder import store_path
 
 _BEST_TO_EXPORT = """
     SELECT probe_id FROM results WHERE is_best
-    ORDER BY validation_auroc DESC, study, model LIMIT 1"""
+    ORDER BY validation_n DESC, validation_auroc DESC, study, model LIMIT 1"""
 
 
 def print_summary(outcome: Outcome) -> None:

@@ -80,11 +80,9 @@ def on_this_node(folder: Folder, model: Model) -> Model:
     """The model, with any fine-tune that the store holds checked and in a folder of this node."""
     if not model.tuning or not model.tuning.source.startswith(f"{folder.root}/finetunes/"):
         return model
-    name = model.tuning.source.removeprefix(f"{folder.root}/")
-    for afresh in (False, True):  # The first fault may be in this node's copy alone.
-        path = fetch_weights(folder, name, afresh=afresh)
-        if hash_weights(path, may_lack=True) == model.tuning.commit:
-            return replace(model, tuning=replace(model.tuning, source=str(path)))
+    name, commit = model.tuning.source.removeprefix(f"{folder.root}/"), model.tuning.commit
+    if path := fetch_weights(folder, name, lambda at: hash_weights(at, may_lack=True) == commit):
+        return replace(model, tuning=replace(model.tuning, source=str(path)))
     # It may be the user's own change, and took long to train, so it is theirs to delete.
     raise FarmError(
         f"The fine-tune {model.tuning.source} has changed since it was stored. Undo that, or "

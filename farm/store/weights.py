@@ -1,6 +1,7 @@
 """Folders of fine-tuned weights, between the store and a node's own disk."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,16 +18,17 @@ def put_weights(folder: Folder, name: str, source: Path) -> None:
             shutil.copyfileobj(original, copy, BYTES_AT_ONCE)
 
 
-def fetch_weights(folder: Folder, name: str, *, afresh: bool) -> Path:
-    """Where this node can load them from. Their name is their hash, so no copy goes stale."""
+def fetch_weights(folder: Folder, name: str, is_sound: Callable[[Path], bool]) -> Path | None:
+    """Where this node can load them from; None if the store's own are not sound."""
     if isinstance(folder.root, Path):
-        return folder.root / name
+        return folder.root / name if is_sound(folder.root / name) else None
     cache = Folder(user_cache_path("probe-farm", ensure_exists=True))
-    with FileLock(cache.path(f"{Path(name).name}.lock")):
-        if afresh:
-            shutil.rmtree(cache.path(name), ignore_errors=True)
+    path = Path(cache.path(name))
+    with FileLock(cache.path(f"{path.name}.lock")):
+        if is_sound(path):
+            return path
+        shutil.rmtree(path, ignore_errors=True)
         for file in folder.entries(name):
-            if not cache.exists(file):
-                with folder.stream(file) as original, cache.commit(file) as copy:
-                    shutil.copyfileobj(original, copy, BYTES_AT_ONCE)
-    return Path(cache.path(name))
+            with folder.stream(file) as original, cache.commit(file) as copy:
+                shutil.copyfileobj(original, copy, BYTES_AT_ONCE)
+        return path if is_sound(path) else None

@@ -39,7 +39,7 @@ WITH chosen AS (
         ORDER BY validation_n DESC, validation_auroc DESC, method, position, trained_on) = 1
 )
 SELECT
-    c.* EXCLUDE (validation_n),
+    c.*,
     probe_id IN (FROM best) AS is_best,  -- of its study and model, on validation rows
     coalesce(f.is_test_file, false) AS is_test_file,
     unbeaten  -- the controls that it does not clearly beat; null where none was compared
