@@ -1,10 +1,11 @@
 """Each layer's last token: the farm, from texts to Parquet, against peers and the limit."""
 
+import gc
 import json
 import os
 import subprocess
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -20,11 +21,13 @@ from farm.models.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import best_device, load_network
+from farm.models.reference import TOLERANCE
 from farm.models.tokens import Tokenizer
-from farm.products import linear
+from farm.models.trust import NARROW_TOLERANCE
+from farm.products import linear, multiplier
 from farm.prompts import LAST, Prompt
 from farm.requests import Extract
-from farm.stages.extraction import ExtractionPlan, commit_shard
+from farm.stages.extraction import ExtractionPlan, ShardTask, commit_shard
 from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
 from farm.studies.truth_judgment.datasets import entailment_bank as source
@@ -51,7 +54,8 @@ def entailment_bank(options: Options) -> None:
 
 def cities(options: Options) -> None:
     if not options.data:
-        raise SystemExit("cities needs --data.")
+        print("\ncities is skipped, as it needs --data.")
+        return
     study = Sweep.of_files(options.data / "true_false/cities.csv", SMOL).studies[0].build()
     prompts = study.prompts if ON_GPU else study.prompts[:256]
     compare("cities.csv", (options.models or ["7b" if ON_GPU else SMOL])[0], prompts, options)
@@ -62,7 +66,8 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
         name = str(save_llama(Path(scratch, "model"), *SHAPES[label])) if label in SHAPES else label
         model = Model(label, find_checkpoint(name), "bfloat16" if ON_GPU else "float32")
         tokens = sum(len(each.tokens) for each in Tokenizer(model.checkpoint).encode(prompts))
-        ours, vectors, nodes, limit = _farm(model, prompts, Path(scratch), options.repeats)
+        ours, vectors, nodes, work, rate = _farm(model, prompts, Path(scratch), options.repeats)
+        gc.collect()
         torch.cuda.empty_cache()
         heading(
             f"{title}, {label}, {model.dtype}, {torch.get_num_threads()} threads: "
@@ -70,32 +75,42 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
             *("Way", "Seconds", "Times the farm's", "Largest relative gap"),
         )
         row("the farm", ours, 1, "")
-        row("the limit", limit, limit / ours.median, "")
+        row(f"the limit, at {rate / 1e9:,.0f} GFLOP/s", work / rate, work / rate / ours.median, "")
         job = {"model": name, "dtype": model.dtype, "threads": torch.get_num_threads()}
         job |= {"texts": [each.text for each in prompts], "repeats": options.repeats}
+        job |= {"device": "cuda" if ON_GPU else "cpu"}
         Path(scratch, "job.json").write_text(json.dumps(job))
         for peer, times, theirs in _peers(Path(scratch, "job.json")) if options.peers else ():
             gap: float | str = "captures nothing"
             if theirs.size:
                 # transformers puts its last layer through the final norm.
-                gaps = np.linalg.norm((theirs - vectors)[:-1], axis=2)
-                gap = float((gaps / np.linalg.norm(theirs[:-1], axis=2)).max())
+                alike = slice(-1 if peer.startswith("transformers ") else None)
+                gaps = np.linalg.norm(theirs - vectors, axis=2) / np.linalg.norm(theirs, axis=2)
+                gap = float(gaps[alike].max())
+                if not gap <= (NARROW_TOLERANCE if ON_GPU else TOLERANCE):
+                    raise SystemExit(f"{peer} gives other vectors: they differ by {gap:.1e}.")
             row(peer, times, times.median / ours.median, gap)
 
 
 def _farm(
     model: Model, prompts: Sequence[Prompt], scratch: Path, repeats: int
-) -> tuple[Times, np.ndarray, int, float]:
+) -> tuple[Times, np.ndarray, int, int, float]:
     network, tokenizer = load_network(model, best_device()), Tokenizer(model.checkpoint)
     backend, stores = TransformersBackend(network), count()
-    layers = range(1, model.checkpoint.layers + 1)
+    layers, model_thread = range(1, model.checkpoint.layers + 1), ThreadPoolExecutor(1)
 
     def extract(prompts: Sequence[Prompt]) -> tuple[Folder, ExtractionPlan, int]:
         folder = Folder.create(scratch / str(next(stores)))
         plan = ExtractionPlan(Extract(prompts, [LAST], layers), model, tokenizer)
         tasks = list(plan.tasks(Index(folder, model.key), {}))
-        for task in tasks:
-            commit_shard(folder, model.key, task.layers, backend.run(task.passes, task.layers))
+
+        def serve(task: ShardTask) -> None:
+            outputs = model_thread.submit(backend.run, task.passes, task.layers).result()
+            commit_shard(folder, model.key, task.layers, outputs)
+
+        # Two shards at once, as an extractor takes them.
+        with ThreadPoolExecutor(2) as lanes:
+            list(lanes.map(serve, tasks))
         return folder, plan, sum(task.nodes for task in tasks)
 
     folder, plan, nodes = extract(prompts)
@@ -103,21 +118,26 @@ def _farm(
     vectors = np.stack([read_vectors(folder, index.locate(keys, layer)) for layer in layers])
     times = Times.of(partial(extract, prompts), repeats)
     weights = [each for each in find_blocks(network).parameters() if each.dim() == 2]
-    return times, vectors, nodes, 2 * nodes * sum(w.numel() for w in weights) / _best_rate(weights)
+    work = 2 * nodes * sum(each.numel() for each in weights)
+    rate = model_thread.submit(_best_rate, weights).result()
+    model_thread.shutdown()
+    return times, vectors, nodes, work, rate
 
 
 @torch.inference_mode()
 def _best_rate(weights: Sequence[torch.Tensor]) -> float:
     """Operations a second of the fastest product that can be found: any kernel, shape or batch."""
-    kernels = [torch.nn.functional.linear, *[linear] * (not ON_GPU)]
     rates = []
-    for shape in {*Counter(each.shape for each in weights), (2048, 2048)}:
+    for shape in {(2048, 2048), *(each.shape for each in weights)}:
         weight = weights[0].new_empty(shape).normal_()
-        for rows in (8192,) if ON_GPU else (512, 1024):
+        kernels: list[Callable[[torch.Tensor], torch.Tensor]]
+        kernels = [partial(torch.nn.functional.linear, weight=weight)]
+        kernels += [] if ON_GPU else [partial(linear, weight=weight), multiplier(weight)]
+        for rows in (8192,) if ON_GPU else (512, 1024, 2048):
             inputs = weight.new_empty(rows, shape[1]).normal_()
             for kernel in kernels:
-                seconds = Times.of(lambda: kernel(inputs, weight)[0, 0].item(), 9).median  # noqa: B023
-                rates.append(2 * rows * weight.numel() / seconds)
+                times = Times.of(lambda: kernel(inputs)[0, 0].item(), 9)  # noqa: B023
+                rates.append(2 * rows * weight.numel() / min(times.seconds))
     return max(rates)
 
 

@@ -142,6 +142,8 @@ def compare(name: str, ours: Way, plain: Way, cases: Sequence[int]) -> None:
         seconds[way] += Times.of(lambda: found[way].append(way(case))).seconds  # noqa: B023
     fast, slow = map(Times, seconds.values())
     cosine = torch.cosine_similarity(torch.cat(found[ours]), torch.cat(found[plain])).abs().min()
+    if not cosine > 0.999:
+        raise SystemExit(f"{name}: the directions differ, with a cosine of {cosine:.5f}.")
     row(name, fast, slow, slow.median / fast.median, f"{cosine:.5f}")
 
 

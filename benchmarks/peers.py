@@ -116,6 +116,8 @@ def vllm(name: str, dtype: str) -> Peer:
 def main() -> None:
     name, path = sys.argv[1], Path(sys.argv[2])
     job = json.loads(path.read_bytes())
+    if job["device"] != DEVICE:
+        sys.exit(f"The farm ran on {job['device']}, but this environment's torch has {DEVICE}.")
     peer = globals()[name](job["model"], job["dtype"])
     torch.set_num_threads(job["threads"])
     tokenizer = AutoTokenizer.from_pretrained(job["model"])

@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from unittest.mock import patch
 
 import farm
@@ -32,38 +31,23 @@ def against_no_ray(options: Options) -> None:
 
 def ten_times(_options: Options) -> None:
     """A narrow model and small shards, so that the pipeline's own costs are what grows."""
-    heading(
-        "Ten times the work",
-        "Run",
-        "Shards",
-        "Probes",
-        "Seconds",
-        "Extractor, GB",
-        "Probe worker, GB",
-    )
-    with TemporaryDirectory() as scratch, patch.object(extraction, "SHARD_NODES", 512):
-        for name, samples, layers in [
-            ("start-up, with next to no work", 40, 1),
-            ("7,000 prompts", 500, 2),
-            ("70,000 prompts", 5000, 2),
-            ("6 layers", 100, 6),
-            ("60 layers", 100, 60),
-        ]:
-            folder = Path(scratch, name)
-            study: dict[str, Any] = {
-                "kind": "truth-judgment",
-                "dataset": "geography",
-                "samples": samples,
-            }
-            study |= {"intervene": False, "stability": False}
-            sweep = {"models": [save_llama(folder / "model", layers, 128, 256)], "studies": [study]}
-            with worker_peaks() as peaks:
-                times = Times.of(partial(farm.run, sweep, store=folder / "store"))
-            probes = farm.Store(folder / "store").sql("SELECT probes_fitted FROM runs").item()
-            row(
-                name,
-                len(list(folder.glob("store/activations/*/*"))),
-                probes,
-                times,
-                *peaks.values(),
-            )
+    columns = ("Prompts", "Layers", "Shards", "Probes", "Seconds", "Less start-up")
+    heading("Ten times the work", *columns, "Extractor, GB", "Probe worker, GB")
+    with patch.object(extraction, "SHARD_NODES", 512):
+        start_up = min(_sweep_of(40, 1)[0] for _ in range(2))
+        row("start-up", "", "", "", start_up, "", "", "")
+        for samples, layers in [(500, 2), (5000, 2), (100, 30), (100, 300)]:
+            seconds, counts, peaks = _sweep_of(samples, layers)
+            row(*counts, seconds, seconds - start_up, *peaks.values())
+
+
+def _sweep_of(samples: int, layers: int) -> tuple[float, list[int], dict[str, float]]:
+    study = {"kind": "truth-judgment", "dataset": "geography", "samples": samples}
+    study |= {"intervene": False, "stability": False}
+    with TemporaryDirectory() as scratch, worker_peaks() as peaks:
+        model, store = save_llama(Path(scratch, "model"), layers, 128, 256), Path(scratch, "store")
+        times = Times.of(partial(farm.run, {"models": [model], "studies": [study]}, store=store))
+        query = "SELECT prompts, probes_fitted FROM studies, runs"
+        prompts, probes = farm.Store(store).sql(query).row(0)
+        shards = len(list(store.glob("activations/*/*")))
+    return times.median, [prompts, layers, shards, probes], peaks
