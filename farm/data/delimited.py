@@ -23,11 +23,17 @@ def parse_delimited(source: str, text: str, needs: Needs, remedy: str) -> Table:
     if not matching:
         raise no_header(source, [header for *_, header in candidates], needs, remedy)
     (start, separator, header), *others = sorted(matching, key=lambda c: (c[0], -len(c[2])))
-    for other in others:
-        # A title can hold a wanted name too, but it is narrower than the header, or stands apart.
-        if other[0] > start and (len(other[2]) > len(header) or not lines[start + 1].strip()):
-            start, separator, header = other
+    for later in (each for each in others if each[0] > start):
+        # A title can hold a wanted name too. It is narrower than the header and the rows below.
+        below = (row for n, mark, row in candidates if n > later[0] and mark == later[1] and row)
+        if len(header) < len(later[2]) == len(next(below, ())):
+            start, separator, header = later
             break
+        if not lines[start + 1].strip():
+            raise FarmError(
+                f"{source}: line {start + 1} or line {later[0] + 1} could be the header. "
+                f"Remove line {start + 1} if it is a title, or else the empty line after it."
+            )
     separator = separator if len(header) > 1 else NO_SEPARATOR
     try:
         _, *rows = _rows(source, lines, start, separator)

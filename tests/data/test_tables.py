@@ -105,17 +105,30 @@ def test_other_habits(tmp_path, text, rows):
     assert read(tmp_path / "t.csv") == rows
 
 
-@pytest.mark.parametrize("title", ["Text\n", "Text, and its labels\n\n"])
+@pytest.mark.parametrize("title", ["Text\n", "Text\n\n"])
 def test_a_title_that_holds_a_columns_name_is_no_header(tmp_path, title):
     (tmp_path / "t.csv").write_text(f"{title}text,label\na,1\n")
     (record,) = read_table(tmp_path / "t.csv", [["text"]], "").records
     assert record.cells == {"text": "a", "label": "1"}
 
 
+@pytest.mark.parametrize(
+    "text", ["Text, and its labels\n\ntext,label\na,1\n", "text,type\n\na,text\nb,code\n"]
+)
+def test_a_title_that_cannot_be_told_from_a_header_is_refused(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(FarmError, match="line 1 or line 3 could be the header"):
+        read_table(tmp_path / "t.csv", [["text"]], "")
+
+
 def test_a_single_column_keeps_its_commas(tmp_path):
-    (tmp_path / "t.csv").write_text('text\nOne, two\n"Three, ""four"""\n')
+    (tmp_path / "t.csv").write_text('text\nCall, text, or write\nOne, two\n"Three, ""four"""\n')
     records = read_table(tmp_path / "t.csv", [["text"]], "").records
-    assert [record.cells["text"] for record in records] == ["One, two", 'Three, "four"']
+    assert [record.cells["text"] for record in records] == [
+        "Call, text, or write",
+        "One, two",
+        'Three, "four"',
+    ]
 
 
 @pytest.mark.parametrize(
