@@ -105,7 +105,7 @@ def farmed(tmp_path_factory):
     write_jsonl(folder / "snli.jsonl", snli_rows())
     write_jsonl(folder / "nli.jsonl", nli_rows())
     quirky = {"kind": "quirky", "only": "lab/tiny@late", "samples": 400}
-    files = [write_csv(folder / f"{name}.csv", labelled_rows(name)) for name in ("a", "b", "c")]
+    files = [write_csv(folder / f"{n}.csv", labelled_rows(f"{UNRULY_NAME} {n}")) for n in "abc"]
     unruly = [row | {"label": 1 - row["label"]} for row in labelled_rows(UNRULY_NAME, 30)]
     classify = {
         "kind": "classify",

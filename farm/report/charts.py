@@ -17,7 +17,7 @@ METHOD_COLOURS = {
     "mean-diff": ORANGE,
     "ccs": GREEN,
     "ccr": PINK,
-    "crc": PINK,
+    "crc": "#882255",
     "lda": "#8c6d31",
     "lr-pair": "#56b4e9",
     "mean-diff-pair": "#e69f00",

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from farm.report import classify
 from farm.report.truth_judgment.findings import findings, probe_findings, steadiness_findings
 from farm.report.truth_judgment.intervention_findings import intervention_findings
 from tests.helpers import UNRULY_NAME
@@ -82,6 +83,7 @@ def effects(subtract, add, control=0.0, source_accuracy=0.8):
         (effects(-0.001, 0.001), "no clear effect"),
         (effects(0.0, 0.0), "layer 3 in layers 2, 3, at strength 4"),
         (effects(-0.1, 0.1, source_accuracy=0.45), "not clearly better than chance for lr"),
+        (effects(-0.1, 0.1, source_accuracy=0.0), "not clearly better than chance for lr"),
     ],
 )
 def test_an_effect_must_be_large_go_both_ways_and_beat_its_control(rows, words):
@@ -102,3 +104,11 @@ def test_a_real_runs_findings_rest_on_what_validation_rows_picked(farmed):
         if study == UNRULY_NAME:
             assert "direction of layer 1 in layers 1, at strength" in each[-1].evidence
             assert f"at layer {rows['layer'][0]}, against" in each[-1].evidence
+
+
+def test_own_data_names_only_compared_controls_and_blames_no_test_file(farmed):
+    words = [f.evidence for cell in classify.findings(farmed.store.sql).values() for f in cell]
+    controls = [each for each in words if each.startswith("Their AUROC")]
+    assert len(controls) == 2
+    assert all("bag-of-words" in each and "lm-head" not in each for each in controls)
+    assert set() < set(farmed.store.sql(classify.ERRORS.sql)["dataset"]) <= {"a", "b", "c"}

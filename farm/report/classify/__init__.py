@@ -27,13 +27,15 @@ RESULTS = Table(
 ERRORS = Table(
     "errors",
     "The worst errors",
-    "The test rows that the best probe on validation rows gets most wrong. Check their labels.",
+    "Of the files that it was trained on, the test rows that the best probe on validation rows "
+    "gets most wrong. Check their labels.",
     """
     WITH best AS (SELECT DISTINCT run, study, model, probe_id FROM results WHERE is_best)
     SELECT run, study, model, dataset, example_id, s.label, score,
         if(length(text) > 400, left(text, 150) || ' … ' || right(text, 250), text) AS text
     FROM best JOIN scores s USING (run, study, probe_id)
     JOIN prompts p USING (run, study, dataset, example_id)
+    ANTI JOIN (FROM files WHERE is_test_file) USING (run, study, dataset)
     WHERE s.split = 'test' AND side = 'single' AND (score > 0) != (s.label = 1)
     QUALIFY row_number() OVER (PARTITION BY probe_id ORDER BY abs(score) DESC, prompt_id) <= 12
     ORDER BY study, model, run, abs(score) DESC""",

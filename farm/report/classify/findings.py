@@ -25,6 +25,7 @@ def findings(query: Query) -> dict[Cell, list[Finding]]:
         own = rows.filter(pl.col("tested_on") == pl.col("trained_on"))
         for best in own.filter("is_best").to_dicts():
             controls = own.filter(trained_on=best["trained_on"], is_control=True)
+            controls = controls.filter(pl.col("method") != "lm-head")  # No margin is tested on it.
             kin = rows.filter(method=best["method"], position=best["position"])
             found[cell] = [_works(best), *_controls(best, controls), *_transfer(best, kin)]
     return found

@@ -43,7 +43,8 @@ def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
         f"{', '.join(map(str, first['layers']))}, at strength {strength:g}, changes the "
         f"probability of {first['n']} entailed hypotheses by: {each}."
     )
-    if weak := [e["method"] for e in shown if (e["source_accuracy_low"] or 1) <= 0.5]:
+    lows = ((e["method"], e["source_accuracy_low"]) for e in shown)
+    if weak := [method for method, low in lows if low is not None and low <= 0.5]:
         evidence += (
             f" At the source layer the probe is not clearly better than chance for "
             f"{', '.join(weak)}, so that edit may have nothing to do with truth."
