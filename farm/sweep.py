@@ -147,7 +147,10 @@ class Sweep(Settings):
     def of_files(
         cls, files: Source | Sequence[Source], model: Source | Sequence[Source], **keys: Any
     ) -> Self:
-        """A `classify` sweep, named after its files and models. `keys` are those of either."""
+        """A `classify` sweep, named after its files, label and models.
+
+        `keys` are those of the study or of a model.
+        """
         of_model = keys.keys() & ModelSettings.model_fields.keys() - {"name", "label"}
         shared = {key: keys.pop(key) for key in of_model}
         names = [model] if isinstance(model, str | Path) else model
@@ -157,8 +160,8 @@ class Sweep(Settings):
         }
         sweep = cls.of(given, where="The options")
         models = "+".join(Path(each.label).name for each in sweep.models)
-        name = f"{sweep.studies[0].name.removeprefix('classify-')}-{models}"
-        return sweep.model_copy(update={"name": name})
+        words = [sweep.studies[0].name.removeprefix("classify-"), keys.get("label"), models]
+        return sweep.model_copy(update={"name": "-".join(map(str, filter(None, words)))})
 
     @field_validator("store")
     @classmethod

@@ -34,10 +34,12 @@ def blocks(folder, model_folder, tmp_path, monkeypatch):
     return of
 
 
-@pytest.mark.parametrize("page", ["README.md", pytest.param("docs/own-data.md", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("docs/own-data.md", marks=pytest.mark.slow)]
+)
 def test_from_a_csv_to_an_exported_probe(blocks, cli, folder, tmp_path, page):
     (block,) = [each for each in blocks(page, "sh") if "farm probe" in each]
-    for line in block.replace("my-probe", str(tmp_path / "probe")).splitlines():
+    for line in re.sub(r"\w+-probe", str(tmp_path / "probe"), block).splitlines():
         result = cli(*shlex.split(line, comments=True)[1:])
         assert result.status == 0, line
         assert line.split()[1] != "score" or "score" in result.out.splitlines()[0]

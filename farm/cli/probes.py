@@ -1,12 +1,13 @@
 """Commands that export a probe and use it."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from farm.cli.options import FormatOption, RunsOption, StoreOption, TrustOption, open_store
-from farm.errors import printable_lines
+from farm.errors import printable, printable_lines
 
 if TYPE_CHECKING:
     from farm.exported.probe import Probe
@@ -36,11 +37,16 @@ def export(
     runs: RunsOption = None,
 ) -> None:
     """Write the probe that was chosen on validation rows, as safetensors and JSON."""
+    from farm.exported.card import Card
     from farm.exported.export import export
 
     what = {"probe_id": probe, "sweep": sweep, "study": study, "model": model, "method": method}
     where = {"trained_on": trained_on, "position": position, "layer": layer}
-    print(export(open_store(store, runs), out, fpr=fpr, **what | where))
+    folder = export(open_store(store, runs), out, fpr=fpr, **what | where)
+    card, _ = Card.read(folder)
+    told = f"{card.method} of {card.trained_on}, at layer {card.layer} of {card.model.name}:"
+    print(printable(told), file=sys.stderr)
+    print(folder)
 
 
 @app.command()
@@ -50,6 +56,9 @@ def score(
     text: Annotated[str | None, typer.Option(help="The column of texts or chats.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
     tokens: Annotated[bool, typer.Option("--tokens", help="Score each token too.")] = False,
+    truncate: Annotated[
+        bool, typer.Option("--truncate", help="Drop the start of a text that is too long.")
+    ] = False,
     model: MovedOption = None,
     trust: TrustOption = False,
     output: FormatOption = "table",
@@ -57,8 +66,8 @@ def score(
     """Add an exported probe's log-odds to each row of a file."""
     from farm.cli.output import print_frame
 
-    scored = _load(folder, model, trust).score_file(file, column=text, sheet=sheet, tokens=tokens)
-    print_frame(scored, output)
+    probe = _load(folder, model, trust, truncate)
+    print_frame(probe.score_file(file, column=text, sheet=sheet, tokens=tokens), output)
 
 
 @app.command()
@@ -75,7 +84,7 @@ def steer(
     print(printable_lines(words))
 
 
-def _load(folder: Path, model: str | None, trust: bool) -> "Probe":
+def _load(folder: Path, model: str | None, trust: bool, truncate: bool = False) -> "Probe":
     from farm.exported.probe import Probe
 
-    return Probe.load(folder, model=model, trust_remote_code=trust)
+    return Probe.load(folder, model=model, trust_remote_code=trust, truncate=truncate)

@@ -53,10 +53,12 @@ class Probe:
         weights: Weights,
         model: str | None = None,
         trust_remote_code: bool = False,
+        truncate: bool = False,
     ) -> None:
         self.card = card
         self._model_name = model or card.model.name
         self._trust = trust_remote_code
+        self._truncate = truncate or card.model.truncate
         self._device = best_device(torch.cuda.device_count())
         self._trees: bool | None = None
         self._position = position_called(card.position)
@@ -68,11 +70,16 @@ class Probe:
 
     @classmethod
     def load(
-        cls, folder: str | Path, *, model: str | Path | None = None, trust_remote_code: bool = False
+        cls,
+        folder: str | Path,
+        *,
+        model: str | Path | None = None,
+        trust_remote_code: bool = False,
+        truncate: bool = False,
     ) -> Self:
         """`model` is where the probe's model is now, if its folder has moved."""
         moved = str(Path(model).expanduser().resolve()) if model else None
-        return cls(*Card.read(Path(folder).expanduser()), moved, trust_remote_code)
+        return cls(*Card.read(Path(folder).expanduser()), moved, trust_remote_code, truncate)
 
     def __repr__(self) -> str:
         card = self.card
@@ -208,7 +215,7 @@ class Probe:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._model.checkpoint, truncate=self.card.model.truncate)
+        return Tokenizer(self._model.checkpoint, truncate=self._truncate)
 
     @cached_property
     def _network(self) -> PreTrainedModel:

@@ -176,8 +176,8 @@ class Tokenizer:
         if not self._truncate:
             raise FarmError(
                 f"{encoding.name}: {length:,} tokens, but {self._checkpoint.source} takes "
-                f"{context:,}. Shorten the text, or set `truncate: true` on the model to drop "
-                "its start."
+                f"{context:,}. Shorten the text, or drop its start with --truncate or "
+                "`truncate: true` on the model."
             )
         return length - context
 

@@ -164,6 +164,20 @@ def test_steering_is_a_plain_hook_in_gaps_between_the_labels(
     )
 
 
+def test_a_long_text_is_scored_only_if_it_may_lose_its_start(store, tmp_path, cli):
+    out = farm.export(store, tmp_path / "probe", method="lr", position="last")
+    rows = [{"text": f"{start} {'far ' * 5000}is in Africa"} for start in ("One", "Other")]
+    score = ("score", out, write_csv(tmp_path / "long.csv", rows), "--format", "json")
+    assert "--truncate" in cli(*score).status
+    one, other = json.loads(cli(*score, "--truncate").out)
+    assert one["score"] == pytest.approx(other["score"])
+
+
+def test_another_label_column_is_another_sweep():
+    sweeps = (farm.Sweep.of_files("a.csv", "lab/m", **keys) for keys in ({}, {"label": "toxic"}))
+    assert [sweep.name for sweep in sweeps] == ["a-m", "a-toxic-m"]
+
+
 def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):
     out = farm.export(store, tmp_path / "probe", method="lda", position="last")
     moved = shutil.copytree(folder / "model", tmp_path / "moved")
@@ -184,6 +198,7 @@ def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):
         farm.Probe.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_ten_more_rows_extract_ten_prompts_and_a_mended_label_none(store, folder, tmp_path):
     rows, copy = labelled_rows("City", 210), shutil.copytree(store.path, tmp_path / "store")
 
@@ -196,6 +211,7 @@ def test_ten_more_rows_extract_ten_prompts_and_a_mended_label_none(store, folder
     assert (computed().vectors_computed, computed().tokens_computed) == (0, 0)
 
 
+@pytest.mark.slow
 def test_near_copies_score_at_chance_and_test_rows_change_no_probe(folder, tmp_path):
     generator = np.random.default_rng(0)
     rows = [
