@@ -45,7 +45,7 @@ def test_queries_give_rows(query, farmed):
 @pytest.mark.parametrize("session", blocks("console"))
 def test_commands_print_the_columns_shown(session, farmed, cli):
     line, header = re.match(r'\$ farm (sql ".*?")\n(.*?)\n', session, re.DOTALL).groups()
-    printed = cli(*shlex.split(line), "--store", farmed.path).out
+    printed = cli(*shlex.split(line.replace("'demo'", "'first'")), "--store", farmed.path).out
     assert printed.splitlines()[0].split() == header.split()
 
 
