@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
+from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.edits import Edit
 from farm.models.model import Model, Schedule
@@ -198,6 +199,13 @@ class Study(ABC):
 
         It may add to `notes`.
         """
+
+    def refuse_layers(self, key: str, layers: Iterable[int], label: str, depth: int) -> None:
+        """For `check`: refuses a setting that names a layer which the model lacks."""
+        if (deepest := max(layers, default=0)) > depth:
+            raise FarmError(
+                f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. Fix `{key}`."
+            )
 
     def stand_in(self, model: str) -> str | None:
         """The Hub id or folder of a fine-tune to run on, in place of that model."""

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -61,7 +61,7 @@ def _distinct(values: tuple[Value, ...]) -> tuple[Value, ...]:
     return values
 
 
-def _as_list(given: Any) -> Any:
+def as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
@@ -87,7 +87,7 @@ class _BareValueToo:
 OneOrMore = Annotated[
     tuple[Value, ...],
     Field(min_length=1),
-    BeforeValidator(_as_list),
+    BeforeValidator(as_list),
     AfterValidator(_distinct),
     _BareValueToo(),
 ]
@@ -100,6 +100,11 @@ Name = Annotated[
     BeforeValidator(lambda given: str(given) if isinstance(given, Path) else given),
 ]
 Count = Annotated[int, Field(strict=True, ge=1)]
+Layers = Literal["all"] | OneOrMore[Count]
+
+
+def layers_among(given: Layers, depth: int) -> Sequence[int]:
+    return range(1, depth + 1) if given == "all" else sorted(given)
 
 
 def _folder_or_id(name: str, info: ValidationInfo) -> str:

@@ -80,7 +80,7 @@ class Reflection(Loss):
         squares = self._squares(scores)
         slopes = scores.flip(1) * torch.where(squares < EPSILON, 0, 2 * squares.rsqrt())[:, None]
         free = self._backward(slopes.flatten(1))
-        return (free - units * (free * units).sum(dim=1, keepdim=True)) / lengths
+        return torch.div(free - units * (free * units).sum(dim=1, keepdim=True), lengths)
 
     def _squares(self, scores: Scores) -> Float[Tensor, "start pair"]:
         # |p - Hn|² = |p - n|² + 4(θ·p)(θ·n), so the width × width mirror H is never built.

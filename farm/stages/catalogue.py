@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.prompts import Prompt
-from farm.requests import Extract, Scope, Study, Tables
+from farm.requests import Extract, Scope, Study, Tables, frame_of
 from farm.stages.extraction import ExtractionPlan
 from farm.store.shards import Index
 
@@ -37,7 +37,7 @@ def model_tables(models: Sequence[Model]) -> Tables:
         }
         for model in models
     ]
-    return {"models": pl.DataFrame(rows, infer_schema_length=None)}
+    return {"models": frame_of(rows)}
 
 
 def study_tables(scope: Scope, study: Study) -> Tables:
@@ -93,7 +93,7 @@ class Reads:
                     clean.append(row)
         edits = [_describe(edit) | {"edit_id": edit_id} for edit_id, edit in self._edits.items()]
         rows = {"reads": clean, "edited_reads": edited, "edits": edits}
-        return {name: pl.DataFrame(each, infer_schema_length=None) for name, each in rows.items()}
+        return {name: frame_of(each) for name, each in rows.items()}
 
 
 def _describe(edit: Edit) -> dict[str, object]:

@@ -8,11 +8,12 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from farm.plugins import ImportPath
 from farm.settings import (
-    Count,
+    Layers,
     Name,
     OneOrMore,
     Settings,
     StudySettings,
+    as_list,
     beside_sweep,
     first_repeat,
 )
@@ -101,7 +102,7 @@ class ClassifySettings(StudySettings, Columns):
     """Every row is scored, and none is fitted or chosen on."""
     positions: OneOrMore[Name] = ("last",)
     """last, mean, all, last-assistant or a column. A span is averaged, unless it ends in :last."""
-    layers: Literal["all"] | OneOrMore[Count] = "all"
+    layers: Layers = "all"
     methods: OneOrMore[Method | ImportPath] = ("lr",)
     """Or module:Class, for a Fitter of your own."""
     penalties: OneOrMore[Penalty] = (1.0, 0.1, 0.01, 0.001)
@@ -131,7 +132,9 @@ class ClassifySettings(StudySettings, Columns):
     def _check(self) -> Self:
         names = [file.dataset for file in (*self.files, *(self.test_files or ()))]
         if name := first_repeat(names):
-            raise ValueError(f'two files are called "{name}". Rename one, or give it a `name`')
+            raise ValueError(
+                f'two files are called "{name}". Rename one, or give it a `name` in a sweep file'
+            )
         if len(self.files) > 1 and (taken := [n for n in names if is_pooled(n)]):
             raise ValueError(f'"{taken[0]}" names a pooled set. Give that file another `name`')
         if self.answer_template and re.findall(r"{.*?}", self.answer_template) != [
@@ -150,7 +153,7 @@ class ClassifySettings(StudySettings, Columns):
     @field_validator("methods", mode="before")
     @classmethod
     def _known_methods(cls, given: Any) -> Any:
-        for method in given if isinstance(given, list | tuple) else [given]:
+        for method in as_list(given):
             if method not in get_args(Method) and ":" not in str(method):
                 known = ", ".join(get_args(Method))
                 raise ValueError(f'unknown method "{method}". The methods are {known}')

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from farm.errors import FarmError
 from farm.models.model import Model
 from farm.probes.probe import Fitter
 from farm.prompts import Side
@@ -26,6 +25,7 @@ from farm.requests import (
     ask,
     frame_of,
 )
+from farm.settings import layers_among
 from farm.studies.classify.controls import CONTROLS, TextScorer, comparisons
 from farm.studies.classify.corpus import Corpus
 from farm.studies.classify.forms import ANSWER, PAIR_END, answered, position_called
@@ -78,10 +78,7 @@ class Classify(Study):
         self.contrasts = [Contrast(n, n + 1, ANSWER) for n in range(0, len(self._pairs), 2)]
 
     def check(self, label: str, depth: int) -> None:
-        if (deepest := max(self._layers(depth))) > depth:
-            raise FarmError(
-                f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. Fix `layers`."
-            )
+        self.refuse_layers("layers", self._layers(depth), label, depth)
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
         context, layers = Context(scope, model, self._rows), self._layers(model.checkpoint.layers)
@@ -126,8 +123,7 @@ class Classify(Study):
         return wanted
 
     def _layers(self, depth: int) -> Sequence[int]:
-        given = self._settings.layers
-        return range(1, depth + 1) if given == "all" else sorted(given)
+        return layers_among(self._settings.layers, depth)
 
     def _probe_requests(
         self, context: Context, extracted: Mapping[str, Extracted], layers: Sequence[int]

@@ -63,11 +63,7 @@ class Quirky(Study):
             self._note_one_class_slices()
 
     def check(self, label: str, depth: int) -> None:
-        if (deepest := max(self._reflected_layers(depth), default=0)) > depth:
-            raise FarmError(
-                f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. "
-                "Fix `intervene`."
-            )
+        self.refuse_layers("intervene", self._reflected_layers(depth), label, depth)
 
     def stand_in(self, model: str) -> str | None:
         name = self._finetune.source

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from farm.settings import Count, InputPath, OneOrMore, Settings, StudySettings, Switch
+from farm.settings import Count, InputPath, Layers, OneOrMore, Settings, StudySettings, Switch
 
 if TYPE_CHECKING:
     from farm.requests import Study
@@ -63,8 +63,8 @@ class TruthJudgmentSettings(StudySettings):
     """The lm-head baseline is always added."""
     position: Literal["last", "answer"] = "last"
     """Probe the final full stop, or the answer word before it. Both are stored."""
-    layers: OneOrMore[Count] | None = None
-    """By default all, from 1 to the number of blocks."""
+    layers: Layers = "all"
+    """Or a list, from 1 to the number of blocks."""
     intervene: Switch[InterventionSettings] = InterventionSettings()
     """Move premises along the directions of lr, mean-diff and ccr, and along a random one."""
     stability: Switch[StabilitySettings] = StabilitySettings()

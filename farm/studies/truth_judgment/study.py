@@ -24,6 +24,7 @@ from farm.requests import (
     ask,
     frame_of,
 )
+from farm.settings import layers_among
 from farm.stats.layers import best_layers
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.coherence import with_error_rank
@@ -72,22 +73,17 @@ class TruthJudgment(Study):
             self._pairs[prompt.variant, prompt.split].append(pair)
 
     def check(self, label: str, depth: int) -> None:
-        named = {"layers": self._layers(depth)}
+        self.refuse_layers("layers", self._layers(depth), label, depth)
         if asked := self._settings.intervene:
-            named["intervene"] = [*asked.edited_layers(depth), asked.source(depth)]
+            named = [*asked.edited_layers(depth), asked.source(depth)]
+            self.refuse_layers("intervene", named, label, depth)
             if not self._editing(depth):
                 self.notes.append(
                     f"{label} gets no intervention, which needs lr, mean-diff or ccr at a layer "
                     f"after {asked.edited_layers(depth)[0]}."
                 )
-        for key, layers in named.items():
-            if max(layers) > depth:
-                raise FarmError(
-                    f"{self.name}: layer {max(layers)} is asked for, but {label} has {depth}. "
-                    f"Fix `{key}`."
-                )
         stability = self._settings.stability
-        if stability and (odd := set(stability.layers or ()).difference(named["layers"])):
+        if stability and (odd := set(stability.layers or ()).difference(self._layers(depth))):
             raise FarmError(
                 f"{self.name}: `stability` names layer {min(odd)}, which is not probed in {label}. "
                 "Fix one of the two `layers`."
@@ -164,7 +160,7 @@ class TruthJudgment(Study):
         return asked if reached and self._edited else None
 
     def _layers(self, depth: int) -> Sequence[int]:
-        return sorted(self._settings.layers or range(1, depth + 1))
+        return layers_among(self._settings.layers, depth)
 
     def _slices(self, vectors: Slice) -> dict[str, Slice]:
         return {

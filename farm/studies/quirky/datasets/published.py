@@ -1,12 +1,11 @@
 """The datasets as their authors put them on the Hub."""
 
-from pathlib import Path
 from string import Formatter
 from typing import Annotated, Literal
 
-from huggingface_hub import snapshot_download
 from pydantic import BaseModel, Field
 
+from farm.data.files import hub_files
 from farm.data.rows import read_rows
 from farm.errors import FarmError
 from farm.prompts import SPLITS
@@ -31,8 +30,8 @@ def load(dataset: Dataset) -> Source:
     name = f"EleutherAI/quirky_{dataset}_raw"
     refusal = f"The Hub did not supply the dataset {name}. Check your connection, or set `path`."
     try:
-        folder = Path(snapshot_download(name, repo_type="dataset", allow_patterns="data/*.parquet"))
-    except OSError as error:
+        files = {s: hub_files(f"hf://datasets/{name}/data/{s}-*.parquet") for s in SPLITS}
+    except FarmError as error:
         raise FarmError(refusal) from error
     wanted = {field for _, field, _, _ in Formatter().parse(WORDINGS[dataset].single.text) if field}
     wanted.remove("character")
@@ -41,9 +40,9 @@ def load(dataset: Dataset) -> Source:
     shared = set()
     # An item that is in several splits stays in the last, as those are the small ones.
     for split in reversed(SPLITS):
-        if not (files := sorted(folder.glob(f"data/{split}-*.parquet"))):
-            raise FarmError(refusal)
-        for origin, row in (each for file in files for each in read_rows(file, Published)):
+        for origin, row in (
+            each for file in files[split].values() for each in read_rows(file, Published)
+        ):
             if missing := wanted - row.template_args.keys():
                 raise FarmError(f'{origin}: template_args lacks "{min(missing)}". Set `path`.')
             given = row.template_args
