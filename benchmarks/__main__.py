@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--layers", type=int, default=3, help="to fit; a 7B model has 32")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
-    sweep = Path(__file__).with_name("ten-minutes.yaml")
+    sweep = Path(__file__).with_name("two-models.yaml")
     parser.add_argument("--sweep", type=Path, default=sweep, help="to run with and without Ray")
     given = vars(parser.parse_args())
     parts = given.pop("parts") or PARTS
