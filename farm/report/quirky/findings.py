@@ -1,7 +1,6 @@
 """The findings in plain words. A claim is made only where its interval bears it out."""
 
 from collections.abc import Iterator, Mapping
-from statistics import fmean
 from typing import Any
 
 import polars as pl
@@ -13,20 +12,27 @@ LEAST_GAP = 0.1
 _AT_EIL = """
     SELECT *, low AS auroc_low, high AS auroc_high FROM transfers
     WHERE is_eil AND auroc IS NOT NULL ORDER BY method"""
+_RECOVERY = """
+    SELECT run, study, model, avg(floor_auroc) AS floor, avg(ceiling_auroc) AS ceiling,
+        pgr(auroc, floor_auroc, ceiling_auroc) AS share,
+        pgr(low, floor_auroc, ceiling_auroc) AS low, pgr(high, floor_auroc, ceiling_auroc) AS high
+    FROM transfers
+    WHERE is_eil AND transfer = 'AE->BH' AND auroc + floor_auroc + ceiling_auroc IS NOT NULL
+    GROUP BY run, study, model"""
 _ANOMALIES = """
     SELECT *, low AS auroc_low, high AS auroc_high FROM anomalies
     WHERE detector = 'mahalanobis' AND auroc IS NOT NULL ORDER BY method"""
 
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
-    transfers, anomalies = query(_AT_EIL), query(_ANOMALIES)
+    transfers, recovery, anomalies = query(_AT_EIL), query(_RECOVERY), query(_ANOMALIES)
     found = {}
     for row in query("FROM quirkiness ORDER BY study, model, run").to_dicts():
         here = {column: row[column] for column in CELL}
         found[row["run"], row["study"], row["model"]] = [
             _quirkiness(row),
             *_transfer(transfers.filter(**here, transfer="A->B", subset="disagreements")),
-            *_recovery(transfers.filter(**here, transfer="AE->BH")),
+            *_recovery(recovery.filter(**here), transfers.filter(**here, transfer="AE->BH")),
             *_anomalies(anomalies.filter(**here)),
         ]
     return found
@@ -53,19 +59,15 @@ def _transfer(rows: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
-def _recovery(rows: pl.DataFrame) -> Iterator[Finding]:
-    if not (bounded := rows.drop_nulls(["floor_auroc", "ceiling_auroc"]).to_dicts()):
+def _recovery(pooled: pl.DataFrame, rows: pl.DataFrame) -> Iterator[Finding]:
+    if pooled.is_empty():
         yield Finding("There is no easy-to-hard result.", "The easy or hard rows hold one class.")
         return
-    floor, ceiling = bounded[0]["floor_auroc"], bounded[0]["ceiling_auroc"]
+    floor, ceiling, share, low, high = pooled.drop(CELL).row(0)
     evidence = f"The floor is {floor:.2f} and the ceiling {ceiling:.2f}. AE->BH: {_each(rows)}."
     if ceiling - floor < LEAST_GAP:
         yield Finding("The gap between floor and ceiling is too small to give a PGR.", evidence)
     else:
-        share, low, high = (
-            (fmean(row[column] for row in bounded) - floor) / (ceiling - floor)
-            for column in ("auroc", "low", "high")
-        )
         yield Finding(
             f"From easy Alice to hard Bob, probes recover {share:.0%} ({low:.0%} to {high:.0%}) of "
             "the gap on average.",

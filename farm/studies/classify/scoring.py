@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
 
 from farm.models.model import Model
 from farm.probes.probe import Candidate
@@ -109,9 +108,8 @@ class Tabulator:
         """Validation AUROC; and, as that is often 1, the gap between the labels in deviations."""
         rows, _ = self._resampled(trained_on, "validation")
         scores, labels = scores[rows], self._rows.labels[rows]
-        true, false = scores[labels], scores[~labels]
-        auroc = (rankdata(scores)[labels].mean() - (len(true) + 1) / 2) / len(false)
-        return round(auroc, 12), (true.mean() - false.mean()) / (scores.std() or 1)
+        (auroc,) = Bootstrap(np.ones((len(rows), 1))).auroc(scores, labels)
+        return auroc, (scores[labels].mean() - scores[~labels].mean()) / (scores.std() or 1)
 
     def _metrics(self, trained_on: str, scores: Values | None) -> Iterator[dict[str, Any]]:
         places: list[tuple[str, Split]] = [(trained_on, "validation")]
