@@ -75,7 +75,9 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
             *("Way", "Seconds", "Times the farm's", "Largest relative gap"),
         )
         row("the farm", ours, 1, "")
-        row(f"the limit, at {rate / 1e9:,.0f} GFLOP/s", work / rate, work / rate / ours.median, "")
+        limit = work / rate
+        share = f"{limit / ours.median:.2f} ({limit / min(ours.seconds):.2f} of its fastest run)"
+        row(f"the limit, at {rate / 1e9:,.0f} GFLOP/s", limit, share, "")
         job = {"model": name, "dtype": model.dtype, "threads": torch.get_num_threads()}
         job |= {"texts": [each.text for each in prompts], "repeats": options.repeats}
         job |= {"device": "cuda" if ON_GPU else "cpu"}

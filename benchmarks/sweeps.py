@@ -1,6 +1,8 @@
 """Whole sweeps: what Ray costs, and how time and memory grow."""
 
+from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -15,9 +17,11 @@ from farm.stages import extraction
 
 def against_no_ray(options: Options) -> None:
     sweep = farm.Sweep.given(options.sweep)
-    with TemporaryDirectory() as scratch:
-        whole = Times.of(lambda: farm.run(sweep, store=Path(scratch, "ray")))
-        direct = Times.of(lambda: run_directly(sweep, Path(scratch, "direct")))
+    seconds: dict[Callable[..., object], list[float]] = {farm.run: [], run_directly: []}
+    for _, way in product(range(options.repeats), seconds):
+        with TemporaryDirectory() as scratch:
+            seconds[way] += Times.of(partial(way, sweep, store=Path(scratch, "store"))).seconds
+    whole, direct = map(Times, seconds.values())
 
     def start_and_stop() -> None:
         with embedded():
@@ -36,7 +40,7 @@ def ten_times(_options: Options) -> None:
     with patch.object(extraction, "SHARD_NODES", 512):
         start_up = min(_sweep_of(40, 1)[0] for _ in range(2))
         row("start-up", "", "", "", start_up, "", "", "")
-        for samples, layers in [(500, 2), (5000, 2), (100, 30), (100, 300)]:
+        for samples, layers in [(1500, 2), (15000, 2), (100, 30), (100, 300)]:
             seconds, counts, peaks = _sweep_of(samples, layers)
             row(*counts, seconds, seconds - start_up, *peaks.values())
 

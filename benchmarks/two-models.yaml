@@ -3,4 +3,4 @@ models: [HuggingFaceTB/SmolLM2-135M-Instruct, HuggingFaceTB/SmolLM2-360M-Instruc
 studies:
   - kind: truth-judgment
     dataset: geography
-    samples: 400
+    samples: 600
