@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -137,10 +136,11 @@ def plain_loop(shard: Path, number: int, seed: int) -> Tensor:
 
 def compare(name: str, ours: Way, plain: Way, cases: Sequence[int]) -> None:
     found: dict[Way, list[Tensor]] = {ours: [], plain: []}
-    seconds: dict[Way, list[float]] = {ours: [], plain: []}
-    for case, way in product(cases, found):
-        seconds[way] += Times.of(lambda: found[way].append(way(case))).seconds  # noqa: B023
-    fast, slow = map(Times, seconds.values())
+
+    def keep(way: Way, case: int) -> None:
+        found[way].append(way(case))
+
+    fast, slow = Times.in_turns([partial(keep, way) for way in found], cases)
     cosine = torch.cosine_similarity(torch.cat(found[ours]), torch.cat(found[plain])).abs().min()
     if not cosine > 0.999:
         raise SystemExit(f"{name}: the directions differ, with a cosine of {cosine:.5f}.")

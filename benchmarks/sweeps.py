@@ -1,8 +1,6 @@
 """Whole sweeps: what Ray costs, and how time and memory grow."""
 
-from collections.abc import Callable
 from functools import partial
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -17,11 +15,12 @@ from farm.stages import extraction
 
 def against_no_ray(options: Options) -> None:
     sweep = farm.Sweep.given(options.sweep)
-    seconds: dict[Callable[..., object], list[float]] = {farm.run: [], run_directly: []}
-    for _, way in product(range(options.repeats), seconds):
-        with TemporaryDirectory() as scratch:
-            seconds[way] += Times.of(partial(way, sweep, store=Path(scratch, "store"))).seconds
-    whole, direct = map(Times, seconds.values())
+    with TemporaryDirectory() as scratch:
+        ways = [
+            lambda turn: farm.run(sweep, store=Path(scratch, f"ray-{turn}")),
+            lambda turn: run_directly(sweep, Path(scratch, f"direct-{turn}")),
+        ]
+        whole, direct = Times.in_turns(ways, range(options.repeats))
 
     def start_and_stop() -> None:
         with embedded():

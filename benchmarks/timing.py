@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -35,6 +36,14 @@ class Times:
             work()
             seconds.append(time.perf_counter() - start)
         return cls(seconds)
+
+    @classmethod
+    def in_turns(
+        cls, ways: Sequence[Callable[[int], object]], cases: Sequence[int]
+    ) -> tuple[Self, ...]:
+        """Every way does a case before the next, so that the machine's drift falls on all alike."""
+        rounds = [[cls.of(partial(way, case)).median for way in ways] for case in cases]
+        return tuple(map(cls, zip(*rounds, strict=True)))
 
     @property
     def median(self) -> float:
