@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from farm.casting import Found, cast
-from farm.models.reference import checked
-from farm.models.trust import open_backend
+from farm.models.parity import open_backend
+from farm.models.reference import check_pass
+from farm.pipeline.catalogue import Reads, model_tables, study_tables
+from farm.pipeline.extraction import ExtractionPlan, commit_shard
+from farm.pipeline.probing import LayerTask, probe_layer
 from farm.report import write_report
 from farm.requests import Extract, ProbeLayer, Scope, Study
-from farm.stages.catalogue import Reads, model_tables, study_tables
-from farm.stages.extraction import ExtractionPlan, commit_shard
-from farm.stages.probing import LayerTask, probe_layer
+from farm.resolve import Found, cast
 from farm.store import Store
 from farm.store.answers import read_answers
 from farm.store.folder import Folder
@@ -48,7 +48,7 @@ def _drive(
     folder: Folder, pool: ProcessPoolExecutor, scope: Scope, study: Study, found: Found
 ) -> None:
     model = found.model(on_gpu=torch.cuda.is_available())
-    backend, _ = open_backend(model, [*map(checked, found.samples)], gpus=1)
+    backend, _ = open_backend(model, [*map(check_pass, found.samples)], gpus=1)
     index, answers = Index(folder, model.key), read_answers(folder, model.key)
     stamps, reads = asdict(scope) | {"model": model.label}, Reads(scope, model)
 

@@ -17,17 +17,17 @@ import torch
 from benchmarks.shapes import SHAPES, SMOL, save_llama
 from benchmarks.timing import Options, Times, heading, row
 from farm.models.architectures import find_blocks
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import best_device, load_network
+from farm.models.parity import NARROW_TOLERANCE
 from farm.models.reference import TOLERANCE
 from farm.models.tokens import Tokenizer
-from farm.models.trust import NARROW_TOLERANCE
+from farm.pipeline.extraction import ExtractionPlan, ShardTask, commit_shard
 from farm.products import linear, multiplier
 from farm.prompts import LAST, Prompt
 from farm.requests import Extract
-from farm.stages.extraction import ExtractionPlan, ShardTask, commit_shard
 from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
 from farm.studies.truth_judgment.datasets import entailment_bank as source

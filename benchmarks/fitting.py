@@ -14,10 +14,10 @@ from torch import Tensor
 
 from benchmarks.timing import Options, Times, heading, row
 from farm import keys
+from farm.pipeline.probing import LayerTask, probe_layer
 from farm.probes.contrast import Consistency, Reflection, descend, random_starts
 from farm.probes.erased import ErasedPairs
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
-from farm.stages.probing import LayerTask, probe_layer
 from farm.store.folder import Folder
 from farm.store.shards import Index, write_shard
 from farm.studies.quirky.recipe import CCS_PENALTY, LR_PENALTY, SINGLE, QuirkyFitter

@@ -10,12 +10,12 @@ import torch
 import farm
 from benchmarks.shapes import SHAPES, SMOL, save_llama
 from benchmarks.timing import Options, Times, heading, row, worker_peaks
-from farm.casting import cast
+from farm.models.parity import open_backend
 from farm.models.passes import Outputs
-from farm.models.reference import checked
-from farm.models.trust import open_backend
+from farm.models.reference import check_pass
+from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.requests import Extract
-from farm.stages.extraction import ExtractionPlan, commit_shard
+from farm.resolve import cast
 from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
 
@@ -31,7 +31,7 @@ def bytes_per_value(_options: Options) -> None:
         model = found.model(on_gpu=False)
         (request,) = role.study.forecast(model).requests
         assert isinstance(request, Extract)
-        backend, _ = open_backend(model, [*map(checked, found.samples)], gpus=1)
+        backend, _ = open_backend(model, [*map(check_pass, found.samples)], gpus=1)
         with TemporaryDirectory() as scratch:
             folder, values, is_exact = Folder.create(Path(scratch)), 0, True
             index = Index(folder, model.key)

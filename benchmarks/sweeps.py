@@ -10,7 +10,7 @@ from benchmarks.direct import run_directly
 from benchmarks.shapes import save_llama
 from benchmarks.timing import Options, Times, heading, row, worker_peaks
 from farm.cluster.connection import embedded
-from farm.stages import extraction
+from farm.pipeline import extraction
 
 
 def against_no_ray(options: Options) -> None:

@@ -8,15 +8,15 @@ import polars as pl
 import psutil
 import torch
 
-from farm.casting import Found
 from farm.models.checkpoints import read_config
 from farm.models.model import Checkpoint
 from farm.models.network import best_device
-from farm.models.reference import checked
+from farm.models.parity import check_transformers, check_vllm
+from farm.models.reference import check_pass
 from farm.models.sizes import parameter_count
 from farm.models.tokens import Tokenizer
-from farm.models.trust import check_transformers, check_vllm
 from farm.prompts import Prompt
+from farm.resolve import Found
 from farm.sweep import ModelSettings
 
 LONG = 600
@@ -39,7 +39,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     prompts = [
         Prompt("", name, "", "plain", "single", "test", 0, texts[name], name) for name in texts
     ]
-    encodings = {checked(each): each for each in tokenizer.encode(prompts)}
+    encodings = {check_pass(each): each for each in tokenizer.encode(prompts)}
 
     gpus = torch.cuda.device_count() if found.settings.gpus is None else found.settings.gpus
     device = best_device(gpus)
@@ -47,9 +47,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     if device != torch.device("cpu"):
         free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
     blocks = (
-        checkpoint.layers
-        if 4 * parameter_count(checkpoint) < free / 2
-        else checkpoint.telling_blocks
+        checkpoint.layers if 4 * parameter_count(checkpoint) < free / 2 else checkpoint.check_blocks
     )
     if exact.backend == "vllm":
         in_float32 = blocks == checkpoint.layers and not (

@@ -11,13 +11,13 @@ import polars as pl
 import polars.selectors as cs
 import torch
 
-from farm.casting import Found, cast
 from farm.models.model import Model, Tuning
 from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
+from farm.pipeline.extraction import ExtractionPlan
+from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, FineTune, Forecast, Request
-from farm.stages.extraction import ExtractionPlan
-from farm.stages.tuning import TuningPlan
+from farm.resolve import Found, cast
 from farm.store.answers import read_answers
 from farm.store.folder import MARKER, Folder, store_path
 from farm.store.shards import Index, Shard

@@ -9,15 +9,15 @@ from typing import Any
 
 import polars as pl
 
-from farm.casting import Found, cast
 from farm.cluster.connection import connected
+from farm.cluster.executor import Subject
 from farm.cluster.pipeline import Assignment, run_studies
 from farm.cluster.placement import place
 from farm.cluster.reach import refuse_scratch, refuse_unreachable
-from farm.cluster.services import Subject
 from farm.errors import DamagedError, FarmError
-from farm.models.reference import checked
+from farm.models.reference import check_pass
 from farm.report import render_report
+from farm.resolve import Found, cast
 from farm.store import Store
 from farm.store.folder import Folder, store_path
 from farm.store.runs import Run
@@ -93,7 +93,7 @@ def _placed(found: Found) -> Subject:
     given = found.settings
     placement = place(given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas)
     model = found.model(on_gpu=placement.gpus > 0)
-    return Subject(model, found.tokenizer, placement, [*map(checked, found.samples)])
+    return Subject(model, found.tokenizer, placement, [*map(check_pass, found.samples)])
 
 
 def _mending(attempt: Callable[[], Run]) -> Run:

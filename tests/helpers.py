@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import load_network
 from farm.models.tokens import Tokenizer
+from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.prompts import LAST, Prompt, Span
 from farm.requests import Extract
-from farm.stages.extraction import ExtractionPlan, commit_shard
 from farm.store.answers import read_answers
 from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors

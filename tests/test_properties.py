@@ -14,17 +14,17 @@ from hypothesis.extra.numpy import arrays
 
 import farm
 from farm.data.rows import read_table
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.network import load_network
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
+from farm.pipeline import extraction
+from farm.pipeline.catalogue import Reads
 from farm.prompts import LAST, Span
 from farm.requests import Extract, Scope
-from farm.stages import extraction
-from farm.stages.catalogue import Reads
 from farm.store.folder import Folder
 from farm.store.runs import Counts, Run, write_tables
 from farm.store.shards import Index, read_vectors, write_shard

@@ -9,10 +9,10 @@ from farm.cluster.placement import Placement
 from farm.errors import FarmError
 from farm.models.model import Model
 from farm.models.network import best_device
+from farm.models.parity import open_backend, trees_are_safe
 from farm.models.passes import Pass
-from farm.models.trust import open_backend, trees_are_safe
-from farm.stages.extraction import ShardReceipt, ShardTask, commit_shard
-from farm.stages.tuning import TuningJob, TuningPlan, on_this_node
+from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
+from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
 from farm.store.folder import Folder
 
 

@@ -12,7 +12,7 @@ from farm.cluster.placement import DEATHS, Placement
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
 from farm.models.passes import Pass
-from farm.stages.extraction import ShardReceipt, ShardTask
+from farm.pipeline.extraction import ShardReceipt, ShardTask
 from farm.store.folder import Folder
 
 ATTEMPTS = 3

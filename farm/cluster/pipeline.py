@@ -10,12 +10,12 @@ from typing import Any
 import ray
 from anyio.from_thread import start_blocking_portal
 
+from farm.cluster.executor import RequestExecutor, Subject
 from farm.cluster.progress import Progress
-from farm.cluster.services import Services, Subject
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
+from farm.pipeline.catalogue import Reads, model_tables, study_tables
 from farm.requests import Extract, FineTune, ProbeLayer, Request, Rounds, Scope, Study, Tables
-from farm.stages.catalogue import Reads, model_tables, study_tables
 from farm.store.claims import heart
 from farm.store.folder import Folder
 from farm.store.runs import Run
@@ -37,7 +37,7 @@ def run_studies(folder: Folder, sweep: str, settings: str, work: Sequence[Assign
     folder, beat = replace(folder, witness=run.record), heart(folder, f"runs/{run.run}/heartbeat")
     # The event loop gets a thread of its own, as a notebook's thread already runs one.
     with Progress() as progress:
-        services = Services(folder, run.run, progress)
+        services = RequestExecutor(folder, run.run, progress)
         try:
             with start_blocking_portal() as portal:
                 running = portal.start_task_soon(_Pipeline(run, services, progress, work).run)
@@ -56,7 +56,7 @@ def run_studies(folder: Folder, sweep: str, settings: str, work: Sequence[Assign
 
 class _Pipeline:
     def __init__(
-        self, run: Run, services: Services, progress: Progress, work: Sequence[Assignment]
+        self, run: Run, services: RequestExecutor, progress: Progress, work: Sequence[Assignment]
     ) -> None:
         self._stamps = {"sweep": run.sweep, "run": run.run}
         self._services = services

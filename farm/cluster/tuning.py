@@ -8,7 +8,7 @@ from farm.cluster.placement import DEATHS, Placement
 from farm.cluster.progress import Progress
 from farm.errors import FarmError, first_line
 from farm.models.passes import Pass
-from farm.stages.tuning import TuningPlan
+from farm.pipeline.tuning import TuningPlan
 from farm.store.folder import Folder
 
 

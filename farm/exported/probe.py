@@ -17,16 +17,16 @@ from farm.data.table import Record, Table
 from farm.errors import FarmError, printable
 from farm.exported.card import Card, Weights
 from farm.exported.frames import frame_with
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.edits import Edit
 from farm.models.generation import generate
 from farm.models.model import Model
 from farm.models.network import best_device, load_network
+from farm.models.parity import trees_are_safe
 from farm.models.passes import Pass
-from farm.models.reference import checked, telling
+from farm.models.reference import check_pass, pick_check_prompts
 from farm.models.tokens import Encoding, Tokenizer
-from farm.models.trust import trees_are_safe
 from farm.probes import probe as frozen
 from farm.prompts import Position, Prompt
 from farm.studies.classify.forms import (
@@ -180,7 +180,7 @@ class Probe:
     def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
         if self._trees is None:
             self._trees, _ = trees_are_safe(
-                self._model, self._device, list(map(checked, telling(encodings)))
+                self._model, self._device, list(map(check_pass, pick_check_prompts(encodings)))
             )
         backend = TransformersBackend(self._network, trees=self._trees)
         for start in range(0, len(encodings), ROWS_AT_ONCE):

@@ -68,7 +68,7 @@ def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
     raise FarmError(f"{type(network).__name__} has no list of {depth} blocks. Use another model.")
 
 
-def telling_blocks(config: PreTrainedConfig) -> int:
+def check_blocks(config: PreTrainedConfig) -> int:
     """How many of the first blocks hold one of each kind, and one that follows another."""
     firsts = [
         each.index(kind) + 1

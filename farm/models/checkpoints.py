@@ -16,7 +16,7 @@ from transformers import (
 
 from farm.errors import FarmError, first_line
 from farm.keys import digest
-from farm.models.architectures import context_length, telling_blocks
+from farm.models.architectures import check_blocks, context_length
 from farm.models.model import Checkpoint, Tuning
 
 ADAPTER = "adapter_config.json"
@@ -77,7 +77,7 @@ def find_checkpoint(
         layers=text.num_hidden_layers,
         width=text.hidden_size,
         context=context_length(text),
-        telling_blocks=telling_blocks(text),
+        check_blocks=check_blocks(text),
         trust_remote_code=trust_remote_code,
     )
 

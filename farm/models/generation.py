@@ -4,8 +4,8 @@ import torch
 from transformers import GenerationConfig, PreTrainedModel
 
 from farm.models.architectures import find_blocks
+from farm.models.backends.hf.hooks import Stream, tapped
 from farm.models.edits import Edit
-from farm.models.taps import Stream, tapped
 from farm.models.tokens import Encoding
 
 

@@ -25,7 +25,7 @@ class Checkpoint:
     width: int
     context: int | None
     """The most tokens that the model takes, if it has a limit."""
-    telling_blocks: int
+    check_blocks: int
     """So many of its first blocks hold one of each kind."""
     trust_remote_code: bool = False
 

@@ -11,16 +11,16 @@ from jaxtyping import Float
 from transformers import PreTrainedModel
 
 from farm.models.architectures import find_blocks
+from farm.models.backends.hf.hooks import tapped
 from farm.models.passes import Backend, Pass
-from farm.models.taps import tapped
 from farm.models.tokens import Encoding
-from farm.models.trees import shared_length
+from farm.models.trie import shared_length
 from farm.prompts import Span
 
 TOLERANCE = 1e-4
 
 
-def telling(encodings: Iterable[Encoding]) -> list[Encoding]:
+def pick_check_prompts(encodings: Iterable[Encoding]) -> list[Encoding]:
     """The shortest prompt, the longest, and the two that share the longest prefix."""
     ordered = sorted({each.tokens: each for each in encodings}.values(), key=lambda e: e.tokens)
     by_length = sorted(ordered, key=lambda each: len(each.tokens))
@@ -28,7 +28,7 @@ def telling(encodings: Iterable[Encoding]) -> list[Encoding]:
     return list(dict.fromkeys([by_length[0], by_length[-1], *kin]))
 
 
-def checked(encoding: Encoding) -> Pass:
+def check_pass(encoding: Encoding) -> Pass:
     """A pass that takes one of everything: the last token, the mean, and an answer."""
     last = Span(encoding.body.stop - 1, encoding.body.stop)
     return Pass(encoding.name, encoding.tokens, (last, encoding.body), (last,) * (last.start > 0))
@@ -36,7 +36,7 @@ def checked(encoding: Encoding) -> Pass:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """For passes that `checked` made."""
+    """For passes that `check_pass` made."""
 
     vectors: dict[Pass, Float[np.ndarray, "layer read width"]]
     log_probs: dict[Pass, float]

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from transformers import AutoModelForCausalLM
 
-from farm.models.backend import BATCH_TOKENS
+from farm.models.backends.hf.backend import BATCH_TOKENS
 from farm.models.checkpoints import read_config
 from farm.models.model import Checkpoint, Model
 

@@ -15,7 +15,7 @@ from farm.errors import FarmError, first_line
 from farm.models.chats import templated
 from farm.models.edits import Edit
 from farm.models.model import Checkpoint
-from farm.models.trees import shared_length
+from farm.models.trie import shared_length
 from farm.prompts import Position, Prompt, Span, Turn
 
 TEXTS_PER_CALL = 1024

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from farm.errors import FarmError, first_line
 from farm.keys import seed
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Schedule
 from farm.models.passes import Pass
 

@@ -4,7 +4,7 @@ import pytest
 
 import farm
 from farm.cluster.connection import embedded
-from farm.stages import extraction
+from farm.pipeline import extraction
 from tests.helpers import key_counts, tables, write_sweep
 
 

@@ -16,7 +16,7 @@ from tests.helpers import key_counts, tables, write_sweep
 pytestmark = pytest.mark.slowest
 
 SMALL_SHARDS = (
-    "from farm.stages import extraction; extraction.SHARD_NODES = 400; "
+    "from farm.pipeline import extraction; extraction.SHARD_NODES = 400; "
     "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
     "from farm.cli import main; main()"
 )

@@ -13,7 +13,7 @@ from ray.cluster_utils import Cluster
 
 import farm
 from farm.cluster.connection import embedded, quietly
-from farm.stages import extraction
+from farm.pipeline import extraction
 from farm.store.folder import Folder
 from tests.helpers import key_counts, tables, write_sweep
 

@@ -13,13 +13,13 @@ import ray
 
 import farm
 from farm.cluster.connection import embedded
+from farm.cluster.executor import Subject
 from farm.cluster.pipeline import Assignment, run_studies
 from farm.cluster.placement import place
-from farm.cluster.services import Subject
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.models.reference import checked
+from farm.models.reference import check_pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
@@ -129,7 +129,9 @@ def run_alone(study, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
     placement = place("m", gpus=None, cpus=None, replicas=None)
     tokenizer = Tokenizer(model.checkpoint)
-    subject = Subject(model, tokenizer, placement, [*map(checked, tokenizer.encode(study.prompts))])
+    subject = Subject(
+        model, tokenizer, placement, [*map(check_pass, tokenizer.encode(study.prompts))]
+    )
     return run_studies(Folder.create(store), "sweep", "{}", [Assignment(study, [subject])])
 
 

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from farm.errors import FarmError
 from farm.models.architectures import TREE_ARCHITECTURES
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.passes import Pass
 from farm.prompts import Span
 from tests import literal, tiny

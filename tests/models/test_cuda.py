@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import farm
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model, Schedule

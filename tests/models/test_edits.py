@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.edits import Edit
 from farm.models.passes import Pass
-from farm.models.trees import count_nodes, in_prefix_order
+from farm.models.trie import count_nodes, in_prefix_order
 from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import Extraction, prompt

@@ -11,17 +11,17 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from farm.errors import FarmError
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model, Schedule
 from farm.models.network import load_network
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.models.training import Training, learning_rate
+from farm.pipeline import tuning
+from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
 from farm.prompts import Span
 from farm.requests import FineTune
-from farm.stages import tuning
-from farm.stages.tuning import TuningJob, TuningPlan, on_this_node
 from farm.store.folder import Folder
 from tests import literal, tiny
 from tests.helpers import prompt

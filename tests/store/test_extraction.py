@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import farm
 from farm.errors import FarmError
+from farm.pipeline import extraction
 from farm.prompts import LAST, Position
-from farm.stages import extraction
 from farm.studies.truth_judgment.datasets import geography
 from farm.studies.truth_judgment.recipe import PairFitter
 from farm.studies.truth_judgment.samples import render

@@ -10,14 +10,14 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 import farm
+from farm.models.backends.vllm.engine import VllmBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.edits import Edit
 from farm.models.model import Model
+from farm.models.parity import open_backend
 from farm.models.passes import Pass
-from farm.models.reference import checked
+from farm.models.reference import check_pass
 from farm.models.tokens import Tokenizer
-from farm.models.trust import open_backend
-from farm.models.vllm.engine import VllmBackend
 from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import command, prompts, write_sweep
@@ -100,7 +100,7 @@ def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
     get_peft_model(AutoModelForCausalLM.from_pretrained(SMOL), config).save_pretrained(tmp_path)
     checkpoint = find_checkpoint(SMOL)
     model = Model("m", checkpoint, "bfloat16", "vllm", find_tuning(str(tmp_path), checkpoint))
-    samples = [*map(checked, Tokenizer(checkpoint).encode(prompts("It is so", PREFIX)))]
+    samples = [*map(check_pass, Tokenizer(checkpoint).encode(prompts("It is so", PREFIX)))]
     engine, _ = open_backend(model, samples, gpus=1)
     assert (engine.run(samples, [30]).log_probs < 0).all()
 

@@ -9,7 +9,7 @@ from typing import Self
 from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Checkpoint, Model, Tuning
-from farm.models.reference import telling
+from farm.models.reference import pick_check_prompts
 from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer, answer_spans
 from farm.requests import Study
 from farm.sweep import ModelSettings, Sweep
@@ -61,7 +61,7 @@ class Found:
 
     def sample(self, study: Study) -> list[Encoding]:
         encodings = self.tokenizer.encode(study.prompts)
-        self.samples[:] = telling([*self.samples, *encodings])
+        self.samples[:] = pick_check_prompts([*self.samples, *encodings])
         return encodings
 
     def model(self, *, on_gpu: bool) -> Model:

@@ -12,9 +12,9 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from farm.models.architectures import TREE_ARCHITECTURES, rope_regime
-from farm.models.branches import Branches, run_length
+from farm.models.backends.hf.tree_attention import Branches, run_length
 from farm.models.passes import Pass
-from farm.models.trees import Tree, cut, grow, in_prefix_order
+from farm.models.trie import Tree, build_trie, in_prefix_order, partition
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,11 @@ class Batch:
 
     @cached_property
     def trees(self) -> Sequence[Tree]:
-        return [grow(self.passes)] if self.is_tree else [grow([one]) for one in self.passes]
+        return (
+            [build_trie(self.passes)]
+            if self.is_tree
+            else [build_trie([one]) for one in self.passes]
+        )
 
     @cached_property
     def length(self) -> int:
@@ -95,7 +99,7 @@ def pack(
         if as_trees:
             # A budget below two prompts would share nothing between long ones.
             nodes = max(tokens, 2 * max(len(one.tokens) for one in alike))
-            yield from (Batch(run, is_tree=True) for run in cut(alike, nodes=nodes))
+            yield from (Batch(run, is_tree=True) for run in partition(alike, nodes=nodes))
             continue
         alike.sort(key=lambda one: len(one.tokens), reverse=True)
         while alike:

@@ -11,10 +11,10 @@ from transformers import PreTrainedModel
 
 from farm.errors import FarmError
 from farm.models.architectures import TREE_ARCHITECTURES, find_blocks, remembers_length
-from farm.models.batches import Batch, pack
-from farm.models.branches import attending_by_branch
+from farm.models.backends.hf.batches import Batch, pack
+from farm.models.backends.hf.hooks import AnswerTap, EditTap, VectorTap, tapped
+from farm.models.backends.hf.tree_attention import attending_by_branch
 from farm.models.passes import Outputs, Pass, not_finite
-from farm.models.taps import AnswerTap, EditTap, VectorTap, tapped
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 

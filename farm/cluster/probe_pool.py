@@ -9,8 +9,8 @@ import torch
 
 from farm.cluster.placement import DEATHS
 from farm.errors import FarmError, first_line
+from farm.pipeline.probing import LayerTask, probe_layer
 from farm.requests import Summary
-from farm.stages.probing import LayerTask, probe_layer
 from farm.store.folder import Folder
 from farm.store.runs import Counts
 

@@ -7,13 +7,13 @@ import torch
 
 import farm
 from farm.models.architectures import TREE_ARCHITECTURES
-from farm.models.backend import TransformersBackend
-from farm.models.batches import Batch
+from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.backends.hf.batches import Batch
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
-from farm.models.reference import checked, telling
+from farm.models.parity import open_backend
+from farm.models.reference import check_pass, pick_check_prompts
 from farm.models.tokens import Tokenizer
-from farm.models.trust import open_backend
 from tests import literal, tiny
 from tests.helpers import prompts
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
@@ -23,8 +23,8 @@ TEXTS = ("A", "The city is in South Korea", "The city is in South Africa", "1 2 
 
 def opened(folder, dtype="bfloat16"):
     model = Model("m", find_checkpoint(str(folder)), dtype)
-    samples = telling(Tokenizer(model.checkpoint).encode(prompts(*TEXTS)))
-    return open_backend(model, [*map(checked, samples)], gpus=0)
+    samples = pick_check_prompts(Tokenizer(model.checkpoint).encode(prompts(*TEXTS)))
+    return open_backend(model, [*map(check_pass, samples)], gpus=0)
 
 
 @pytest.mark.parametrize("case", tiny.CONFIGS)
@@ -39,7 +39,7 @@ def test_a_wrong_mask_in_a_late_kind_of_block_is_caught_in_bfloat16(tmp_path, mo
         "layer_types": ["full_attention"] * 3 + ["sliding_attention"] * 2,
     }
     folder = tiny.save(tmp_path, tiny.network("qwen2+window", **kinds).bfloat16())
-    assert find_checkpoint(str(folder)).telling_blocks == 4
+    assert find_checkpoint(str(folder)).check_blocks == 4
     assert cli("check", folder).err.startswith("A run will use prefix trees")
     monkeypatch.setitem(TREE_ARCHITECTURES, "qwen2", "none")
     backend, remark = opened(folder)

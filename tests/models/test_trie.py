@@ -3,7 +3,7 @@ import random
 import pytest
 
 from farm.models.passes import Pass
-from farm.models.trees import count_nodes, cut, grow, in_prefix_order
+from farm.models.trie import build_trie, count_nodes, in_prefix_order, partition
 
 
 def random_passes(seed):
@@ -15,7 +15,7 @@ def random_passes(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_tree_has_one_node_for_each_distinct_prefix(seed):
     passes = random_passes(seed)
-    tree = grow(passes)
+    tree = build_trie(passes)
     prefixes = {one.tokens[: n + 1] for one in passes for n in range(len(one.tokens))}
     assert len(tree) == count_nodes(passes) == len(prefixes)
     for one, path in zip(passes, tree.paths, strict=True):
@@ -27,7 +27,7 @@ def test_a_tree_has_one_node_for_each_distinct_prefix(seed):
 @pytest.mark.parametrize("nodes", [1, 12, 40])
 def test_cutting_keeps_every_pass_and_the_budget(nodes):
     passes = random_passes(0)
-    runs = cut(passes, nodes=nodes, count=7)
+    runs = partition(passes, nodes=nodes, count=7)
     assert [one for run in runs for one in run] == passes
     assert all(len(run) == 1 or count_nodes(run) <= nodes for run in runs)
     assert max(map(len, runs)) <= 7

@@ -17,7 +17,7 @@ from farm.models.architectures import rope_depends_on_length
 from farm.models.checkpoints import ADAPTER, read_config
 from farm.models.model import Model, Tuning
 from farm.models.passes import Outputs, Pass, not_finite
-from farm.models.trees import in_prefix_order
+from farm.models.trie import in_prefix_order
 
 ENVIRONMENT = {
     # The runner that the hooks know, on a GPU as on a CPU.
@@ -75,7 +75,7 @@ class VllmBackend:
                 async_scheduling=False,
                 enable_prefix_caching=True,
                 hf_overrides={"head_dtype": "float32"},
-                worker_extension_cls="farm.models.vllm.worker.Extension",
+                worker_extension_cls="farm.models.backends.vllm.worker.Extension",
                 **options,
             )
         except Exception as error:  # Its start-up has no error type of its own.

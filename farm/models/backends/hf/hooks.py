@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from farm.models.batches import Batch
+from farm.models.backends.hf.batches import Batch
 from farm.models.edits import Edit
 
 Stream = Float[Tensor, "row node width"]

@@ -10,9 +10,9 @@ from pydantic_core import to_json
 
 from farm.models.edits import Edit
 from farm.models.model import Model
+from farm.pipeline.extraction import ExtractionPlan
 from farm.prompts import Prompt
 from farm.requests import Extract, Scope, Study, Tables, frame_of
-from farm.stages.extraction import ExtractionPlan
 from farm.store.shards import Index
 
 _Read = tuple[str, str, int | None, str | None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from farm.errors import FarmError
-from farm.models.backend import TransformersBackend
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Model
 from farm.models.network import Device, best_device, load_network
 from farm.models.passes import Backend, Pass
@@ -53,7 +53,7 @@ def check_transformers(
 def check_vllm(
     model: Model, device: Device, passes: Sequence[Pass], blocks: int, gpus: int
 ) -> tuple[Backend, Verdict]:
-    from farm.models.vllm.engine import VllmBackend
+    from farm.models.backends.vllm.engine import VllmBackend
 
     exact = replace(model, dtype="float32")
     reference = Reference.of(load_network(exact, device, blocks=blocks), passes)
@@ -74,7 +74,7 @@ def check_vllm(
 
 def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tuple[bool, str]:
     """The cheap form of the check, on the first blocks; and what a user should know of it."""
-    *failed, last = check_transformers(model, device, passes, model.checkpoint.telling_blocks)
+    *failed, last = check_transformers(model, device, passes, model.checkpoint.check_blocks)
     _free_memory()
     if not last.holds:
         raise FarmError(
@@ -88,7 +88,7 @@ def open_backend(model: Model, passes: Sequence[Pass], gpus: int) -> tuple[Backe
     if model.backend == "transformers":
         trees, remark = trees_are_safe(model, device, passes)
         return TransformersBackend(load_network(model, device), trees=trees), remark
-    engine, verdict = check_vllm(model, device, passes, model.checkpoint.telling_blocks, gpus)
+    engine, verdict = check_vllm(model, device, passes, model.checkpoint.check_blocks, gpus)
     if not verdict.holds:
         raise FarmError(f"{model.label}: {verdict}. Use `backend: transformers`.")
     return engine, ""

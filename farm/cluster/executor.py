@@ -12,17 +12,17 @@ from rich.filesize import decimal
 from farm.cluster.actors import Extractor, Intervener
 from farm.cluster.fleet import Fleet
 from farm.cluster.placement import Placement
-from farm.cluster.pool import probe_in_pool
+from farm.cluster.probe_pool import probe_in_pool
 from farm.cluster.progress import Progress, Stage
 from farm.cluster.tuning import tune
 from farm.models.model import Model
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
+from farm.pipeline.catalogue import Reads
+from farm.pipeline.extraction import ExtractionPlan, ShardReceipt, ShardTask
+from farm.pipeline.probing import LayerTask
+from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tables, Tuned
-from farm.stages.catalogue import Reads
-from farm.stages.extraction import ExtractionPlan, ShardReceipt, ShardTask
-from farm.stages.probing import LayerTask
-from farm.stages.tuning import TuningPlan
 from farm.store.answers import read_answers
 from farm.store.claims import claim
 from farm.store.folder import Folder
@@ -49,7 +49,7 @@ class _Holdings:
         self.log_probs = read_answers(folder, model_key)
 
 
-class Services:
+class RequestExecutor:
     def __init__(self, folder: Folder, run: str, progress: Progress) -> None:
         self.counts = Counts()
         self._folder = folder

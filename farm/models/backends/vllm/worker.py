@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from farm.models.architectures import blocks_within
 from farm.models.edits import Edit
 from farm.models.passes import Pass
-from farm.models.trees import grow
+from farm.models.trie import build_trie
 
 Rows = Float[Tensor, "token width"]
 Taken = tuple[Float[np.ndarray, "layer read width"], Float[np.ndarray, " answer"]]
@@ -43,7 +43,7 @@ class Taps:
         self, runner: Any, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int
     ) -> None:
         self._runner, self._passes, self._width = runner, passes, width
-        self._paths = grow(passes).paths
+        self._paths = build_trie(passes).paths
         self._slots = {layer: slot for slot, layer in enumerate(layers)}
         self._reads: dict[int, list[int]] = defaultdict(list)
         self._answers: dict[int, list[tuple[int, int]]] = defaultdict(list)

@@ -9,7 +9,7 @@ import numpy as np
 from farm.models.model import Model
 from farm.models.passes import Outputs, Pass
 from farm.models.tokens import Tokenizer, answer_spans
-from farm.models.trees import count_nodes, cut, in_prefix_order, shared_length
+from farm.models.trie import count_nodes, in_prefix_order, partition, shared_length
 from farm.prompts import Span
 from farm.requests import Extract, Extracted, Slice
 from farm.store.answers import write_answers
@@ -88,7 +88,9 @@ class ExtractionPlan:
         # same however many workers there are and wherever an earlier run died.
         reads_each = -(-sum(map(len, self.rows.values())) // len(bare))
         pass_bytes = 4 * model.checkpoint.width * len(self.layers) * reads_each
-        self._shards = cut(passes, nodes=SHARD_NODES, count=SHARD_BYTES // (pass_bytes or 1) or 1)
+        self._shards = partition(
+            passes, nodes=SHARD_NODES, count=SHARD_BYTES // (pass_bytes or 1) or 1
+        )
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
         """The work that the store lacks."""

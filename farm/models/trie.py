@@ -37,7 +37,9 @@ def count_nodes(passes: Sequence[Pass]) -> int:
     return sum(len(one.tokens) for one in passes) - sum(_shared_with_previous(passes))
 
 
-def cut(passes: Sequence[Pass], *, nodes: int, count: int | None = None) -> list[Sequence[Pass]]:
+def partition(
+    passes: Sequence[Pass], *, nodes: int, count: int | None = None
+) -> list[Sequence[Pass]]:
     """Cuts passes in prefix order into runs of at most `nodes` tree nodes and `count` passes.
 
     A pass longer than `nodes` makes a run of its own.
@@ -58,7 +60,7 @@ def cut(passes: Sequence[Pass], *, nodes: int, count: int | None = None) -> list
     return runs
 
 
-def grow(passes: Sequence[Pass]) -> Tree:
+def build_trie(passes: Sequence[Pass]) -> Tree:
     """The tree of passes that are in prefix order."""
     tree = Tree(passes, paths=[], tokens=[], depths=[], ends=[])
     path: list[int] = []

@@ -1,0 +1,1 @@
+"""What runs passes through a model: transformers, or vLLM."""
