@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 
-from farm.models.parity import open_backend
-from farm.models.reference import check_pass
+from benchmarks.local import CORES, extract_all
+from farm.models.reference import Samples
 from farm.pipeline.catalogue import Reads, model_tables, study_tables
-from farm.pipeline.extraction import ExtractionPlan, commit_shard
+from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.probing import LayerTask, probe_layer
+from farm.pipeline.replica import Replica
 from farm.report import write_report
 from farm.requests import Extract, ProbeLayer, Scope, Study
-from farm.resolve import Found, cast
+from farm.resolve import ResolvedModel, resolve_models
 from farm.store import Store
 from farm.store.answers import read_answers
 from farm.store.folder import Folder
@@ -34,7 +35,7 @@ def run_directly(sweep: Sweep, store: Path) -> None:
     run = Run.start(folder, sweep.name, sweep.model_dump_json())
     os.environ["OMP_NUM_THREADS"] = "1"  # For the pool, as this process has its threads already.
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for role in cast(sweep):
+        for role in resolve_models(sweep):
             scope = Scope(run.sweep, run.run, role.study.name)
             write_tables(folder, asdict(scope), next(PARTS), study_tables(scope, role.study))
             for found in role.models:
@@ -45,19 +46,17 @@ def run_directly(sweep: Sweep, store: Path) -> None:
 
 
 def _drive(
-    folder: Folder, pool: ProcessPoolExecutor, scope: Scope, study: Study, found: Found
+    folder: Folder, pool: ProcessPoolExecutor, scope: Scope, study: Study, found: ResolvedModel
 ) -> None:
     model = found.model(on_gpu=torch.cuda.is_available())
-    backend, _ = open_backend(model, [*map(check_pass, found.samples)], gpus=1)
+    replica = Replica(gpus=1)
+    replica.open(folder, model, Samples.of(found.samples, model.checkpoint), CORES)
     index, answers = Index(folder, model.key), read_answers(folder, model.key)
     stamps, reads = asdict(scope) | {"model": model.label}, Reads(scope, model)
 
     def extract(request: Extract) -> Any:
         plan = ExtractionPlan(request, model, found.tokenizer)
-        for task in list(plan.tasks(index, answers)):
-            receipt = commit_shard(
-                folder, model.key, task.layers, backend.run(task.passes, task.layers)
-            )
+        for receipt in extract_all(replica, list(plan.tasks(index, answers))):
             answers.update(receipt.log_probs)
             if receipt.shard:
                 index.add(receipt.shard)

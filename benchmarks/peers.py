@@ -17,28 +17,28 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-BATCH = 64 if DEVICE == "cuda" else 16
+BATCH_TOKENS = 16384 if DEVICE == "cuda" else 2048
 
 Tokens = Sequence[list[int]]
 Peer = Callable[[Tokens], Any]
-Step = Callable[[torch.Tensor, torch.Tensor, Any], Any]
+Step = Callable[[torch.Tensor, Any], Any]
 
 
 def in_sorted_batches(step: Step) -> Peer:
-    """`step` takes tokens padded on the right, their mask, and where each row ends."""
+    """`step` takes tokens padded on the right, which need no mask, and where each row ends."""
 
     def steps(rows: Tokens) -> Iterator[torch.Tensor]:
-        for start in range(0, len(rows), BATCH):
-            batch = [torch.tensor(row) for row in rows[start : start + BATCH]]
+        while rows:
+            count = max(1, BATCH_TOKENS // len(rows[0]))
+            batch, rows = [torch.tensor(row) for row in rows[:count]], rows[count:]
             lengths = torch.tensor(list(map(len, batch)), device=DEVICE)
             tokens = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True).to(DEVICE)
-            mask = torch.arange(tokens.shape[1], device=DEVICE) < lengths[:, None]
             last = torch.arange(len(batch), device=DEVICE), lengths - 1
-            yield torch.stack(list(step(tokens, mask.long(), last))).float().cpu()
+            yield torch.stack(list(step(tokens, last))).float().cpu()
 
     @torch.no_grad()
     def run(rows: Tokens) -> Any:
-        order = np.argsort(list(map(len, rows)))
+        order = np.argsort([-len(row) for row in rows])
         return torch.cat(list(steps([rows[n] for n in order])), dim=1)[:, order.argsort()].numpy()
 
     return run
@@ -47,8 +47,8 @@ def in_sorted_batches(step: Step) -> Peer:
 def transformers(name: str, dtype: str) -> Peer:
     network = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=DEVICE).base_model
 
-    def step(tokens: torch.Tensor, mask: torch.Tensor, last: Any) -> Any:
-        states = network(tokens, mask, output_hidden_states=True, use_cache=False).hidden_states
+    def step(tokens: torch.Tensor, last: Any) -> Any:
+        states = network(tokens, output_hidden_states=True, use_cache=False).hidden_states
         return [state[last] for state in states[1:]]
 
     return in_sorted_batches(step)
@@ -59,11 +59,9 @@ def nnsight(name: str, dtype: str) -> Peer:
 
     network = library.TransformersModel(name, dtype=dtype, device_map=DEVICE, dispatch=True)
 
-    def step(tokens: torch.Tensor, mask: torch.Tensor, last: Any) -> Any:
+    def step(tokens: torch.Tensor, last: Any) -> Any:
         taken = []
-        with network.trace(
-            {"input_ids": tokens, "attention_mask": mask}, use_cache=False
-        ) as tracer:
+        with network.trace({"input_ids": tokens}, use_cache=False) as tracer:
             for block in network.model.layers:
                 output = block.output
                 taken.append((output[0] if isinstance(output, tuple) else output)[last])
@@ -79,7 +77,7 @@ def transformer_lens(name: str, dtype: str) -> Peer:
     network = TransformerBridge.boot_transformers(name, device=DEVICE, dtype=getattr(torch, dtype))
     hooks = [f"blocks.{n}.hook_out" for n in range(network.cfg.n_layers)]
 
-    def step(tokens: torch.Tensor, _mask: torch.Tensor, last: Any) -> Any:
+    def step(tokens: torch.Tensor, last: Any) -> Any:
         _, cache = network.run_with_cache(tokens, names_filter=hooks, stop_at_layer=len(hooks))
         return [cache[hook][last] for hook in hooks]
 
@@ -99,7 +97,7 @@ def vllm(name: str, dtype: str) -> Peer:
     import vllm as library
 
     engine = library.LLM(
-        name, dtype=dtype, max_model_len=1024, enable_prefix_caching=True, **options
+        name, dtype=dtype, max_model_len=8192, enable_prefix_caching=True, **options
     )
     sampling = library.SamplingParams(max_tokens=1, temperature=0, detokenize=False)
 
@@ -121,7 +119,7 @@ def main() -> None:
     peer = globals()[name](job["model"], job["dtype"])
     torch.set_num_threads(job["threads"])
     tokenizer = AutoTokenizer.from_pretrained(job["model"])
-    peer(tokenizer(job["texts"][:4])["input_ids"])
+    peer(tokenizer([text[:500] for text in job["texts"][:4]])["input_ids"])
     seconds = []
     for _ in range(job["repeats"]):
         start = time.perf_counter()

@@ -17,6 +17,7 @@ def save_llama(folder: Path, layers: int, width: int, inner: int, *, weights: bo
         num_hidden_layers=layers,
         hidden_size=width,
         intermediate_size=inner,
+        max_position_embeddings=32768,
         num_attention_heads=max(1, width // 128),
     )
     if weights:

@@ -10,12 +10,12 @@ import torch
 import farm
 from benchmarks.shapes import SHAPES, SMOL, save_llama
 from benchmarks.timing import Options, Times, heading, row, worker_peaks
-from farm.models.parity import open_backend
+from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.network import best_device, load_network
 from farm.models.passes import Outputs
-from farm.models.reference import check_pass
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.requests import Extract
-from farm.resolve import cast
+from farm.resolve import resolve_models
 from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
 
@@ -26,12 +26,12 @@ def bytes_per_value(_options: Options) -> None:
     heading(f"The store, on {SMOL}", "Dtype", "Values", "Bytes a value", "Read back exactly")
     for dtype in ("bfloat16", "float32"):
         sweep = {"models": [{"name": SMOL, "dtype": dtype}], "studies": [STUDY | {"samples": 40}]}
-        (role,) = cast(farm.Sweep.of(sweep))
+        (role,) = resolve_models(farm.Sweep.of(sweep))
         (found,) = role.models
         model = found.model(on_gpu=False)
         (request,) = role.study.forecast(model).requests
         assert isinstance(request, Extract)
-        backend, _ = open_backend(model, [*map(check_pass, found.samples)], gpus=1)
+        backend = TransformersBackend(load_network(model, best_device()))
         with TemporaryDirectory() as scratch:
             folder, values, is_exact = Folder.create(Path(scratch)), 0, True
             index = Index(folder, model.key)
@@ -52,7 +52,7 @@ def pool_memory(_options: Options) -> None:
     with TemporaryDirectory() as scratch:
         name = save_llama(Path(scratch, "model"), *SHAPES["13b"], weights=False)
         sweep = farm.Sweep.of({"models": [{"name": name, "dtype": "bfloat16"}], "studies": [STUDY]})
-        (role,) = cast(sweep)
+        (role,) = resolve_models(sweep)
         model, folder = role.models[0].model(on_gpu=True), Folder.create(Path(scratch, "store"))
         (request,) = role.study.forecast(model).requests
         assert isinstance(request, Extract)
@@ -62,7 +62,12 @@ def pool_memory(_options: Options) -> None:
         for number, task in enumerate(plan.tasks(Index(folder, model.key), {})):
             vectors = noise[number:][: task.vectors * width].reshape(len(task.layers), -1, width)
             answers = noise[: sum(len(one.answers) for one in task.passes)]
-            commit_shard(folder, model.key, task.layers, Outputs(task.passes, vectors, answers))
+            commit_shard(
+                folder,
+                model.key,
+                task.layers,
+                Outputs(task.passes, [torch.from_numpy(vectors)], answers),
+            )
         size = sum(entry.size for entry in folder.walk("activations"))
         with worker_peaks() as peaks:
             times = Times.of(partial(farm.run, sweep, store=folder.root))

@@ -35,7 +35,7 @@ def against_no_ray(options: Options) -> None:
 def ten_times(_options: Options) -> None:
     """A narrow model and small shards, so that the pipeline's own costs are what grows."""
     columns = ("Prompts", "Layers", "Shards", "Probes", "Seconds", "Less start-up")
-    heading("Ten times the work", *columns, "Extractor, GB", "Probe worker, GB")
+    heading("Ten times the work", *columns, "Replica, GB", "Probe worker, GB")
     with patch.object(extraction, "SHARD_NODES", 512):
         start_up = min(_sweep_of(40, 1)[0] for _ in range(2))
         row("start-up", "", "", "", start_up, "", "", "")

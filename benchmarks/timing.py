@@ -15,12 +15,11 @@ import psutil
 
 @dataclass(frozen=True)
 class Options:
-    data: Path | None
+    data: Path
     models: Sequence[str] | None
-    questions: int | None
     repeats: int
     layers: int
-    peers: bool
+    peers: Sequence[str]
     sweep: Path
 
 
@@ -56,8 +55,8 @@ class Times:
 
 @contextmanager
 def worker_peaks() -> Iterator[dict[str, float]]:
-    """The most resident gigabytes of any extractor and of any probe worker, sampled as they run."""
-    peaks, done = {"ray::Extractor": 0.0, "ray::_probe": 0.0}, threading.Event()
+    """The most resident gigabytes of any replica and of any probe worker, sampled as they run."""
+    peaks, done = {"ray::ModelActor": 0.0, "ray::_probe": 0.0}, threading.Event()
 
     def watch() -> None:
         while not done.wait(0.25):

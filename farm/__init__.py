@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
-    from farm.checking import check
+    from farm.checking import check, drifts
     from farm.exported.export import export
     from farm.exported.probe import Probe
     from farm.planning import plan
@@ -21,6 +21,7 @@ __all__ = [
     "Store",
     "Sweep",
     "check",
+    "drifts",
     "export",
     "plan",
     "probe",
@@ -31,6 +32,7 @@ __all__ = [
 # Imported on first use, so that querying a store loads neither torch nor Ray.
 _HOMES = {
     "check": "farm.checking",
+    "drifts": "farm.checking",
     "plan": "farm.planning",
     "export": "farm.exported.export",
     "Probe": "farm.exported.probe",

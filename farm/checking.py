@@ -1,34 +1,48 @@
 """A model's fast path against plain transformers, on prompts that are made to trip it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import psutil
 import torch
 
+from farm.errors import FarmError
+from farm.models.architectures import check_length
+from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import read_config
-from farm.models.model import Checkpoint
-from farm.models.network import best_device
+from farm.models.model import Dtype
+from farm.models.network import Device, best_device, free_memory, load_network
 from farm.models.parity import check_transformers, check_vllm
+from farm.models.passes import Pass
+from farm.models.precision import drift
 from farm.models.reference import check_pass
 from farm.models.sizes import parameter_count
 from farm.models.tokens import Tokenizer
-from farm.prompts import Prompt
-from farm.resolve import Found
+from farm.prompts import LAST, Prompt
+from farm.resolve import ResolvedModel
 from farm.sweep import ModelSettings
 
 LONG = 600
-LONGEST = 10_000
 PREMISE = 'The statement "Lima is a city in Peru." is correct.\nThe statement "Lima is in Asia." is'
+SUBJECTS = ("Lima", "The old bridge", "My sister's cat", "Water", "The committee", "Seventeen")
+PREDICATES = (
+    "is in Peru",
+    "was much larger than anyone had expected",
+    "cannot be divided by three",
+    "has never been seen again",
+    "costs more in winter than in summer",
+)
 
 
 def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     """A row for each way of running the model and each prompt. `keys` are a model's in a sweep."""
-    found = Found.of(ModelSettings.of({"name": model, **keys}))
+    found = ResolvedModel.of(ModelSettings.of({"name": model, **keys}))
     exact, checkpoint = replace(found.model(on_gpu=False), dtype="float32"), found.checkpoint
-    length = _long_enough(checkpoint)
+    length = check_length(read_config(checkpoint).get_text_config(), LONG)
     texts = {
         "short": "Yes",
         "shared prefix 1": f"{PREMISE} correct.",
@@ -36,25 +50,15 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
         "long": "".join(f"Note {n} is about {n * n}. " for n in range(length // 4)).strip(),
     }
     tokenizer = Tokenizer(replace(checkpoint, context=length), truncate=True)
-    prompts = [
-        Prompt("", name, "", "plain", "single", "test", 0, texts[name], name) for name in texts
-    ]
-    encodings = {check_pass(each): each for each in tokenizer.encode(prompts)}
+    encodings = {check_pass(each): each for each in tokenizer.encode(_prompts(texts))}
 
-    gpus = torch.cuda.device_count() if found.settings.gpus is None else found.settings.gpus
-    device = best_device(gpus)
-    free = psutil.virtual_memory().available
-    if device != torch.device("cpu"):
-        free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
-    blocks = (
-        checkpoint.layers if 4 * parameter_count(checkpoint) < free / 2 else checkpoint.check_blocks
-    )
+    gpus, device, blocks = _room(found)
     if exact.backend == "vllm":
         in_float32 = blocks == checkpoint.layers and not (
             exact.tuning and torch.cuda.is_available()
         )
         engine = exact if in_float32 else found.model(on_gpu=bool(gpus))
-        verdicts = [check_vllm(engine, device, list(encodings), blocks, gpus)[1]]
+        verdicts = [check_vllm(engine, device, list(encodings), blocks, gpus, length)[1]]
     else:
         verdicts = check_transformers(exact, device, list(encodings), blocks)
     return pl.DataFrame(
@@ -72,10 +76,49 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     )
 
 
-def _long_enough(checkpoint: Checkpoint) -> int:
-    """Past any sliding window, and any length at which rotary frequencies change."""
-    config = read_config(checkpoint)
-    names = ("sliding_window", "window_size", "original_max_position_embeddings")
-    edges = [getattr(config.get_text_config(), name, None) or 0 for name in names]
-    wanted = max([LONG, *(edge + 64 for edge in edges if edge < LONGEST)])
-    return min(wanted, checkpoint.context or wanted)
+def drifts(model: str | Path, **keys: Any) -> pl.DataFrame:
+    """A row for each dtype: how far it moves vectors from float32, as a share of their spread.
+
+    `median` and `most` are over layers. `keys` are a model's in a sweep.
+    """
+    found = ResolvedModel.of(ModelSettings.of({"name": model, **keys}))
+    _, device, blocks = _room(found)
+    exact = replace(found.model(on_gpu=False), dtype="float32", backend="transformers")
+    tokenizer = Tokenizer(exact.checkpoint, truncate=True)
+    texts = {f"{a} {b}.": f"{a} {b}." for a in SUBJECTS for b in PREDICATES}
+    passes = [
+        Pass(each.name, each.tokens, tuple(each.locate(LAST)))
+        for each in tokenizer.encode(_prompts(texts))
+    ]
+
+    def vectors(dtype: Dtype) -> np.ndarray[Any, Any]:
+        free_memory()
+        network = load_network(replace(exact, dtype=dtype), device, blocks=blocks)
+        backend = TransformersBackend(network, trees=False, tf32=dtype == "tf32")
+        return backend.run(passes, range(1, blocks + 1)).vectors
+
+    right, default, rows = vectors("float32"), found.model(on_gpu=True).dtype, []
+    dtypes: list[Dtype] = ["bfloat16", "float16"]
+    for dtype in dtypes if device == torch.device("cpu") else [*dtypes, "tf32"]:
+        try:
+            shares = drift(right, vectors(dtype))
+        except FarmError:  # It overflows, or cannot take the adapter.
+            shares = np.full(blocks, np.nan)
+        rows.append((dtype, dtype == default, blocks, np.median(shares), shares.max()))
+    columns = ["dtype", "is_default_on_gpu", "blocks", "median", "most"]
+    return pl.DataFrame(rows, columns, orient="row").fill_nan(None)
+
+
+def _prompts(texts: Mapping[str, str]) -> list[Prompt]:
+    return [Prompt("", name, "", "plain", "single", "test", 0, texts[name], name) for name in texts]
+
+
+def _room(found: ResolvedModel) -> tuple[int, Device, int]:
+    """The GPUs and the device to check on, and how many blocks fit there in float32."""
+    gpus = torch.cuda.device_count() if found.settings.gpus is None else found.settings.gpus
+    device, checkpoint = best_device(gpus), found.checkpoint
+    free = psutil.virtual_memory().available
+    if device != torch.device("cpu"):
+        free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
+    fits = 4 * parameter_count(checkpoint) < free / 2
+    return gpus, device, checkpoint.layers if fits else checkpoint.check_blocks

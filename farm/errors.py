@@ -20,6 +20,10 @@ class DamagedError(FarmError):
     """A file that can be computed again was unreadable, and has been deleted."""
 
 
+class OutOfMemoryError(FarmError):
+    """A model, or a single prompt, needs more memory than its GPU has."""
+
+
 class ChoiceError(FarmError):
     """A request that several things match. They follow its line, one to a line."""
 

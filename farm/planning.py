@@ -17,7 +17,7 @@ from farm.models.tokens import RoughTokenizer
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, FineTune, Forecast, Request
-from farm.resolve import Found, cast
+from farm.resolve import ResolvedModel, resolve_models
 from farm.store.answers import read_answers
 from farm.store.folder import MARKER, Folder, store_path
 from farm.store.shards import Index, Shard
@@ -61,7 +61,7 @@ def plan(
     opened = Folder.open(folder.root) if folder.exists(MARKER) else folder
     planner = _Planner(replace(opened, discards=False))
     has_gpus, costs = torch.cuda.is_available() if gpu is None else gpu, []
-    for role in cast(sweep, planning=True):
+    for role in resolve_models(sweep, planning=True):
         study = role.study
         for found in (*role.helpers, *role.models):
             model = found.model(
@@ -90,12 +90,12 @@ class _Planner:
         self._index = cache(lambda key: Index(folder, key))
         self._answers = cache(lambda key: read_answers(folder, key))
 
-    def cost(self, study: str, found: Found, model: Model, forecast: Forecast) -> Cost:
+    def cost(self, study: str, found: ResolvedModel, model: Model, forecast: Forecast) -> Cost:
         cost = Cost(study, model.label, model.dtype, probes=forecast.fits, remark=forecast.remark)
         if isinstance(found.tokenizer, RoughTokenizer):
             cost.remark = f"It has no tokenizer, so tokens are a guess. {cost.remark}".strip()
         on_gpu = found.model(on_gpu=True)
-        weights = parameter_count(model.checkpoint) * getattr(torch, on_gpu.dtype).itemsize
+        weights = parameter_count(model.checkpoint) * getattr(torch, on_gpu.weights_dtype).itemsize
         cost.gpu_bytes = weights + working_bytes(on_gpu)
         requests: Sequence[Request[Any]] = forecast.requests
         for request in requests:
@@ -103,6 +103,7 @@ class _Planner:
                 model = self._fine_tune(
                     cost, TuningPlan.of(request, model, found.tokenizer), weights
                 )
+                cost.dtype = model.dtype
             elif isinstance(request, Extract):
                 self._extract(cost, request, ExtractionPlan(request, model, found.tokenizer), model)
         if cost.vectors:
@@ -135,6 +136,7 @@ class _Planner:
             index.add(Shard("", [key for key, _ in reads], task.layers))
             answers.update((one.key(key, span), 0) for one in task.passes for span in one.answers)
             per_channel = sum(
-                BYTES_PER_VALUE[model.dtype if b - a == 1 else "float32"] for _, (a, b) in reads
+                BYTES_PER_VALUE[model.weights_dtype if b - a == 1 else "float32"]
+                for _, (a, b) in reads
             )
             cost.disk_bytes += int(per_channel * len(task.layers) * model.checkpoint.width)

@@ -85,6 +85,8 @@ class Extract(Request[Extracted]):
     contrasts: Sequence[Contrast] = ()
     edits: Sequence[Edit] = ()
     """None, or one for each prompt. Edited passes go to the intervention actor."""
+    is_last: bool = False
+    """Says that no later round runs the model, so that another may take its GPU."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,8 @@ class Study(ABC):
     """What a user should know about its data, such as rows left out."""
     helpers: Sequence[str] = ()
     """Models that it consults about its data, by Hub id or folder."""
+    fine_tunes: bool = False
+    """Whether its first round is a `FineTune`, so that the right weights can load early."""
 
     def check(self, label: str, depth: int) -> None:  # noqa: B027
         """Raises FarmError if its settings do not fit that model, which has `depth` blocks.

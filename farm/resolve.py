@@ -1,6 +1,6 @@
 """Finds the models that a sweep's studies run on, and checks each against its prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
@@ -9,14 +9,18 @@ from typing import Self
 from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Checkpoint, Model, Tuning
+from farm.models.precision import default_dtypes
 from farm.models.reference import pick_check_prompts
 from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer, answer_spans
 from farm.requests import Study
 from farm.sweep import ModelSettings, Sweep
 
+# Tokens from the check of the input are kept for the run, until they take about 700 MB.
+KEPT_TOKENS = 2**24
+
 
 @dataclass(frozen=True)
-class Found:
+class ResolvedModel:
     """A model whose files are found, and which has yet to be given a place in a cluster."""
 
     settings: ModelSettings
@@ -53,46 +57,68 @@ class Found:
         settings = self.settings.model_copy(update={"label": f"{self.settings.label}+{name}"})
         return replace(self, settings=settings, tuning=find_tuning(name, self.checkpoint))
 
-    def check(self, study: Study) -> None:
-        study.check(self.settings.label, self.checkpoint.layers)
-        encodings = self.sample(study)
-        for pair in study.contrasts:
+    def checked_on(self, study: Study, *, is_helper: bool) -> tuple[Self, int]:
+        """Itself with a tokenizer that remembers the study's prompts, and their tokens."""
+        tokenizer = self.tokenizer.remembering()
+        if not is_helper:
+            study.check(self.settings.label, self.checkpoint.layers)
+        encodings = tokenizer.encode(study.prompts)
+        for pair in () if is_helper else study.contrasts:
             answer_spans(encodings[pair.first], encodings[pair.second], pair.span, pair.whole)
-
-    def sample(self, study: Study) -> list[Encoding]:
-        encodings = self.tokenizer.encode(study.prompts)
         self.samples[:] = pick_check_prompts([*self.samples, *encodings])
-        return encodings
+        return replace(self, tokenizer=tokenizer), sum(len(each.tokens) for each in encodings)
 
     def model(self, *, on_gpu: bool) -> Model:
-        given = self.settings
-        dtype = given.dtype or ("bfloat16" if on_gpu else "float32")
+        given, checkpoint = self.settings, self.checkpoint
+        dtype = for_tuning = given.dtype
+        if dtype is None:
+            dtype, for_tuning = default_dtypes(checkpoint, given.backend, on_gpu=on_gpu)
+            if self.tuning and self.tuning.method == "lora" and given.backend == "vllm":
+                dtype = for_tuning
         return Model(
-            given.label, self.checkpoint, dtype, given.backend, self.tuning, given.truncate
+            given.label, checkpoint, dtype, given.backend, self.tuning, given.truncate, for_tuning
         )
 
 
 @dataclass(frozen=True)
-class Role:
+class ResolvedStudy:
     study: Study
-    models: Sequence[Found]
-    helpers: Sequence[Found]
+    models: Sequence[ResolvedModel]
+    helpers: Sequence[ResolvedModel]
 
 
-def cast(sweep: Sweep, *, planning: bool = False) -> list[Role]:
+def resolve_models(
+    sweep: Sweep,
+    *,
+    planning: bool = False,
+    before_tokenising: Callable[[list[ResolvedStudy]], None] = lambda _: None,
+) -> list[ResolvedStudy]:
     """Does all the checks that need no cluster."""
-    find, roles = cache(Found.of), []
+    find, found = cache(ResolvedModel.of), []
     for settings, study in [(each, each.build()) for each in sweep.studies]:
         models = []
         for model in sweep.models:
             if settings.only is None or model.label in settings.only:
-                found, stand_in = find(model, planning), study.stand_in(model.name)
-                models.append(found.tuned_as(stand_in) if stand_in else found)
-                models[-1].check(study)
+                base, stand_in = find(model, planning), study.stand_in(model.name)
+                models.append(base.tuned_as(stand_in) if stand_in else base)
         helpers = [
             find(ModelSettings(name=n, label=n, truncate=True), planning) for n in study.helpers
         ]
-        for helper in helpers:
-            helper.sample(study)
-        roles.append(Role(study, models, helpers))
-    return roles
+        found.append(ResolvedStudy(study, models, helpers))
+    before_tokenising(found)
+    room = KEPT_TOKENS
+
+    def checked(model: ResolvedModel, study: Study, *, is_helper: bool) -> ResolvedModel:
+        nonlocal room
+        remembering, tokens = model.checked_on(study, is_helper=is_helper)
+        is_kept, room = room > 0 and not is_helper, room - tokens * (not is_helper)
+        return remembering if is_kept else model
+
+    return [
+        ResolvedStudy(
+            each.study,
+            [checked(model, each.study, is_helper=False) for model in each.models],
+            [checked(helper, each.study, is_helper=True) for helper in each.helpers],
+        )
+        for each in found
+    ]

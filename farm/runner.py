@@ -9,15 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from farm.cluster.connection import connected
-from farm.cluster.executor import Subject
-from farm.cluster.pipeline import Assignment, run_studies
-from farm.cluster.placement import place
 from farm.cluster.reach import refuse_scratch, refuse_unreachable
 from farm.errors import DamagedError, FarmError
-from farm.models.reference import check_pass
-from farm.report import render_report
-from farm.resolve import Found, cast
+from farm.startup import started
 from farm.store import Store
 from farm.store.folder import Folder, store_path
 from farm.store.runs import Run
@@ -61,15 +55,15 @@ def run(
     root = store_path(store or sweep.store)
     refuse_scratch(root)
     sweep = sweep.model_copy(update={"name": name or sweep.name, "store": str(root)})
-    roles = cast(sweep)
-    with connected(address):
-        work = [
-            Assignment(r.study, [*map(_placed, r.models)], [*map(_placed, r.helpers)])
-            for r in roles
-        ]
+    with started(sweep, root, address) as (pools, jobs):
+        # Not at the top, where Ray would have to wait for torch to be imported.
+        from farm.cluster.pipeline import run_studies
+
         refuse_unreachable(root)
-        folder = Folder.create(root)
-        record = _mending(lambda: run_studies(folder, sweep.name, sweep.model_dump_json(), work))
+        folder, settings = Folder.create(root), sweep.model_dump_json()
+        record = _mending(lambda: run_studies(pools, folder, sweep.name, settings, jobs))
+    from farm.report import render_report
+
     shown = Store(root, runs=[record.run])
     folder.write_bytes(record.report, render_report(shown).encode())
     report = root / record.report if isinstance(root, Path) else f"{root}/{record.report}"
@@ -87,13 +81,6 @@ def probe(
 ) -> Outcome:
     """Probes labelled files. `keys` are those of a `classify` study, or of a model."""
     return run(Sweep.of_files(files, model, **keys), store=store, name=name, address=address)
-
-
-def _placed(found: Found) -> Subject:
-    given = found.settings
-    placement = place(given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas)
-    model = found.model(on_gpu=placement.gpus > 0)
-    return Subject(model, found.tokenizer, placement, [*map(check_pass, found.samples)])
 
 
 def _mending(attempt: Callable[[], Run]) -> Run:

@@ -37,14 +37,14 @@ class ModelSettings(Settings):
     revision: OneOrMore[Name] | None = None
     """A Hub branch, tag or commit. A list makes a grid."""
     dtype: Dtype | None = None
-    """By default float32 on a CPU and bfloat16 on a GPU."""
+    """By default float32 on a CPU. On a GPU, tf32 up to 2B parameters, and 16 bits above."""
     adapter: ModelName | None = None
     """A LoRA adapter to lay over it: a Hub id or a folder."""
     backend: Literal["transformers", "vllm"] = "transformers"
     gpus: Annotated[int, Field(strict=True, ge=0)] | None = None
     """For each replica. By default 1 if the cluster has any."""
     cpus: Count | None = None
-    """For each replica. By default 1 beside a GPU, and otherwise all of a node's."""
+    """For each replica. By default its share of the node beside a GPU, and otherwise all."""
     replicas: Count | None = None
     """At most this many at once. By default as many as the cluster holds."""
     truncate: bool = False

@@ -16,6 +16,8 @@ from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import load_network
+from farm.models.parity import trees_are_safe
+from farm.models.reference import Samples
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.prompts import LAST, Prompt, Span
@@ -64,6 +66,13 @@ class Extraction:
         keys = self.result.vectors[position].keys
         places = (self.index.locate(keys, layer) for layer in self.plan.layers)
         return np.stack([read_vectors(self.folder, each) for each in places], axis=1)
+
+
+def open_backend(model, encodings):
+    """The transformers back end as a replica opens it, and its remark."""
+    cpu = torch.device("cpu")
+    trees, remark = trees_are_safe(model, cpu, Samples.of(encodings, model.checkpoint).passes)
+    return TransformersBackend(load_network(model, cpu), trees=trees), remark
 
 
 def write_sweep(path, models, *studies, **keys):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import farm
-from farm.models.checkpoints import hash_weights
+from farm.models.fingerprints import hash_weights
 from tests.helpers import ROOT, contents
 
 pytestmark = pytest.mark.parametrize(

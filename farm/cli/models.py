@@ -20,8 +20,8 @@ def check(
     trust: TrustOption = False,
     output: FormatOption = "table",
 ) -> None:
-    """Compare a model's fast path with plain transformers, in float32."""
-    from farm.checking import check
+    """Compare a model's fast path with plain transformers, and each dtype with float32."""
+    from farm.checking import check, drifts
     from farm.cli.output import print_frame
 
     keys = {"revision": revision, "adapter": adapter, "backend": backend, "gpus": gpus}
@@ -31,3 +31,15 @@ def check(
     if not rows.filter(way=way)["agrees"].all():
         raise FarmError(f"{model} does not agree with plain transformers. Do not use it this way.")
     typer.echo(f"A run will use {way}, which agree with plain transformers.", err=True)
+    for dtype, is_default, blocks, median, most in drifts(
+        model, trust_remote_code=trust, **keys
+    ).rows():
+        name = dtype + ", its default on a GPU," * is_default
+        if median is None:
+            typer.echo(f"{name} overflows, or does not run this model.", err=True)
+        else:
+            typer.echo(
+                f"{name} moves vectors by {median:.2%} of their spread at the median of "
+                f"{blocks} layers, and by {most:.2%} at most.",
+                err=True,
+            )

@@ -80,7 +80,7 @@ def probe(
     controls: Annotated[bool, _in("Probes", "Fit the five controls too.")] = True,
     revision: Annotated[list[str] | None, _in("Model", "May be repeated.")] = None,
     adapter: Annotated[str | None, _in("Model", "A LoRA adapter.")] = None,
-    dtype: Annotated[str | None, _in("Model", "float32, bfloat16 or float16.")] = None,
+    dtype: Annotated[str | None, _in("Model", "float32, tf32, bfloat16 or float16.")] = None,
     backend: Annotated[str | None, _in("Model", "transformers or vllm.")] = None,
     gpus: Annotated[int | None, _in("Model", "For each replica.")] = None,
     cpus: Annotated[int | None, _in("Model", "For each replica.")] = None,

@@ -2,17 +2,21 @@
 
 import logging
 import os
+import runpy
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import ray
-import torch
-from ray._private import ray_constants
+
+# `ray.init` would import these as it goes, which is not safe while another thread imports.
+import ray.dashboard.optional_deps
+from ray._private import ray_constants, services
 
 from farm.errors import FarmError, first_line
 
@@ -36,7 +40,7 @@ def connected(address: str | None = None) -> Iterator[None]:
         finally:
             ray.shutdown()
     else:
-        with embedded(num_gpus=torch.cuda.device_count()):
+        with embedded(num_gpus=None if _torch_can_use_gpus() else 0):
             yield
 
 
@@ -81,7 +85,7 @@ def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) ->
     # Workers need the real home folder back, for the model cache and the Hub token.
     worker_home = {"env_vars": {"HOME": str(Path.home())}}
     with quietly() as of_head:
-        with patch.dict(os.environ, of_head):
+        with _started_with(of_head):
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -92,6 +96,27 @@ def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) ->
                 **options,
             )
         yield
+
+
+@contextmanager
+def _started_with(variables: Mapping[str, str]) -> Iterator[None]:
+    """Gives Ray's processes those variables. Other threads here must go on seeing their own."""
+    start = services.start_ray_process
+
+    def start_with(*arguments: Any, **options: Any) -> Any:
+        options["env_updates"] = {**(options.get("env_updates") or {}), **variables}
+        return start(*arguments, **options)
+
+    with patch.object(services, "start_ray_process", start_with):
+        yield
+
+
+def _torch_can_use_gpus() -> bool:
+    """Read from its version file, as Ray would otherwise wait for the whole of torch to import."""
+    spec = find_spec("torch")
+    assert spec and spec.origin
+    built = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    return bool(built["cuda"] or built["hip"])
 
 
 _FRESH_TOKEN = secrets.token_hex(32)

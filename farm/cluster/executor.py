@@ -2,24 +2,25 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
 from rich.filesize import decimal
 
-from farm.cluster.actors import Extractor, Intervener
-from farm.cluster.fleet import Fleet
+from farm.cluster.model_pool import Demand
 from farm.cluster.placement import Placement
-from farm.cluster.probe_pool import probe_in_pool
-from farm.cluster.progress import Progress, Stage
-from farm.cluster.tuning import tune
+from farm.cluster.pools import Pools
+from farm.cluster.probe_pool import Urgency
+from farm.cluster.progress import Stage
+from farm.cluster.tuning import TuningTask
+from farm.cluster.workers import RayWorker
 from farm.models.model import Model
-from farm.models.passes import Pass
+from farm.models.reference import Samples
 from farm.models.tokens import Tokenizer
-from farm.pipeline.catalogue import Reads
-from farm.pipeline.extraction import ExtractionPlan, ShardReceipt, ShardTask
+from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tables, Tuned
@@ -31,17 +32,16 @@ from farm.store.shards import Index
 
 
 @dataclass(frozen=True)
-class Subject:
+class PlacedModel:
     """A model, with all that it takes to run it."""
 
     model: Model
     tokenizer: Tokenizer
     placement: Placement
-    samples: Sequence[Pass]
-    """What each replica is checked on, against plain transformers."""
+    samples: Samples
 
 
-class _Holdings:
+class _Stored:
     """What the store holds of one model."""
 
     def __init__(self, folder: Folder, model_key: str) -> None:
@@ -50,79 +50,98 @@ class _Holdings:
 
 
 class RequestExecutor:
-    def __init__(self, folder: Folder, run: str, progress: Progress) -> None:
-        self.counts = Counts()
-        self._folder = folder
-        self._run = run
-        self._progress = progress
+    def __init__(self, folder: Folder, run: str, pools: Pools) -> None:
+        self._counts = Counts(model_loads=-pools.models.loads)
+        self._folder, self._run = folder, run
+        self._pools, self._progress = pools, pools.progress
         self._parts = count()
-        self._holdings: dict[str, _Holdings] = {}
-        self._fleets: dict[tuple[str, Stage], Fleet] = {}
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._stored: dict[str, _Stored] = {}
+        self._locks: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @property
+    def counts(self) -> Counts:
+        return self._counts + Counts(model_loads=self._pools.models.loads)
 
     def index(self, model: Model) -> Index:
-        return self._holdings[model.key].index
+        return self._stored[model.key].index
 
     def commit(self, stamps: Mapping[str, str], tables: Tables) -> None:
         write_tables(self._folder, stamps, self._next_part(), tables)
 
-    async def extract(self, subject: Subject, request: Extract, reads: Reads) -> Extracted:
-        model = subject.model
-        holdings = await self._holdings_of(model)
+    async def extract(
+        self, placed: PlacedModel, request: Extract
+    ) -> tuple[Extracted, ExtractionPlan]:
+        model, placement = placed.model, placed.placement
         stage: Stage = "intervene" if request.edits else "extract"
-        role = Intervener if request.edits else Extractor
-        placement = subject.placement.for_edits() if request.edits else subject.placement
-        fleet = self._fleets.setdefault(
-            (model.key, stage),
-            Fleet(role, self._folder, model, subject.samples, placement, self._progress.say),
+        role, placement = (
+            ("Intervener", placement.for_edits()) if request.edits else ("Extractor", placement)
         )
+        stored = await self._stored_of(model)
+        plan = await asyncio.to_thread(ExtractionPlan, request, model, placed.tokenizer)
 
-        def on_done(task: ShardTask, receipt: ShardReceipt) -> None:
+        async def launch(task: ShardTask, worker: RayWorker) -> Coroutine[Any, Any, None]:
+            ticket, notes = await worker.call("launch", task)
+            for note in notes:
+                self._progress.say_once(f"{model.checkpoint.source}: {note}")
+            return record(task, worker, ticket)
+
+        async def record(task: ShardTask, worker: RayWorker, ticket: int) -> None:
+            receipt = await worker.call("receipt", ticket)
             if receipt.shard:
-                holdings.index.add(receipt.shard)
-            holdings.log_probs.update(receipt.log_probs)
-            self.counts += Counts(tokens_computed=task.nodes, vectors_computed=task.vectors)
+                stored.index.add(receipt.shard)
+            stored.log_probs.update(receipt.log_probs)
+            self._counts += Counts(tokens_computed=task.nodes, vectors_computed=task.vectors)
             self._progress.done(stage, task.nodes)
 
-        async with fleet.reserved():
-            plan = await asyncio.to_thread(ExtractionPlan, request, model, subject.tokenizer)
-            async with fleet.turn:
-                tasks = list(plan.tasks(holdings.index, holdings.log_probs))
-                missing = sum(task.vectors for task in tasks)
-                self.counts += Counts(vectors_reused=plan.vector_count - missing)
-                if missing and any(each.pool == "each" for each in request.positions):
-                    size = decimal(4 * missing * model.checkpoint.width)
-                    self._progress.say(f"Every token: {missing:,} vectors, of at most {size}.")
-                self._progress.expect(stage, sum(task.nodes for task in tasks))
-                await fleet.run(tasks, on_done)
-        reads.add(request, plan)
-        return plan.result(holdings.log_probs)
+        # The next request then sees what this one has stored. One that needs another room does not
+        # wait, as its job may hold the room that this one needs.
+        async with self._locks[model.key, stage, placement.room]:
+            tasks = await asyncio.to_thread(list, plan.tasks(stored.index, stored.log_probs))
+            missing = sum(task.vectors for task in tasks)
+            self._counts += Counts(vectors_reused=plan.vector_count - missing)
+            if missing and any(each.pool == "each" for each in request.positions):
+                size = decimal(4 * missing * model.checkpoint.width)
+                self._progress.say(f"Every token: {missing:,} vectors, of at most {size}.")
+            self._progress.expect(stage, sum(task.nodes for task in tasks))
+            if tasks and placement.room.gpus and not request.edits:
+                self._pools.probes.warm_up()
+            demand = Demand(role, self._folder, model, placed.samples, placement)
+            await self._pools.models.run(demand, [partial(launch, task) for task in tasks])
+        return plan.result(stored.log_probs), plan
 
-    async def probe(self, model: Model, request: ProbeLayer[Any], stamps: Mapping[str, str]) -> Any:
+    async def probe(
+        self, model: Model, request: ProbeLayer[Any], stamps: Mapping[str, str], urgency: Urgency
+    ) -> Any:
         self._progress.expect("probe", 1)
-        task = LayerTask.plan(request, (await self._holdings_of(model)).index)
-        summary, counts = await probe_in_pool(self._folder, stamps, self._next_part(), task)
-        self.counts += counts
+        plan = partial(LayerTask.plan, request, (await self._stored_of(model)).index)
+        cost = LayerTask.cost(request) * model.checkpoint.width
+        summary, counts = await self._pools.probes.run(
+            self._folder, stamps, self._next_part(), plan, cost=cost, urgency=urgency
+        )
+        self._counts += counts
         self._progress.done("probe", 1)
         return summary
 
-    async def fine_tune(self, subject: Subject, request: FineTune) -> Tuned:
-        plan = await asyncio.to_thread(TuningPlan.of, request, subject.model, subject.tokenizer)
-        async with self._turns[plan.key]:
-            steps = await tune(
-                self._folder, plan, subject.samples, subject.placement, self._progress
-            )
-        self.counts += Counts(steps_trained=steps)
-        return await asyncio.to_thread(plan.result, self._folder, request.label)
-
-    async def _holdings_of(self, model: Model) -> _Holdings:
-        async with self._turns[model.key]:
-            if model.key not in self._holdings:
-                await claim(self._folder, self._run, model.key, self._progress.say)
-                self._holdings[model.key] = await asyncio.to_thread(
-                    _Holdings, self._folder, model.key
+    async def fine_tune(self, placed: PlacedModel, request: FineTune) -> Tuned:
+        folder, placement = self._folder, placed.placement
+        plan = await asyncio.to_thread(TuningPlan.of, request, placed.model, placed.tokenizer)
+        async with self._locks[plan.key, placement.room]:
+            if not await asyncio.to_thread(plan.is_stored, folder):
+                self._progress.expect("fine-tune", plan.schedule.steps)
+                task = TuningTask(folder, plan, self._progress)
+                demand = Demand(
+                    "Trainer", folder, plan.base.in_training(), placed.samples, placement
                 )
-        return self._holdings[model.key]
+                await self._pools.models.run(demand, [task])
+                self._counts += Counts(steps_trained=task.steps_taken)
+        return await asyncio.to_thread(plan.result, folder, request.label)
+
+    async def _stored_of(self, model: Model) -> _Stored:
+        async with self._locks[model.key]:
+            if model.key not in self._stored:
+                await claim(self._folder, self._run, model.key, self._progress.say)
+                self._stored[model.key] = await asyncio.to_thread(_Stored, self._folder, model.key)
+        return self._stored[model.key]
 
     def _next_part(self) -> str:
         return f"{next(self._parts):06}"

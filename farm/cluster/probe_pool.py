@@ -1,38 +1,146 @@
-"""The pool of CPU workers: a Ray task for each layer."""
+"""The pool of CPU workers: a Ray task for each layer, of which the longest start first."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Any
+import heapq
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from enum import IntEnum
+from itertools import count
+from typing import TYPE_CHECKING, Any
 
 import ray
-import torch
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from farm.cluster.placement import DEATHS
+from farm.cluster.placement import DEATHS, live_nodes
 from farm.errors import FarmError, first_line
-from farm.pipeline.probing import LayerTask, probe_layer
-from farm.requests import Summary
-from farm.store.folder import Folder
-from farm.store.runs import Counts
+
+if TYPE_CHECKING:
+    from farm.pipeline.probing import LayerTask
+    from farm.store.folder import Folder
+    from farm.store.runs import Counts
+
+# What an autoscaler is shown of a cluster that has no CPUs yet.
+FIRST_TASKS = 16
+
+
+class Urgency(IntEnum):
+    NOW = 0
+    """A GPU waits for this task alone, so it starts even if every CPU is taken."""
+    SOON = 1
+    """A loaded model waits for this task's round."""
+    IN_TURN = 2
 
 
 @ray.remote(num_cpus=1, max_retries=2)
-def _probe(folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Any]) -> Any:
+def _probe(folder: "Folder", stamps: Mapping[str, str], part: str, task: "LayerTask[Any]") -> Any:
+    import torch
+
+    from farm.pipeline.probing import probe_layer
+
     torch.set_num_threads(1)
     return probe_layer(folder.seen(), stamps, part, task)
 
 
-async def probe_in_pool(
-    folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Summary]
-) -> tuple[Summary, Counts]:
-    pending = _probe.remote(folder, stamps, part, task)
-    try:
-        result: tuple[Summary, Counts] = await pending
-    except asyncio.CancelledError:
-        ray.cancel(pending, force=True)
-        raise
-    except DEATHS as error:
-        raise FarmError(
-            f"The probe worker for layer {task.layer} died each time ({first_line(error)}). "
-            "Check its memory; a new run keeps what is finished."
-        ) from error
-    return result
+@ray.remote(num_cpus=1, max_retries=0)
+def _import_fitters() -> None:
+    import farm.pipeline.probing
+    import farm.probes.supervised  # noqa: F401
+
+
+class ProbePool:
+    """Tasks wait here and not in Ray, whose queue has no priorities."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Urgency, int, int, asyncio.Future[None]]] = []
+        self._numbers = count()
+        self._running = self._lent = self._pauses = 0
+        self._is_due = False
+        # One thread, so that tasks reach Ray in the order in which they were let through.
+        self._sender = ThreadPoolExecutor(1, "probes")
+
+    def warm_up(self) -> None:
+        """Has a worker do its imports ahead of its first task."""
+        _import_fitters.remote()
+
+    async def run(
+        self,
+        folder: "Folder",
+        stamps: Mapping[str, str],
+        part: str,
+        plan: "Callable[[], LayerTask[Any]]",
+        *,
+        cost: int,
+        urgency: Urgency,
+    ) -> tuple[Any, "Counts"]:
+        """`plan` is called only once the task's turn has come, and away from the event loop."""
+        options = _beside_others() if urgency == Urgency.NOW else {}
+
+        def send() -> Any:
+            return _probe.options(**options).remote(folder, stamps, part, plan())
+
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (urgency, -cost, next(self._numbers), turn))
+        self._dispatch_soon()
+        sent = None
+        try:
+            await turn
+            sent = self._sender.submit(send)
+            result: tuple[Any, Counts] = await (await asyncio.wrap_future(sent))
+        except asyncio.CancelledError:
+            if sent and not sent.cancel() and not sent.exception():
+                ray.cancel(sent.result(), force=True)
+            raise
+        except DEATHS as error:
+            raise FarmError(
+                f"A probe worker died each time ({first_line(error)}). "
+                "Check its memory; a new run keeps what is finished."
+            ) from error
+        finally:
+            self._running -= not turn.cancelled()
+            self._dispatch_soon()
+        return result
+
+    @contextmanager
+    def lending(self, cpus: int) -> Iterator[None]:
+        """While a model computes on so many of the cluster's CPUs."""
+        self._lent += cpus
+        try:
+            yield
+        finally:
+            self._lent -= cpus
+            self._dispatch_soon()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Starts no task, so that CPUs come free."""
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self._dispatch_soon()
+
+    def _dispatch_soon(self) -> None:
+        # Not at once, as the rest of a round's tasks are about to arrive.
+        if self._waiting and not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._is_due = False
+        cpus = sum(node.cpus for node in live_nodes().values())
+        # Twice as many as can run, so that no CPU waits for the driver and an autoscaler sees them.
+        limit = 0 if self._pauses else 2 * (cpus - self._lent) if cpus else FIRST_TASKS
+        while self._waiting and (self._running < limit or self._waiting[0][0] == Urgency.NOW):
+            turn = heapq.heappop(self._waiting)[-1]
+            if not turn.cancelled():
+                self._running += 1
+                turn.set_result(None)
+
+
+def _beside_others() -> dict[str, Any]:
+    """Options under which a task takes no CPU from Ray, on the node that has the most."""
+    name, node = max(live_nodes().items(), key=lambda each: each[1].cpus)
+    where = NodeAffinitySchedulingStrategy(name, soft=True)
+    return {"num_cpus": 0, "scheduling_strategy": where} if node.cpus else {}

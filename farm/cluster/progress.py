@@ -34,9 +34,15 @@ class Progress(progress.Progress):
         )
         self._bars: dict[Stage, progress.Task] = {}
         self._last_line = time.monotonic()
+        self._said: set[str] = set()
 
     def say(self, message: str) -> None:
         self.console.print(printable(message))
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(message)
 
     def expect(self, stage: Stage, amount: int) -> None:
         if not amount:

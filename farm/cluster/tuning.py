@@ -1,46 +1,34 @@
-"""Has an actor fine-tune a model, and replaces the actor if it dies."""
+"""A fine-tune as a task of the model pool."""
 
-from collections.abc import Sequence
+import asyncio
 
-from farm.cluster.actors import Trainer
-from farm.cluster.fleet import ATTEMPTS
-from farm.cluster.placement import DEATHS, Placement
+from farm.cluster.model_pool import WorkerDiedError
 from farm.cluster.progress import Progress
-from farm.errors import FarmError, first_line
-from farm.models.passes import Pass
+from farm.cluster.workers import RayWorker
 from farm.pipeline.tuning import TuningPlan
 from farm.store.folder import Folder
 
 
-async def tune(
-    folder: Folder,
-    plan: TuningPlan,
-    samples: Sequence[Pass],
-    placement: Placement,
-    progress: Progress,
-) -> int:
-    """Sees that the store has the plan's weights, and says how many steps that took."""
-    taken = reached = deaths = 0
-    if not plan.is_stored(folder):
-        progress.expect("fine-tune", plan.schedule.steps)
-    while not plan.is_stored(folder):
+class TuningTask:
+    """If its worker dies, the next one goes on from the last save."""
+
+    def __init__(self, folder: Folder, plan: TuningPlan, progress: Progress) -> None:
+        self.steps_taken = 0
+        self._folder, self._plan, self._progress = folder, plan, progress
+        self._reached = 0
+
+    async def __call__(self, worker: RayWorker) -> None:
+        plan, step, before = self._plan, 0, self._reached
+        # An earlier worker may have died just after its commit.
+        if await asyncio.to_thread(plan.is_stored, self._folder):
+            return
         try:
-            with placement.actor(Trainer) as actor:
-                device = await actor.load.remote(folder, placement, plan, samples)
-                progress.say(
-                    f"Trainer: {plan.base.label} is loaded in {plan.base.dtype} on {device}"
-                )
-                step = 0
-                while step < plan.schedule.steps:
-                    step = await actor.advance.remote()
-                    taken += 1
-                    if step > reached:
-                        progress.done("fine-tune", step - reached)
-                        reached, deaths = step, 0
-        except DEATHS as error:
-            if (deaths := deaths + 1) == ATTEMPTS:
-                raise FarmError(
-                    f"The trainer of {plan.base.label} died {ATTEMPTS} times in a row "
-                    f"({first_line(error)}). Check its memory; a new run resumes its last save."
-                ) from error
-    return taken
+            await worker.call("start_tuning", plan)
+            while step < plan.schedule.steps:
+                step = await worker.call("train")
+                self.steps_taken += 1
+                self._progress.done("fine-tune", max(0, step - self._reached))
+                self._reached = max(step, self._reached)
+        except WorkerDiedError as error:
+            error.after_progress = self._reached > before
+            raise

@@ -25,7 +25,7 @@ from farm.models.model import Model
 from farm.models.network import best_device, load_network
 from farm.models.parity import trees_are_safe
 from farm.models.passes import Pass
-from farm.models.reference import check_pass, pick_check_prompts
+from farm.models.reference import Samples
 from farm.models.tokens import Encoding, Tokenizer
 from farm.probes import probe as frozen
 from farm.prompts import Position, Prompt
@@ -60,7 +60,7 @@ class Probe:
         self._trust = trust_remote_code
         self._truncate = truncate or card.model.truncate
         self._device = best_device(torch.cuda.device_count())
-        self._trees: bool | None = None
+        self._backend: TransformersBackend | None = None
         self._position = position_called(card.position)
         self._spans = [self._position.span] if self._position.span else []
         terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
@@ -178,11 +178,7 @@ class Probe:
         return [self(vectors) for vectors in self._vectors(encodings, position)]
 
     def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
-        if self._trees is None:
-            self._trees, _ = trees_are_safe(
-                self._model, self._device, list(map(check_pass, pick_check_prompts(encodings)))
-            )
-        backend = TransformersBackend(self._network, trees=self._trees)
+        backend = self._backend = self._backend or self._checked_backend(encodings)
         for start in range(0, len(encodings), ROWS_AT_ONCE):
             passes = [
                 Pass(each.name, each.tokens, tuple(each.locate(position)))
@@ -192,6 +188,16 @@ class Probe:
             ends = np.cumsum([len(one.reads) for one in outputs.passes])
             found = dict(zip(outputs.passes, np.split(outputs.vectors[0], ends[:-1]), strict=True))
             yield from (found[one] for one in passes)
+
+    def _checked_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
+        model = self._model
+        trees, _ = trees_are_safe(
+            model, self._device, Samples.of(encodings, model.checkpoint).passes
+        )
+        # Compiling flex attention would take longer than most calls do.
+        return TransformersBackend(
+            self._network, trees=trees, tf32=model.dtype == "tf32", fast=False
+        )
 
     @cached_property
     def _model(self) -> Model:

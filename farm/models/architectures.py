@@ -1,11 +1,15 @@
 """All that we know about particular architectures."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import nn
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig
 
 from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    # It takes seconds to import, and the driver has no use for it.
+    from transformers import PreTrainedModel
 
 Windows = Literal["none", "every-layer", "by-layer-type"]
 
@@ -28,6 +32,27 @@ TREE_ARCHITECTURES: dict[str, Windows] = {
     "qwen2": "by-layer-type",
     "qwen3": "by-layer-type",
 }
+
+# A check against plain transformers passes no edge beyond this, as their memory is quadratic.
+FURTHEST_EDGE = 10_000
+
+
+def sliding_window(config: PreTrainedConfig) -> int | None:
+    """Of an architecture that runs as trees: the window that any of its layers apply."""
+    windows = TREE_ARCHITECTURES[config.model_type]
+    applies = windows == "every-layer" or (
+        windows == "by-layer-type" and "sliding_attention" in config.layer_types
+    )
+    return config.sliding_window if applies else None
+
+
+def check_length(config: PreTrainedConfig, least: int) -> int:
+    """A length past any sliding window, and any at which rotary frequencies change."""
+    names = ["sliding_window", "window_size", "original_max_position_embeddings"]
+    names += ["max_position_embeddings"] * remembers_length(config)
+    edges = [getattr(config, name, None) or 0 for name in names]
+    wanted = max([least, *(edge + 64 for edge in edges if edge < FURTHEST_EDGE)])
+    return min(wanted, context_length(config) or wanted)
 
 
 def context_length(config: PreTrainedConfig) -> int | None:
@@ -57,7 +82,7 @@ def remembers_length(config: PreTrainedConfig) -> bool:
     return _rope(config, "dynamic") is not None
 
 
-def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
+def find_blocks(network: "PreTrainedModel") -> nn.ModuleList:
     return blocks_within(network.get_decoder(), network.config.get_text_config().num_hidden_layers)
 
 

@@ -1,6 +1,5 @@
 """Finds a model on the Hub or in a folder, without loading its weights."""
 
-import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -15,22 +14,11 @@ from transformers import (
 )
 
 from farm.errors import FarmError, first_line
-from farm.keys import digest
-from farm.models.architectures import check_blocks, context_length
+from farm.models.architectures import check_blocks, check_length, context_length
+from farm.models.fingerprints import ADAPTER, recall_hash
 from farm.models.model import Checkpoint, Tuning
 
-ADAPTER = "adapter_config.json"
-# With the tokenizer's files, as an exported probe must find its texts tokenised as they were.
-SETTINGS = (
-    "config.json",
-    ADAPTER,
-    "*.index.json",
-    "token*",
-    "vocab*",
-    "merges*",
-    "chat_template*",
-    "*.py",
-)
+CHECK_TOKENS = 2048
 
 
 def find_checkpoint(
@@ -71,13 +59,15 @@ def find_checkpoint(
     return Checkpoint(
         source=name,
         revision=revision,
-        commit=hash_weights(folder, may_lack=planning) if is_folder else folder.name,
+        commit=recall_hash(folder, may_lack=planning) if is_folder else folder.name,
         is_folder=is_folder,
         family=(config.model_type, text.vocab_size),
         layers=text.num_hidden_layers,
         width=text.hidden_size,
         context=context_length(text),
         check_blocks=check_blocks(text),
+        check_tokens=check_length(text, CHECK_TOKENS),
+        is_float16=str(config.dtype or text.dtype).removeprefix("torch.") == "float16",
         trust_remote_code=trust_remote_code,
     )
 
@@ -106,7 +96,7 @@ def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tun
         comparable = made_from and not base.is_folder and not made_from.startswith(("/", "."))
         if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
             raise refusal
-        return Tuning("lora", name, hash_weights(folder) if is_folder else folder.name)
+        return Tuning("lora", name, recall_hash(folder) if is_folder else folder.name)
     whole = find_checkpoint(
         name, None if is_folder else revision, trust_remote_code=base.trust_remote_code
     )
@@ -143,15 +133,3 @@ def _hub_snapshot(name: str, revision: str | None, file: str = "config.json") ->
             f'Model "{name}" is not a folder, and the Hub did not supply it{at}. '
             "Check the name and your connection; for a private model, run `hf auth login`."
         ) from error
-
-
-def hash_weights(folder: Path, *, may_lack: bool = False) -> str:
-    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*_model*.bin")])
-    if not weights and not may_lack:
-        raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
-    hashes = {}
-    settings = sorted(path for name in SETTINGS for path in folder.glob(name) if path.is_file())
-    for path in [*settings, *weights]:
-        with path.open("rb") as file:
-            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest(hashes)

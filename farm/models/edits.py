@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from farm.keys import digest
+from farm.models.devices import send
 
 # Its multiples spread evenly over [0, 1).
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -43,13 +44,15 @@ class Edit:
 
     def __call__(self, vectors: Float[Tensor, "token width"]) -> Float[Tensor, "token width"]:
         before = vectors.float()
-        direction = before.new_tensor(self.direction)
+        direction = send(self.direction, before.device).float()
         if self.kind == "add":
             change = direction
         else:
             unit = torch.nn.functional.normalize(direction, dim=0)
-            offsets = before if self.centre is None else before - before.new_tensor(self.centre)
-            change = torch.outer(offsets @ unit, unit) * (-2 if self.kind == "reflect" else -1)
+            centre = 0 if self.centre is None else send(self.centre, before.device).float()
+            change = torch.outer((before - centre) @ unit, unit) * (
+                -2 if self.kind == "reflect" else -1
+            )
         return _round_fairly(before + self.strength * change, vectors.dtype)
 
 

@@ -4,7 +4,7 @@ import torch
 from transformers import GenerationConfig, PreTrainedModel
 
 from farm.models.architectures import find_blocks
-from farm.models.backends.hf.hooks import Stream, tapped
+from farm.models.backends.hf.hooks import Stream, hooked
 from farm.models.edits import Edit
 from farm.models.tokens import Encoding
 
@@ -23,7 +23,7 @@ def generate(network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int) 
     greedy = GenerationConfig(
         max_new_tokens=most, do_sample=False, eos_token_id=stop, pad_token_id=0
     )
-    with tapped(find_blocks(network), change, stop_after=None):
+    with hooked(find_blocks(network), change, stop_after=None):
         whole = network.generate(tokens, greedy, attention_mask=torch.ones_like(tokens))  # type: ignore[operator]
     new: list[int] = whole[0, tokens.shape[1] :].tolist()
     return new

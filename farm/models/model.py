@@ -1,12 +1,13 @@
 """What identifies a model, and so the numbers that come out of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from farm.keys import digest
 
-Dtype = Literal["float32", "bfloat16", "float16"]
+Dtype = Literal["float32", "tf32", "bfloat16", "float16"]
+"""`tf32` is float32 in which a GPU rounds the inputs of the blocks' matrix products."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Checkpoint:
     """The most tokens that the model takes, if it has a limit."""
     check_blocks: int
     """So many of its first blocks hold one of each kind."""
+    check_tokens: int
+    """A check reads at most so many of a prompt, which is past its window and RoPE limits."""
+    is_float16: bool
+    """Whether it was saved so."""
     trust_remote_code: bool = False
 
     @property
@@ -73,11 +78,35 @@ class Model:
     tuning: Tuning | None = None
     truncate: bool = False
     """Whether long prompts lose their start. Keys cover that through their tokens."""
+    tuning_dtype: Dtype | None = None
+    """What its fine-tunes are trained and run in, if that is not `dtype`."""
 
     @property
     def weights(self) -> Checkpoint | Tuning:
         """Where the whole model is, apart from any adapter."""
         return self.tuning if self.tuning and self.tuning.method == "full" else self.checkpoint
+
+    @property
+    def adapter(self) -> Tuning | None:
+        return self.tuning if self.tuning and self.tuning.method == "lora" else None
+
+    @property
+    def weights_dtype(self) -> str:
+        return "float32" if self.dtype == "tf32" else self.dtype
+
+    def for_tuning(self) -> Self:
+        return replace(self, dtype=self.tuning_dtype or self.dtype)
+
+    def in_training(self) -> Self:
+        """As it is loaded to be fine-tuned, which vLLM cannot do."""
+        return replace(self.for_tuning(), backend="transformers")
+
+    @property
+    def load_key(self) -> str:
+        """Equal for models that one load of weights serves. A vLLM engine keeps its adapter."""
+        if self.backend == "vllm":
+            return self.key
+        return digest(self.weights.commit, self.weights_dtype)
 
     @property
     def key(self) -> str:

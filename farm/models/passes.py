@@ -1,12 +1,14 @@
 """A sequence of tokens to run, what to take from it, and the back ends that do so."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
+from torch import Tensor
 
 from farm.errors import FarmError
 from farm.keys import digest
@@ -32,8 +34,10 @@ class Pass:
         """The tokens, each marked with its edit. Passes may share a prefix only of these."""
         if self.edit is None:
             return self.tokens
-        mark, edited = int(self.edit.key, 16) << 32, set(self.edited)
-        return tuple(token + mark * (index in edited) for index, token in enumerate(self.tokens))
+        mark, symbols = int(self.edit.key, 16) << 32, list(self.tokens)
+        for index in self.edited:
+            symbols[index] = self.tokens[index] + mark
+        return tuple(symbols)
 
     @cached_property
     def identity(self) -> str:
@@ -44,19 +48,51 @@ class Pass:
         """The address in the store of the vector or log-probability at `span`."""
         return digest(model_key, self.identity, span)
 
+    def taking(self, reads: Sequence[Span], answers: Sequence[Span]) -> Self:
+        """The same pass with other things taken from it. Its identity is not hashed again."""
+        other = replace(self, reads=tuple(reads), answers=tuple(answers))
+        vars(other).update(symbols=self.symbols, identity=self.identity)
+        return other
+
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
     """One entry for each read and each answer, in the order of `passes`."""
 
     passes: Sequence[Pass]
-    vectors: Float[np.ndarray, "layer read width"]
+    parts: Sequence[Float[Tensor, "layer read width"]]
+    """Each batch's reads, on the host and in the dtype in which they left the device."""
     log_probs: Float[np.ndarray, " answer"]
 
+    @cached_property
+    def vectors(self) -> Float[np.ndarray, "layer read width"]:
+        return np.concatenate([part.float().numpy() for part in self.parts], axis=1)
 
-class Backend(Protocol):
+    def by_layer(self) -> Iterator[Float[np.ndarray, "read width"]]:
+        """`vectors`, with only one layer at a time in float32."""
+        for layer in zip(*self.parts, strict=True):
+            yield np.concatenate([part.float().numpy() for part in layer])
+
+
+class Backend(ABC):
+    """Runs passes in three steps, so that the model's thread need take only the second."""
+
+    def lay_out(self, passes: Sequence[Pass]) -> Sequence[Any]:
+        """Does the work on the host that comes before the model's."""
+        return passes
+
+    @abstractmethod
+    def launch(
+        self, laid_out: Sequence[Any], layers: Sequence[int], *, compiled: bool = False
+    ) -> Callable[[], Outputs]:
+        """Starts the model's work, and returns a function that waits for the outputs.
+
+        `compiled` says that the request is large enough to pay for compiling.
+        """
+
     def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
         """Runs the passes in an order of its own choosing, which the outputs give."""
+        return self.launch(self.lay_out(passes), layers)()
 
 
 def not_finite(one: Pass) -> FarmError:

@@ -3,19 +3,23 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from jaxtyping import Float
-from transformers import PreTrainedModel
 
 from farm.models.architectures import find_blocks
-from farm.models.backends.hf.hooks import tapped
+from farm.models.backends.hf.hooks import hooked
+from farm.models.devices import tf32
+from farm.models.model import Checkpoint
 from farm.models.passes import Backend, Pass
 from farm.models.tokens import Encoding
 from farm.models.trie import shared_length
 from farm.prompts import Span
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 TOLERANCE = 1e-4
 
@@ -28,10 +32,27 @@ def pick_check_prompts(encodings: Iterable[Encoding]) -> list[Encoding]:
     return list(dict.fromkeys([by_length[0], by_length[-1], *kin]))
 
 
-def check_pass(encoding: Encoding) -> Pass:
-    """A pass that takes one of everything: the last token, the mean, and an answer."""
-    last = Span(encoding.body.stop - 1, encoding.body.stop)
-    return Pass(encoding.name, encoding.tokens, (last, encoding.body), (last,) * (last.start > 0))
+def check_pass(encoding: Encoding, most: int | None = None) -> Pass:
+    """A pass of at most so many tokens, which takes the last, their mean, and an answer."""
+    tokens = encoding.tokens[:most]
+    body = Span(encoding.body.start, min(encoding.body.stop, len(tokens)))
+    last = Span(body.stop - 1, body.stop)
+    return Pass(encoding.name, tokens, (last, body), (last,) * (last.start > 0))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What a replica is checked on, against plain transformers."""
+
+    passes: Sequence[Pass]
+    longest: int
+    """The tokens of the longest prompt that it will be given."""
+
+    @classmethod
+    def of(cls, encodings: Iterable[Encoding], checkpoint: Checkpoint) -> Self:
+        picked = pick_check_prompts(encodings)
+        passes = dict.fromkeys(check_pass(each, checkpoint.check_tokens) for each in picked)
+        return cls(list(passes), max(len(each.tokens) for each in picked))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +64,8 @@ class Reference:
 
     @classmethod
     @torch.inference_mode()
-    def of(cls, network: PreTrainedModel, passes: Sequence[Pass]) -> Self:
+    @tf32(False)
+    def of(cls, network: "PreTrainedModel", passes: Sequence[Pass]) -> Self:
         vectors, log_probs = {}, {}
         taken: list[torch.Tensor] = []
 
@@ -56,7 +78,7 @@ class Reference:
             network(tokens[:, :1], use_cache=False)
             taken.clear()
             kept = len(one.tokens) - one.reads[0].start + 1
-            with tapped(find_blocks(network), take, stop_after=None):
+            with hooked(find_blocks(network), take, stop_after=None):
                 logits = network(tokens, use_cache=False, logits_to_keep=kept).logits[0]
             vectors[one] = torch.stack(taken).numpy()
             for at, _ in one.answers:

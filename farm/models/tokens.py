@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Self
 from zlib import crc32
 
 import numpy as np
@@ -105,6 +107,9 @@ def answer_spans(
 class Tokenizer:
     """A checkpoint's tokenizer, with its default special tokens and its length limit."""
 
+    _kept: dict[int, tuple[Prompt, Encoding]] | None = None
+    """By the id of a prompt, which is held so that no other can take its id."""
+
     def __init__(self, checkpoint: Checkpoint, *, truncate: bool = False) -> None:
         self._checkpoint = checkpoint
         self._truncate = truncate
@@ -124,12 +129,19 @@ class Tokenizer:
         if len(self._tokenizer) <= len(self._tokenizer.added_tokens_decoder) + 1:
             raise FarmError(f"{checkpoint.source} has no tokenizer. Save one beside its weights.")
 
+    def remembering(self) -> Self:
+        """A copy that tokenises each prompt once, and keeps the tokens for as long as it lives."""
+        other = copy(self)
+        other._kept = {}
+        return other
+
     def encode(self, prompts: Sequence[Prompt]) -> list[Encoding]:
-        encodings = [
-            encoding
-            for start in range(0, len(prompts), TEXTS_PER_CALL)
-            for encoding in self._encode(prompts[start : start + TEXTS_PER_CALL])
-        ]
+        kept = {} if self._kept is None else self._kept
+        new = list({id(each): each for each in prompts if id(each) not in kept}.values())
+        for start in range(0, len(new), TEXTS_PER_CALL):
+            some = new[start : start + TEXTS_PER_CALL]
+            kept |= {id(p): (p, each) for p, each in zip(some, self._encode(some), strict=True)}
+        encodings = [kept[id(each)][1] for each in prompts]
         # The sides of a pair lose the same tokens, so they still differ in their answers alone.
         excess: dict[object, int] = defaultdict(int)
         pairs = [(prompt.dataset, prompt.example_id, prompt.variant) for prompt in prompts]

@@ -14,6 +14,7 @@ from transformers import PreTrainedModel
 
 from farm.errors import FarmError, first_line
 from farm.keys import seed
+from farm.models import devices
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Schedule
 from farm.models.passes import Pass
@@ -46,13 +47,16 @@ class Training:
         held_out: Sequence[Pass],
         *,
         trees: bool = True,
+        tf32: bool = False,
     ) -> None:
         if network.dtype == torch.float16:
             raise FarmError("Gradients underflow in float16. Fine-tune in bfloat16 or float32.")
         self._schedule, self._rows, self._held_out = schedule, rows, held_out
         torch.manual_seed(seed("adapter"))
-        self._tuned = _with_adapter(network, schedule) if schedule.method == "lora" else network
-        self._backend = TransformersBackend(network, MICRO_BATCH_TOKENS, trees=trees)
+        is_lora = schedule.method == "lora"
+        self._tuned = _with_adapter(network, schedule) if is_lora else network.requires_grad_()
+        self._backend = TransformersBackend(network, MICRO_BATCH_TOKENS, trees=trees, tf32=tf32)
+        self._tf32 = tf32
         self._weights = {name: p for name, p in self._tuned.named_parameters() if p.requires_grad}
         self._optimiser = torch.optim.AdamW(
             self._weights.values(), schedule.lr, betas=(0.9, 0.95), weight_decay=0.1
@@ -67,7 +71,8 @@ class Training:
         batch = self._batch()
         self._optimiser.zero_grad()
         for total in self._losses(batch):
-            (total / len(batch)).backward()
+            with devices.tf32(self._tf32):
+                (total / len(batch)).backward()
         if not nn.utils.clip_grad_norm_(self._weights.values(), 1.0).isfinite():
             raise FarmError(f"Fine-tuning gave NaN at step {self.step + 1}. Lower its `lr`.")
         self._optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.step)
@@ -119,7 +124,7 @@ class Training:
 
     def _losses(self, rows: Sequence[Pass]) -> Iterator[Tensor]:
         """The summed cross-entropy of each part of the rows that fits in memory."""
-        for batch in self._backend.pack(rows):
+        for batch in self._backend.lay_out(rows):
             yield -self._backend.forward(batch, layers=())[1].sum()
 
 

@@ -1,15 +1,17 @@
 """Extraction: from a request to shards of missing work, and from such a shard to the store."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.passes import Outputs, Pass
 from farm.models.tokens import Tokenizer, answer_spans
-from farm.models.trie import count_nodes, in_prefix_order, partition, shared_length
+from farm.models.trie import in_prefix_order, new_nodes, partition, split_by_sharing
 from farm.prompts import Span
 from farm.requests import Extract, Extracted, Slice
 from farm.store.answers import write_answers
@@ -17,18 +19,26 @@ from farm.store.folder import Folder
 from farm.store.shards import Index, Shard, write_shard
 
 SHARD_BYTES = 256 * 2**20
-# Bounds the work that a kill loses where vectors are few for their tokens.
+"""Of vectors as float32."""
 SHARD_NODES = 8192
+"""In a request of up to `SMALL_REQUEST_NODES`. It bounds the work that a kill loses."""
+SMALL_REQUEST_NODES = 2**16
+# About a minute of an H100's passes, which is when compiling has paid for itself.
+COMPILE_OPERATIONS = 3e16
+# A narrower model is held back by its small kernels, and takes about as long as one of this width.
+LEAST_EFFECTIVE_WIDTH = 2048
 
 
 @dataclass(frozen=True)
 class ShardTask:
-    """Passes in prefix order, each of whose reads is missing at all of `layers`."""
+    """Passes, each of whose reads is missing at all of `layers`."""
 
     passes: Sequence[Pass]
     layers: tuple[int, ...]
     nodes: int
-    """The distinct prefixes that go through the model's blocks, less those of the task before."""
+    """The distinct prefixes that go through the model's blocks, less those of other tasks."""
+    compiled: bool
+    """Whether the whole request is large enough to pay for compiling."""
 
     @property
     def vectors(self) -> int:
@@ -48,12 +58,11 @@ class ExtractionPlan:
         self.layers = tuple(sorted(set(request.layers)))
         self._key = model.key
         encodings = tokenizer.encode(request.prompts)
-        bare = [Pass(encoding.name, encoding.tokens) for encoding in encodings]
-        if request.edits:
-            bare = [
-                replace(one, edit=edit, edited=encoding.edited(edit))
-                for one, encoding, edit in zip(bare, encodings, request.edits, strict=True)
-            ]
+        edits: Sequence[Edit | None] = request.edits or [None] * len(encodings)
+        bare = [
+            Pass(each.name, each.tokens, edit=edit, edited=each.edited(edit) if edit else ())
+            for each, edit in zip(encodings, edits, strict=True)
+        ]
         # Prompts with the same tokens and edit make one pass.
         reads: dict[str, set[Span]] = defaultdict(set)
         answers: dict[str, set[Span]] = defaultdict(set)
@@ -79,32 +88,31 @@ class ExtractionPlan:
                 (want(answers, pair.first, first), want(answers, pair.second, second))
             )
 
-        passes = in_prefix_order(
-            replace(one, reads=tuple(sorted(reads[name])), answers=tuple(sorted(answers[name])))
+        self._passes = in_prefix_order(
+            one.taking(sorted(reads[name]), sorted(answers[name]))
             for name, one in {one.identity: one for one in reversed(bare)}.items()
         )
-        self.vector_count = len(self.layers) * sum(len(one.reads) for one in passes)
-        # Cut before anything stored is left out, so that packing, and with it rounding, is the
-        # same however many workers there are and wherever an earlier run died.
-        reads_each = -(-sum(map(len, self.rows.values())) // len(bare))
-        pass_bytes = 4 * model.checkpoint.width * len(self.layers) * reads_each
-        self._shards = partition(
-            passes, nodes=SHARD_NODES, count=SHARD_BYTES // (pass_bytes or 1) or 1
-        )
+        self.vector_count = len(self.layers) * sum(len(one.reads) for one in self._passes)
+        # Both are decided before anything stored is left out, so that packing and kernels, and
+        # with them rounding, are the same on any number of workers and after any kill.
+        nodes, width = sum(new_nodes(self._passes)), model.checkpoint.width
+        depth = model.checkpoint.layers if request.contrasts else max(self.layers, default=0)
+        operations = 24 * max(width, LEAST_EFFECTIVE_WIDTH) ** 2 * depth * nodes
+        self._compiled = operations >= COMPILE_OPERATIONS
+        self._shards = _shards(self._passes, nodes, 4 * width * len(self.layers))
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
         """The work that the store lacks."""
-        last: dict[tuple[int, ...], tuple[int, ...]] = {}
+        missing = {p.identity: dict(self._missing(p, index, log_probs)) for p in self._passes}
+        nodes: dict[tuple[tuple[int, ...], str], int] = {}
+        for layers, passes in _by_layers(self._passes, missing).items():
+            names = ((layers, one.identity) for one in passes)
+            nodes.update(zip(names, new_nodes(passes), strict=True))
         for shard in self._shards:
-            by_layers = defaultdict(list)
-            for one in shard:
-                for layers, rest in self._missing(one, index, log_probs):
-                    by_layers[layers].append(rest)
-            for layers, passes in by_layers.items():
-                nodes = count_nodes(passes) - shared_length(last.get(layers, ()), passes[0].symbols)
-                last[layers] = passes[-1].symbols
+            for layers, passes in _by_layers(shard, missing).items():
                 is_lookup = layers == (0,) and not any(one.answers for one in passes)
-                yield ShardTask(passes, layers, 0 if is_lookup else nodes)
+                count = 0 if is_lookup else sum(nodes[layers, one.identity] for one in passes)
+                yield ShardTask(passes, layers, count, self._compiled)
 
     def result(self, log_probs: Mapping[str, float]) -> Extracted:
         log_odds = [log_probs[first] - log_probs[second] for first, second in self._contrasts]
@@ -120,10 +128,28 @@ class ExtractionPlan:
                 reads[layers].append(span)
         answers = tuple(span for span in one.answers if one.key(self._key, span) not in log_probs)
         for layers, spans in reads.items():
-            yield layers, replace(one, reads=tuple(spans), answers=answers)
+            yield layers, one.taking(spans, answers)
             answers = ()
         if answers:
-            yield (), replace(one, reads=(), answers=answers)
+            yield (), one.taking((), answers)
+
+
+def _shards(passes: Sequence[Pass], nodes: int, read_bytes: int) -> list[Sequence[Pass]]:
+    """Cuts passes in prefix order. Those that share nothing go by length, to need no padding."""
+    # The number of files, and the work in each, both grow as the root of the request's size.
+    most = int(SHARD_NODES * math.sqrt(max(1, nodes / SMALL_REQUEST_NODES)))
+    sharing, alone = split_by_sharing(passes)
+    return partition([*sharing, *alone], nodes=most, reads=SHARD_BYTES // (read_bytes or 1))
+
+
+def _by_layers(
+    passes: Sequence[Pass], missing: Mapping[str, Mapping[tuple[int, ...], Pass]]
+) -> dict[tuple[int, ...], list[Pass]]:
+    found = defaultdict(list)
+    for one in passes:
+        for layers, rest in missing[one.identity].items():
+            found[layers].append(rest)
+    return found
 
 
 def commit_shard(
@@ -135,5 +161,5 @@ def commit_shard(
     # Answers go first: if the vectors do not follow, the same passes are packed the same way again.
     if log_probs:
         write_answers(folder, model_key, log_probs)
-    shard = write_shard(folder, model_key, keys, layers, outputs.vectors) if keys else None
+    shard = write_shard(folder, model_key, keys, layers, outputs.by_layer()) if keys else None
     return ShardReceipt(shard, log_probs)

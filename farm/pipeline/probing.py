@@ -33,6 +33,13 @@ class LayerTask(Generic[Summary]):
     """By the key of their input, then by name."""
     score: Callable[[Layer], tuple[Tables, Summary]]
 
+    @staticmethod
+    def cost(request: ProbeLayer[Any]) -> int:
+        """The rows that it reads and fits on, as a guess at which of two tasks is the longer."""
+        sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
+        fitted = (len(fit.labels) * len(fit.sides) for fit in request.fits.values())
+        return sum(sizes.values()) + sum(fitted)
+
     @classmethod
     def plan(cls, request: ProbeLayer[Summary], index: Index) -> Self:
         fits: dict[str, dict[Any, Fit]] = {}

@@ -6,22 +6,24 @@ from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.errors import FarmError
 from farm.keys import digest
-from farm.models.checkpoints import hash_weights
+from farm.models.fingerprints import hash_weights
 from farm.models.model import Model, Schedule, Tuning
-from farm.models.network import Device, load_network
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Prompt, Span
 from farm.requests import FineTune, Tuned
 from farm.store.folder import Folder
 from farm.store.weights import fetch_weights, put_weights
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 SECONDS_BETWEEN_SAVES = 60.0
 LARGEST_SHARE_SPENT_SAVING = 0.05
@@ -51,7 +53,7 @@ class TuningPlan:
             raise FarmError(
                 f"{base.label} cannot be fine-tuned over its `adapter`. Merge that first."
             )
-        rows, held_out = passes(request.rows), passes(request.held_out)
+        base, rows, held_out = base.for_tuning(), passes(request.rows), passes(request.held_out)
         tokens = [[one.tokens for one in part] for part in (rows, held_out)]
         key = digest(base.key, astuple(request.schedule), tokens)
         return cls(key, base, request.schedule, rows, held_out)
@@ -94,24 +96,35 @@ class TuningJob:
     """A plan under way. It takes up whatever state the store has of it."""
 
     def __init__(
-        self, folder: Folder, plan: TuningPlan, device: Device, *, trees: bool = True
+        self, folder: Folder, plan: TuningPlan, network: "PreTrainedModel", *, trees: bool = True
     ) -> None:
+        """`network` is the plan's base, and is changed."""
         # Imported here, as PEFT takes seconds to load and most processes never need it.
         from farm.models.training import Training
 
         self._folder, self._plan = folder, plan
         self._state = f"{plan.name}.state.parquet"
-        network = load_network(plan.base, device)
-        self._training = Training(network, plan.schedule, plan.rows, plan.held_out, trees=trees)
+        self._training = Training(
+            network,
+            plan.schedule,
+            plan.rows,
+            plan.held_out,
+            trees=trees,
+            tf32=plan.base.dtype == "tf32",
+        )
         if folder.exists(self._state):
             folder.read_or_discard(self._state, self._restore)
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
+
+    @property
+    def is_done(self) -> bool:
+        return self._training.step == self._plan.schedule.steps
 
     def advance(self) -> int:
         """Takes a step, and says how many are done. After the last, the weights are committed."""
         training = self._training
         training.advance()
-        if training.step == self._plan.schedule.steps:
+        if self.is_done:
             self._finish()
         elif (start := time.monotonic()) >= self._next_save:
             self._save()

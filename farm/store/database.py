@@ -22,14 +22,17 @@ def connect(
     base = folder.medium.url(folder.path(""))
     database.execute(f"CREATE MACRO store_file(name) AS {_quote(f'{base}/')} || name")
 
-    files = defaultdict(list)
-    for entry in (entry for run in shown for entry in folder.walk(f"runs/{run.run}")):
-        if entry.name.endswith(".parquet") and not entry.is_hidden:
-            files[entry.name.split("/")[2]].append(entry.name)
-    files["runs"] = [run.record for run in every]
-    for table in filter(files.get, table_schemas()):
-        database.execute(f"DROP TABLE stored.{table}")
-        database.execute(f"CREATE VIEW stored.{table} AS FROM {_scan(folder, files[table])}")
+    files: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in shown:
+        for entry in folder.walk(f"runs/{run.run}"):
+            if entry.name.endswith(".parquet") and not entry.is_hidden:
+                files[entry.name.split("/")[2]][run.run].append(entry.name)
+    # A run's parts have the same columns, so DuckDB need not open each one to find them.
+    scans = {table: [_scan(folder, n) for n in runs.values()] for table, runs in files.items()}
+    if every:
+        scans["runs"] = [_scan(folder, [run.record for run in every], ", union_by_name = true")]
+    for table in filter(scans.get, table_schemas()):
+        _replace_table(database, table, scans[table])
 
     for prefix in ("", "edited_"):
         vectors = _vectors(database, folder, f"stored.{prefix}reads")
@@ -37,6 +40,18 @@ def connect(
     for view in views():
         database.execute(view.sql)
     return database
+
+
+def _replace_table(database: duckdb.DuckDBPyConnection, table: str, scans: Sequence[str]) -> None:
+    """Puts a view in the empty table's place. A column that a run's files lack is null there."""
+    declared = database.sql(f"FROM stored.{table}")
+    # Parquet holds JSON as text, and the views cast it.
+    nulls = ", ".join(
+        f'NULL::{str(kind).replace("JSON", "VARCHAR")} AS "{name}"'
+        for name, kind in zip(declared.columns, declared.types, strict=True)
+    )
+    union = " UNION ALL BY NAME FROM ".join([f"SELECT {nulls} WHERE false", *scans])
+    database.execute(f"DROP TABLE stored.{table}; CREATE VIEW stored.{table} AS {union}")
 
 
 def _vectors(database: duckdb.DuckDBPyConnection, folder: Folder, reads: str) -> str:

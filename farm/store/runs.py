@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Literal, Self
@@ -37,6 +37,7 @@ class Counts:
     probes_fitted: int = 0
     probes_reused: int = 0
     steps_trained: int = 0
+    model_loads: int = 0
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{name: n + getattr(other, name) for name, n in vars(self).items()})
@@ -115,8 +116,10 @@ def read_runs(folder: Folder) -> list[Run]:
     runs = []
     for name in filter(folder.exists, map(_record_of, folder.entries("runs"))):
         (row,) = folder.read(name).to_pylist()
-        counts = Counts(**{count: row.pop(count) for count in vars(Counts())})
-        runs.append(Run(**row, counts=counts))
+        # A record may be from a release that had fewer columns, or more.
+        counts = Counts(**{count: row[count] for count in vars(Counts()) if count in row})
+        known = (each.name for each in fields(Run) if each.name != "counts")
+        runs.append(Run(**{name: row[name] for name in known}, counts=counts))
     return sorted(runs, key=lambda run: run.started)
 
 

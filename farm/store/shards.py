@@ -44,10 +44,11 @@ def write_shard(
     model_key: str,
     keys: Sequence[str],
     layers: tuple[int, ...],
-    vectors: Float[np.ndarray, "layer key width"],
+    vectors: Iterable[Float[np.ndarray, "key width"]],
 ) -> Shard:
+    """`vectors` gives a matrix for each layer."""
     name = f"activations/{model_key}/{_file_name(keys, layers)}"
-    offsets = np.arange(len(keys) + 1, dtype=np.int32) * vectors.shape[2]
+    key_column = pa.array(keys, pa.string())
     with (
         folder.commit(name) as file,
         pq.ParquetWriter(
@@ -62,8 +63,11 @@ def write_shard(
         ) as writer,
     ):
         for layer, matrix in zip(layers, vectors, strict=True):
+            offsets = np.arange(len(keys) + 1, dtype=np.int32) * matrix.shape[1]
             lists = pa.ListArray.from_arrays(offsets, matrix.ravel(), SCHEMA.field("vector").type)
-            table = pa.table([np.full(len(keys), layer, np.int32), keys, lists], schema=SCHEMA)
+            table = pa.table(
+                [np.full(len(keys), layer, np.int32), key_column, lists], schema=SCHEMA
+            )
             writer.write_table(table, row_group_size=len(keys))
     return Shard(name, keys, layers)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from farm import runner
+from farm import startup
 from tests import tiny
 from tests.helpers import command, snli_rows, write_jsonl, write_sweep
 
@@ -11,7 +11,8 @@ QUIRKY = {"kind": "quirky", "dataset": "addition", "samples": 200}
 
 @pytest.fixture
 def refusal(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "connected", lambda *_: pytest.fail("Ray was reached"))
+    monkeypatch.setattr(startup, "HEAD_START_SECONDS", 600)
+    monkeypatch.setattr(startup, "connected", lambda *_: pytest.fail("Ray was reached"))
 
     def run(sweep, store=tmp_path / "store"):
         result = cli("run", sweep, "--store", store)

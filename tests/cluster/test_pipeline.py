@@ -13,13 +13,14 @@ import ray
 
 import farm
 from farm.cluster.connection import embedded
-from farm.cluster.executor import Subject
-from farm.cluster.pipeline import Assignment, run_studies
+from farm.cluster.executor import PlacedModel
+from farm.cluster.pipeline import StudyJob, run_studies
 from farm.cluster.placement import place
+from farm.cluster.pools import open_pools
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.models.reference import check_pass
+from farm.models.reference import Samples
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
@@ -66,7 +67,7 @@ def test_a_changed_label_refits_and_a_changed_word_recomputes(tmp_path, model_fo
 
     row_in["test"]["hypothesis"] += " Truly."
     counts = run().record.counts
-    assert (counts.vectors_computed, counts.probes_fitted) == (14 * 2, 0)
+    assert (counts.vectors_computed, counts.probes_fitted) == (14, 0)
 
 
 @pytest.mark.parametrize(
@@ -129,10 +130,10 @@ def run_alone(study, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
     placement = place("m", gpus=None, cpus=None, replicas=None)
     tokenizer = Tokenizer(model.checkpoint)
-    subject = Subject(
-        model, tokenizer, placement, [*map(check_pass, tokenizer.encode(study.prompts))]
-    )
-    return run_studies(Folder.create(store), "sweep", "{}", [Assignment(study, [subject])])
+    samples = Samples.of(tokenizer.encode(study.prompts), model.checkpoint)
+    job = StudyJob(study, PlacedModel(model, tokenizer, placement, samples))
+    with open_pools() as pools:
+        return run_studies(pools, Folder.create(store), "sweep", "{}", [job])
 
 
 def test_any_study_can_run_rounds(tmp_path, model_folder):
@@ -175,9 +176,9 @@ class Overlapping(Study):
 
 def test_the_intervention_actor_runs_while_the_pool_is_at_work(tmp_path, model_folder, capsys):
     study = Overlapping(tmp_path)
-    run_alone(study, model_folder, tmp_path)
+    assert run_alone(study, model_folder, tmp_path).counts.model_loads == 1
     assert study.saw_the_edit
-    assert "Intervener: m is loaded in float32 on 1 CPU" in capsys.readouterr().err
+    assert "Intervener: m takes over a loaded replica on 1 CPU" in capsys.readouterr().err
     vectors = farm.Store(tmp_path).sql(
         "SELECT e.vector AS edited, a.vector AS clean "
         "FROM edited_activations e JOIN activations a USING (prompt_id)"

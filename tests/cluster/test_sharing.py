@@ -90,7 +90,7 @@ def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch, tmp_path
     shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")
     monkeypatch.setenv("HOME", str(tmp_path))
     placement = place("m", gpus=4, cpus=None, replicas=None)
-    assert (placement.gpus, placement.replicas, placement.most_replicas) == (4, 1, None)
+    assert (placement.room.gpus, placement.replicas, placement.most_replicas) == (4, 0, None)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,6 @@ def test_a_large_model_is_planned_from_its_configuration_alone(
     sweep = write_sweep(tmp_path / "s.yaml", ["./llama"], store="store")
     (row,) = farm.plan(sweep, gpu=True).to_dicts()
     assert 2e9 * billions < row["gpu_bytes"] < 2e9 * billions + 6e9
-    assert (row["gpus_of_80gb"], row["vectors"]) == (gpus, 60 * 14 * 2 * shape[0])
+    assert (row["gpus_of_80gb"], row["vectors"]) == (gpus, 60 * 14 * shape[0])
     assert "tokens are a guess" in cli("plan", sweep).out
     assert not (tmp_path / "store").exists()

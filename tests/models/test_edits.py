@@ -9,7 +9,7 @@ import torch
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.edits import Edit
 from farm.models.passes import Pass
-from farm.models.trie import count_nodes, in_prefix_order
+from farm.models.trie import in_prefix_order, new_nodes
 from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import Extraction, prompt
@@ -102,7 +102,7 @@ def test_an_edit_smaller_than_the_dtypes_steps_is_not_rounded_away(dtype):
 
 def test_only_the_prefix_before_the_first_edited_token_is_shared():
     passes = [CLEAN, edited(ADD), edited(replace(ADD, strength=3))]
-    assert count_nodes(in_prefix_order(passes)) == 8 + 3 * 12
+    assert sum(new_nodes(in_prefix_order(passes))) == 8 + 3 * 12
 
 
 def test_no_hook_survives_an_exception():

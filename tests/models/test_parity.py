@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,11 +12,9 @@ from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.hf.batches import Batch
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
-from farm.models.parity import open_backend
-from farm.models.reference import check_pass, pick_check_prompts
 from farm.models.tokens import Tokenizer
 from tests import literal, tiny
-from tests.helpers import prompts
+from tests.helpers import open_backend, prompts
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 
 TEXTS = ("A", "The city is in South Korea", "The city is in South Africa", "1 2 3 4 5 6 7 8 9 " * 3)
@@ -23,8 +22,7 @@ TEXTS = ("A", "The city is in South Korea", "The city is in South Africa", "1 2 
 
 def opened(folder, dtype="bfloat16"):
     model = Model("m", find_checkpoint(str(folder)), dtype)
-    samples = pick_check_prompts(Tokenizer(model.checkpoint).encode(prompts(*TEXTS)))
-    return open_backend(model, [*map(check_pass, samples)], gpus=0)
+    return open_backend(model, Tokenizer(model.checkpoint).encode(prompts(*TEXTS)))
 
 
 @pytest.mark.parametrize("case", tiny.CONFIGS)
@@ -53,12 +51,14 @@ def test_a_wrong_mask_in_a_late_kind_of_block_is_caught_in_bfloat16(tmp_path, mo
 
 
 def test_a_model_that_no_way_gets_right_is_stopped(model_folder, monkeypatch, cli):
-    inputs = Batch.inputs
+    laid_out = Batch.of
 
-    def shifted(*arguments):
-        return (given := inputs(*arguments)) | {"input_ids": given["input_ids"].roll(1, dims=1)}
+    def shifted(*arguments, **options):
+        batch = laid_out(*arguments, **options)
+        batch.tokens[:] = np.roll(batch.tokens, 1, axis=1)
+        return batch
 
-    monkeypatch.setattr(Batch, "inputs", shifted)
+    monkeypatch.setattr(Batch, "of", shifted)
     with pytest.raises(farm.FarmError, match="none of its vectors is used"):
         opened(model_folder)
     assert "does not agree" in cli("check", model_folder).status

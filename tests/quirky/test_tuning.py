@@ -45,7 +45,7 @@ def plan_of(folder, schedule=LORA, taught=None, held_out=None, dtype="float32"):
 
 def train(store, plan):
     folder = Folder.create(store)
-    job = TuningJob(folder, plan, CPU)
+    job = TuningJob(folder, plan, load_network(plan.base, CPU))
     while job.advance() < plan.schedule.steps:
         pass
     return plan.result(folder, "tuned")
@@ -131,7 +131,7 @@ def test_a_resumed_fine_tune_gives_the_same_weights(
     monkeypatch.setattr(tuning, "CELL_BYTES", 20_000)
     folder = Folder.create(tmp_path / "killed")
     for first in (1, 6):
-        job = TuningJob(folder, plan, CPU)
+        job = TuningJob(folder, plan, load_network(plan.base, CPU))
         assert [job.advance() for _ in range(5)] == list(range(first, first + 5))
         assert not plan.is_stored(folder)
     resumed = train(folder.root, plan)

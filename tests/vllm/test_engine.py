@@ -14,7 +14,7 @@ from farm.models.backends.vllm.engine import VllmBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.models.parity import open_backend
+from farm.models.parity import open_vllm
 from farm.models.passes import Pass
 from farm.models.reference import check_pass
 from farm.models.tokens import Tokenizer
@@ -101,7 +101,7 @@ def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
     checkpoint = find_checkpoint(SMOL)
     model = Model("m", checkpoint, "bfloat16", "vllm", find_tuning(str(tmp_path), checkpoint))
     samples = [*map(check_pass, Tokenizer(checkpoint).encode(prompts("It is so", PREFIX)))]
-    engine, _ = open_backend(model, samples, gpus=1)
+    engine = open_vllm(model, samples, gpus=1, longest=500)
     assert (engine.run(samples, [30]).log_probs < 0).all()
 
 

@@ -1,5 +1,6 @@
 -- The tables that any run writes, as Parquet under runs/<run>/<table>/.
 -- Writers take their columns and types from here. Query the views, not these.
+-- A table may gain columns, which are null in the runs that were written before.
 
 CREATE TABLE stored.runs (
     run VARCHAR,
@@ -15,7 +16,8 @@ CREATE TABLE stored.runs (
     vectors_reused BIGINT,
     probes_fitted BIGINT,
     probes_reused BIGINT,
-    steps_trained BIGINT
+    steps_trained BIGINT,
+    model_loads BIGINT         -- how many times whole weights were loaded; null in older runs
 );
 
 CREATE TABLE stored.studies (

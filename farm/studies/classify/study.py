@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -120,7 +120,7 @@ class Classify(Study):
             wanted["pairs"] = Extract(self._pairs, [PAIR_END], layers, self.contrasts)
         if self._settings.controls:
             wanted["embeddings"] = Extract(self._singles, [MEAN], [0])
-        return wanted
+        return {name: replace(request, is_last=True) for name, request in wanted.items()}
 
     def _layers(self, depth: int) -> Sequence[int]:
         return layers_among(self._settings.layers, depth)

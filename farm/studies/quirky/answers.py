@@ -35,7 +35,9 @@ def quirkiness(context: Context, log_odds: Values) -> dict[str, Any]:
 def edited_answers(edits: Sequence[Edit], pairs: Sequence[tuple[Prompt, Prompt]]) -> Extract:
     asked = [(prompt, edit) for edit in edits for pair in pairs for prompt in pair]
     contrasts = [Contrast(n, n + 1, ANSWER, whole=False) for n in range(0, len(asked), 2)]
-    return Extract([p for p, _ in asked], [], [], contrasts, edits=[e for _, e in asked])
+    return Extract(
+        [p for p, _ in asked], [], [], contrasts, is_last=True, edits=[e for _, e in asked]
+    )
 
 
 def reflect(

@@ -53,6 +53,7 @@ class Quirky(Study):
         self._items = source.items
         (self._dataset,), (self._finetune,) = settings.dataset, settings.finetune
         self.name = settings.name
+        self.fine_tunes = not self._finetune.source
         self.notes: list[str] = list(source.notes)
         self._losses: dict[str, Values] = {}
         if any(item.quantile is None for item in source.items):
@@ -90,7 +91,10 @@ class Quirky(Study):
         context = Context(scope, model, self._dataset, self._train, self._test)
         layers = range(1, model.checkpoint.layers + 1)
 
-        (clean,) = yield from ask(Extract(self.prompts, [READ], layers, self.contrasts))
+        is_last = not self._settings.intervene
+        (clean,) = yield from ask(
+            Extract(self.prompts, [READ], layers, self.contrasts, is_last=is_last)
+        )
 
         slices, fits = self._slices(clean.vectors[READ.name]), self._fits()
         count, reflected = self._settings.random_directions, self._reflected_layers(len(layers))

@@ -117,7 +117,8 @@ class Intervention:
             for variant, edit in self._edits
             for prompt in tested[variant][: 2 * self._count]
         ]
-        return Extract([p for p, _ in edited], [position], layers, edits=[e for _, e in edited])
+        asked, edits = zip(*edited, strict=True)
+        return Extract(asked, [position], layers, edits=edits, is_last=True)
 
     def scoring(
         self, layer: int, probes: Mapping[str, Probe], clean: Mapping[str, Slice], edited: Slice

@@ -62,7 +62,9 @@ class TruthJudgmentSettings(StudySettings):
     methods: OneOrMore[Method] = ("lr", "mean-diff", "ccs", "ccr")
     """The lm-head baseline is always added."""
     position: Literal["last", "answer"] = "last"
-    """Probe the final full stop, or the answer word before it. Both are stored."""
+    """Probe the final full stop, or the answer word before it."""
+    store_both_positions: bool = False
+    """Store the other position too, which doubles the store and the time to write it."""
     layers: Layers = "all"
     """Or a list, from 1 to the number of blocks."""
     intervene: Switch[InterventionSettings] = InterventionSettings()

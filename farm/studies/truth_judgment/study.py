@@ -125,7 +125,9 @@ class TruthJudgment(Study):
     def _extraction(self, depth: int) -> Extract:
         editing, layers = self._editing(depth), self._layers(depth)
         stored = [*layers, editing.source(depth)] if editing else layers
-        return Extract(self.prompts, [*POSITIONS.values()], stored, self.contrasts)
+        names = POSITIONS if self._settings.store_both_positions else [self._settings.position]
+        positions = [POSITIONS[name] for name in names]
+        return Extract(self.prompts, positions, stored, self.contrasts, is_last=not editing)
 
     def _probe_and_intervene(
         self, context: Context, slices: Mapping[str, Slice], layers: Sequence[int]

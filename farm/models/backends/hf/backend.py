@@ -1,108 +1,173 @@
 """The transformers back end: passes in, vectors and answer log-probabilities out."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from copy import deepcopy
+from functools import partial
+from threading import Lock
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from farm.errors import FarmError
+from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.models.architectures import TREE_ARCHITECTURES, find_blocks, remembers_length
+from farm.models.backends.hf.attention import own_attention
 from farm.models.backends.hf.batches import Batch, pack
-from farm.models.backends.hf.hooks import AnswerTap, EditTap, VectorTap, tapped
-from farm.models.backends.hf.tree_attention import attending_by_branch
-from farm.models.passes import Outputs, Pass, not_finite
-
-BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+from farm.models.backends.hf.fast_paths import PLAIN, FastPaths, Path
+from farm.models.backends.hf.hooks import AnswerHook, EditHook, ReadHook, Stream, hooked
+from farm.models.backends.hf.inputs import model_inputs
+from farm.models.devices import HostCopy, allow_tf32, send, tf32
+from farm.models.passes import Backend, Outputs, Pass, not_finite
+from farm.models.sizes import BATCH_TOKENS
 
 Taken = tuple[Float[Tensor, "layer read width"], Float[Tensor, " answer"]]
+Launched = tuple[Batch, HostCopy]
 
 
-class TransformersBackend:
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+class TransformersBackend(Backend):
     def __init__(
-        self, network: PreTrainedModel, batch_tokens: int | None = None, *, trees: bool = True
+        self,
+        network: PreTrainedModel,
+        batch_tokens: int | None = None,
+        *,
+        trees: bool = True,
+        tf32: bool = False,
+        fast: bool | None = None,
+        say: Callable[[str], None] = _to_stderr,
     ) -> None:
-        """`trees` shares prefixes, where the architecture is known to allow it."""
+        """`trees` shares prefixes, where the architecture is known to allow it.
+
+        `tf32` is for the blocks' products. `fast` allows flex attention and compiled blocks, by
+        default on a GPU, and `say` gets a line for each that falls back.
+        """
         head = network.get_output_embeddings()
         if network.dtype != torch.float32 and not isinstance(head, torch.nn.Linear):
             # Its logits are worked out again in float32, from its own weights alone.
             raise FarmError("An adapter on the LM head needs `dtype: float32`. Set that.")
         self.trees = trees and network.config.model_type in TREE_ARCHITECTURES
-        self._network = network.eval()
+        self._network, self._tf32 = network.eval(), tf32
         self._text_config = network.config.get_text_config()
+        # Other threads lay batches out while a pass has another attention in the model's own.
+        self._config = deepcopy(network.config)
         self._blocks = find_blocks(network)
         self._device = network.device
-        self._batch_tokens = batch_tokens or BATCH_TOKENS[self._device.type]
+        self._devices = list(dict.fromkeys(each.device for each in self._blocks.parameters()))
+        on_gpu = self._device.type == "cuda"
+        self._batch_tokens = batch_tokens or BATCH_TOKENS["cuda" if on_gpu else "cpu"]
+        self._is_fast = self.trees and (on_gpu if fast is None else fast)
+        self._paths = FastPaths(self._config, self._blocks, network.dtype, say)
+        self._in_use = Lock()
+
+    def lay_out(self, passes: Sequence[Pass]) -> list[Batch]:
+        return list(pack(passes, self._config, self._batch_tokens, as_trees=self.trees))
 
     @torch.inference_mode()
-    def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
-        used = set(layers).union(*(one.edit.layers for one in passes if one.edit))
+    def launch(
+        self, laid_out: Sequence[Batch], layers: Sequence[int], *, compiled: bool = False
+    ) -> Callable[[], Outputs]:
+        used = set(layers).union(*(edit.layers for batch in laid_out for edit, _ in batch.edits))
         if not all(0 <= layer <= len(self._blocks) for layer in used):
             raise ValueError(f"Layers run from 0 to {len(self._blocks)}, not {sorted(used)}.")
-        reads = sum(len(one.reads) for one in passes)
-        vectors = np.empty((len(layers), reads, self._text_config.hidden_size), np.float32)
-        order: list[Pass] = []
-        log_probs: list[float] = []
-        filled = 0
-        for whole in self.pack(passes):
-            for batch, (taken, answers) in self._fitting(whole, layers):
-                if not _finite(taken, answers):
-                    raise self._blame(batch, layers)
-                vectors[:, filled : filled + taken.shape[1]] = taken.cpu().numpy()
-                filled += taken.shape[1]
-                log_probs += answers.tolist()
-                order += batch.passes
-        return Outputs(order, vectors, np.array(log_probs))
+        # The blocks of a model that is spread over GPUs are wrapped in code that moves tensors.
+        compiled = compiled and len(self._devices) == 1
+        with self._in_use:
+            launched = [each for b in laid_out for each in self._in_memory(b, layers, compiled)]
+        return partial(self._collect, launched, layers)
 
-    def pack(self, passes: Sequence[Pass]) -> Iterator[Batch]:
-        return pack(passes, self._network.config, self._batch_tokens, as_trees=self.trees)
-
-    def forward(self, batch: Batch, layers: Sequence[int]) -> Taken:
-        """One batch's reads and answers, with gradients unless the caller turns them off."""
+    def forward(
+        self, batch: Batch, layers: Sequence[int], path: Path = PLAIN, *, exact: bool = False
+    ) -> Taken:
+        """One batch's reads and answers on the device. `exact` forbids TF32."""
         network, device = self._network, self._device
         if remembers_length(self._text_config):
             network(input_ids=torch.zeros(1, 1, dtype=torch.long, device=device), use_cache=False)
-        vectors = VectorTap(batch, layers, self._text_config.hidden_size, device)
-        answers = AnswerTap(batch, device)
-        edits = EditTap(batch, device)
-        inputs = batch.inputs(network.config, network.dtype, device)
-        log_probs, last = torch.empty(0), None if answers else max(layers)
+        reads = ReadHook(batch, layers, self._text_config.hidden_size, device)
+        answers, edits = AnswerHook(batch, device), EditHook(batch, device)
+        if self.trees:
+            inputs = model_inputs(batch, network, self._devices, flex=path.flex)
+        else:
+            inputs = {"input_ids": send(batch.tokens, device)}
+
+        def switch_tf32(layer: int, _stream: Stream) -> None:
+            # Not before the blocks, where it would round positions, nor in the LM head.
+            if layer in (0, len(self._blocks)):
+                allow_tf32(self._tf32 and not exact and layer == 0)
+
+        log_probs = torch.empty(0, dtype=torch.float64, device=device)
+        head, last = network.get_output_embeddings(), None if answers else max(layers)
         with (
-            attending_by_branch(network.config) if batch.is_tree else nullcontext(),
-            tapped(self._blocks, edits.change, vectors.take, stop_after=last),
-            network.get_output_embeddings().register_forward_pre_hook(answers.narrow),
-            network.get_output_embeddings().register_forward_hook(answers.widen),
+            tf32(False),
+            self._paths.on(path),
+            own_attention(network.config) if self.trees else nullcontext(),
+            hooked(self._blocks, edits.change, reads.take, switch_tf32, stop_after=last),
+            head.register_forward_pre_hook(answers.select_rows),
+            head.register_forward_hook(answers.upcast_logits),
         ):
             log_probs = answers.log_probs(network(**inputs, use_cache=False).logits)
-        return vectors.vectors, log_probs
+        return reads.vectors(), log_probs
 
-    def _fitting(self, batch: Batch, layers: Sequence[int]) -> Iterator[tuple[Batch, Taken]]:
-        """The batch's outputs, in halves if memory is short. Later batches are then smaller too."""
+    def _in_memory(self, batch: Batch, layers: Sequence[int], compiled: bool) -> Iterator[Launched]:
+        """Launches a batch, in halves if memory is short. Later batches are then smaller too."""
         try:
-            taken = self.forward(batch, layers)
+            vectors, log_probs = self._on_best_path(batch, layers, compiled)
+            copy = HostCopy(vectors, log_probs, _finite(vectors, log_probs))
         except torch.OutOfMemoryError:
-            taken = None  # The retry waits until the error has let go of the pass's tensors.
-        if taken is not None:
-            yield batch, taken
+            copy = None  # The retry waits until the error has let go of the pass's tensors.
+        if copy is not None:
+            yield batch, copy
             return
         if len(batch.passes) == 1:
-            raise FarmError(
+            raise OutOfMemoryError(
                 f"{batch.passes[0].name}: the GPU has too little memory even for this prompt. "
                 "Raise `gpus`, or use a narrower `dtype`."
             )
         torch.cuda.empty_cache()
-        self._batch_tokens = min(self._batch_tokens, batch.size // 2)
+        self._batch_tokens = min(self._batch_tokens, batch.tokens.size // 2 + 1)
         for half in batch.halves():
-            yield from self._fitting(half, layers)
+            yield from self._in_memory(half, layers, compiled)
 
+    def _on_best_path(self, batch: Batch, layers: Sequence[int], compiled: bool) -> Taken:
+        def read(batch: Batch, layers: Sequence[int], path: Path) -> Tensor:
+            return self.forward(batch, layers, path, exact=True)[0]
+
+        # A pass that stops at the embeddings has nothing to gain.
+        is_fast = self._is_fast and (len(batch.answers.nodes) or max(layers))
+        while is_fast and (path := self._paths.best(batch, read, compiled=compiled)) != PLAIN:
+            try:
+                return self.forward(batch, layers, path)
+            except (torch.OutOfMemoryError, FarmError):
+                raise
+            except Exception as error:  # A new size can be compiled anew, and fail there.
+                self._paths.give_up(path, first_line(error))
+        return self.forward(batch, layers)
+
+    def _collect(self, launched: Sequence[Launched], layers: Sequence[int]) -> Outputs:
+        parts, answers = [], []
+        for batch, copy in launched:
+            vectors, log_probs, is_finite = copy.wait()
+            if not is_finite:
+                raise self._blame(batch, layers)
+            parts.append(vectors)
+            answers.append(log_probs)
+        passes = [one for batch, _ in launched for one in batch.passes]
+        return Outputs(passes, parts, torch.cat(answers).numpy())
+
+    @torch.inference_mode()
     def _blame(self, batch: Batch, layers: Sequence[int]) -> FarmError:
         # A NaN crosses attention masks (0 × NaN is NaN), so only a pass run alone shows its own.
-        alone = (p for p in batch.passes if not _finite(*self.forward(Batch([p], False), layers)))
-        return not_finite(next(alone, batch.passes[0]))
+        with self._in_use:
+            for one in batch.passes:
+                if not _finite(*self.forward(self.lay_out([one])[0], layers)):
+                    return not_finite(one)
+        return not_finite(batch.passes[0])
 
 
-def _finite(*tensors: Tensor) -> bool:
-    return all(bool(tensor.isfinite().all()) for tensor in tensors)
+def _finite(vectors: Tensor, log_probs: Tensor) -> Tensor:
+    return vectors.isfinite().all() & log_probs.isfinite().all()

@@ -1,108 +1,155 @@
-"""Packs passes into batches under a token budget, and lays a batch out as model inputs."""
+"""Packs passes into batches under a token budget, and lays each out in arrays on the host."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-import torch
+import numpy as np
 from jaxtyping import Int
-from torch import Tensor
 from transformers import PreTrainedConfig
 
-from farm.models.architectures import TREE_ARCHITECTURES, rope_regime
-from farm.models.backends.hf.tree_attention import Branches, run_length
+from farm.models.architectures import rope_regime, sliding_window
+from farm.models.edits import Edit
 from farm.models.passes import Pass
-from farm.models.trie import Tree, build_trie, in_prefix_order, partition
+from farm.models.trie import Nodes, Tree, build_trie, in_prefix_order, partition, split_by_sharing
+
+# Rows that would be padded more than this are better off end to end, in a tree.
+LEAST_FILL = 0.95
+
+Paths = Sequence[tuple[Pass, Sequence[int]]]
+"""Each pass, with the index of each of its tokens in the flattened batch."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Reads:
+    nodes: Nodes
+    lengths: Int[np.ndarray, " read"]
+    """Each read is the mean of so many of the nodes."""
+
+    @classmethod
+    def of(cls, paths: Paths) -> Self:
+        reads = [path[start:stop] for one, path in paths for start, stop in one.reads]
+        return cls(_array([node for read in reads for node in read]), _array([*map(len, reads)]))
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    nodes: Nodes
+    """Those whose logits are needed."""
+    steps: Int[np.ndarray, "step 2"]
+    """For each token of each answer, the place in `nodes` that predicts it, and its id."""
+    lengths: Int[np.ndarray, " answer"]
+
+    @classmethod
+    def of(cls, paths: Paths) -> Self:
+        places: dict[int, int] = {}
+        steps, lengths = [], []
+        for one, path in paths:
+            for start, stop in one.answers:
+                lengths.append(stop - start)
+                for at in range(start, stop):
+                    steps.append((places.setdefault(path[at - 1], len(places)), one.tokens[at]))
+        return cls(_array(list(places)), _array(steps), _array(lengths))
+
+
+@dataclass(frozen=True, eq=False)
 class Batch:
-    """One row that holds a tree of all its passes, or else a row for each, padded on the right."""
+    """One row that holds a tree of all its passes, or else a row for each, padded on the right.
+
+    Reads and answers are in the order of `passes`.
+    """
 
     passes: Sequence[Pass]
-    is_tree: bool
+    tokens: Int[np.ndarray, "row node"]
+    tree: Tree | None
+    reads: Reads
+    answers: Answers
+    edits: Sequence[tuple[Edit, Nodes]]
+    """Each node is edited once, however many passes share it."""
 
-    @cached_property
-    def trees(self) -> Sequence[Tree]:
-        return (
-            [build_trie(self.passes)]
-            if self.is_tree
-            else [build_trie([one]) for one in self.passes]
-        )
-
-    @cached_property
-    def length(self) -> int:
-        longest = max(map(len, self.trees))
-        return -(-longest // self._run_length) * self._run_length if self.is_tree else longest
-
-    @property
-    def size(self) -> int:
-        return len(self.trees) * self.length
+    @classmethod
+    def of(cls, passes: Sequence[Pass], *, is_tree: bool) -> Self:
+        """The passes of a tree must be in prefix order."""
+        tree: Tree | None = None
+        nodes: Sequence[Sequence[int]]
+        if is_tree:
+            tree, nodes = build_trie(passes)
+            tokens = tree.tokens[None]
+        else:
+            length = max(len(one.tokens) for one in passes)
+            tokens = np.zeros((len(passes), length), np.int64)
+            for row, one in zip(tokens, passes, strict=True):
+                row[: len(one.tokens)] = one.tokens
+            nodes = [range(start, start + length) for start in range(0, tokens.size, length)]
+        paths = list(zip(passes, nodes, strict=True))
+        return cls(passes, tokens, tree, Reads.of(paths), Answers.of(paths), _edits(paths))
 
     def halves(self) -> list[Self]:
-        middle = len(self.passes) // 2
-        return [
-            type(self)(half, self.is_tree) for half in (self.passes[:middle], self.passes[middle:])
-        ]
-
-    @cached_property
-    def paths(self) -> list[tuple[Pass, list[int]]]:
-        """Each pass, with the index of each of its tokens in the flattened batch."""
-        return [
-            (one, [row * self.length + node for node in path] if row else path)
-            for row, tree in enumerate(self.trees)
-            for one, path in zip(tree.passes, tree.paths, strict=True)
-        ]
-
-    def inputs(
-        self, config: PreTrainedConfig, dtype: torch.dtype, device: torch.device
-    ) -> dict[str, Any]:
-        tokens = self._pad([tree.tokens for tree in self.trees], device)
-        ends = self._pad([tree.ends for tree in self.trees], device)
-        if not self.is_tree:
-            return {"input_ids": tokens, "attention_mask": (ends > 0).long()}
-
-        depths = self._pad([tree.depths for tree in self.trees], device)
-        is_eager = config._attn_implementation == "eager"
-        branches = Branches.of(depths[0], ends[0], self._run_length, is_eager)
-        windows = TREE_ARCHITECTURES[config.model_type]
-        window = None if windows == "none" else config.sliding_window
-        near = branches.mask(dtype, window)
-        mask: Tensor | dict[str, Tensor] = near
-        if window is not None and windows == "by-layer-type":
-            mask = {"full_attention": branches.mask(dtype), "sliding_attention": near}
-        return {
-            "input_ids": tokens,
-            "position_ids": depths,
-            "attention_mask": mask,
-            "branches": branches,
-        }
-
-    @cached_property
-    def _run_length(self) -> int:
-        return run_length(max(len(one.tokens) for one in self.passes))
-
-    def _pad(self, rows: list[list[int]], device: torch.device) -> Int[Tensor, "row node"]:
-        return torch.tensor([row + [0] * (self.length - len(row)) for row in rows], device=device)
+        middle, is_tree = len(self.passes) // 2, self.tree is not None
+        halves = self.passes[:middle], self.passes[middle:]
+        return [self.of(half, is_tree=is_tree) for half in halves]
 
 
 def pack(
     passes: Sequence[Pass], config: PreTrainedConfig, tokens: int, *, as_trees: bool
 ) -> Iterator[Batch]:
     """Batches of about so many tokens, that depend on the set of passes and not on their order."""
-    regimes = defaultdict(list)
+    regimes, text_config = defaultdict(list), config.get_text_config()
     for one in in_prefix_order(passes):
-        regimes[rope_regime(config.get_text_config(), len(one.tokens))].append(one)
+        regimes[rope_regime(text_config, len(one.tokens))].append(one)
     for alike in regimes.values():
         if as_trees:
-            # A budget below two prompts would share nothing between long ones.
-            nodes = max(tokens, 2 * max(len(one.tokens) for one in alike))
-            yield from (Batch(run, is_tree=True) for run in partition(alike, nodes=nodes))
-            continue
-        alike.sort(key=lambda one: len(one.tokens), reverse=True)
-        while alike:
-            rows = max(1, tokens // len(alike[0].tokens))
-            yield Batch(alike[:rows], is_tree=False)
-            del alike[:rows]
+            rows, rest = _set_rows_apart(alike, config, tokens)
+        else:
+            rows, rest = [*_in_rows(sorted(alike, key=lambda p: -len(p.tokens)), tokens, 0)], []
+        yield from (Batch.of(each, is_tree=False) for each in rows)
+        yield from (Batch.of(run, is_tree=True) for run in partition(rest, nodes=tokens))
+
+
+def is_plainly_causal(config: PreTrainedConfig, length: int) -> bool:
+    """Whether a fused causal kernel, with no mask, gives a row of that length its attention."""
+    return config._attn_implementation != "eager" and length <= (sliding_window(config) or length)
+
+
+def _set_rows_apart(
+    passes: Sequence[Pass], config: PreTrainedConfig, tokens: int
+) -> tuple[list[Sequence[Pass]], list[Pass]]:
+    """Batches of rows that share nothing, and the passes that are left for trees."""
+    rest, alone = split_by_sharing(passes)
+    causal: list[Pass] = []
+    for one in alone:
+        (causal if is_plainly_causal(config, len(one.tokens)) else rest).append(one)
+    full: list[Sequence[Pass]] = []
+    thin: list[Sequence[Pass]] = []
+    for rows in _in_rows(causal, tokens, LEAST_FILL):
+        (full if 2 * len(rows) * len(rows[0].tokens) >= tokens else thin).append(rows)
+    # Each batch reads all the weights, so thin ones join a tree, unless that saves no batch.
+    if len(thin) == 1 and not rest:
+        return full + thin, []
+    return full, in_prefix_order([*rest, *(one for rows in thin for one in rows)])
+
+
+def _in_rows(passes: Sequence[Pass], tokens: int, least_fill: float) -> Iterator[Sequence[Pass]]:
+    """Cuts passes, longest first, into batches of which at least that share is not padding."""
+    start = 0
+    while start < len(passes):
+        length = len(passes[start].tokens)
+        rows = passes[start : start + max(1, tokens // length)]
+        fills = np.cumsum([len(one.tokens) for one in rows]) / np.arange(1, len(rows) + 1) / length
+        count = int((fills >= least_fill).sum())
+        yield rows[:count]
+        start += count
+
+
+def _edits(paths: Paths) -> list[tuple[Edit, Nodes]]:
+    targets: dict[str, tuple[Edit, set[int]]] = {}
+    for one, path in paths:
+        if one.edit and one.edited:
+            _, nodes = targets.setdefault(one.edit.key, (one.edit, set()))
+            nodes.update(path[index] for index in one.edited)
+    return [(edit, _array(sorted(nodes))) for edit, nodes in targets.values()]
+
+
+def _array(values: Sequence[object]) -> Int[np.ndarray, "..."]:
+    return np.array(values, np.int64)

@@ -9,8 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from farm.errors import FarmError
 from farm.models.backends.hf.batches import Batch
-from farm.models.edits import Edit
+from farm.models.devices import send
 
 Stream = Float[Tensor, "row node width"]
 
@@ -22,7 +23,7 @@ class _PassIsDone(Exception):
 
 
 @contextmanager
-def tapped(
+def hooked(
     blocks: nn.ModuleList, *visitors: Callable[[int, Stream], None], stop_after: int | None
 ) -> Iterator[None]:
     """Shows `visitors` the residual stream at each layer, and ends the pass after `stop_after`.
@@ -49,73 +50,65 @@ def tapped(
         yield
 
 
-class EditTap:
-    """Makes a batch's edits in place, once on each node however many passes share it."""
+class EditHook:
+    """Makes a batch's edits in place."""
 
     def __init__(self, batch: Batch, device: torch.device) -> None:
-        targets: dict[str, tuple[Edit, set[int]]] = {}
-        for one, path in batch.paths:
-            if one.edit and one.edited:
-                _, nodes = targets.setdefault(one.edit.key, (one.edit, set()))
-                nodes.update(path[index] for index in one.edited)
-        self._length = batch.length
-        self._targets = [
-            (edit, torch.tensor(sorted(nodes), device=device)) for edit, nodes in targets.values()
-        ]
+        self._targets = [(edit, send(nodes, device)) for edit, nodes in batch.edits]
 
     def change(self, layer: int, stream: Stream) -> None:
         for edit, nodes in self._targets:
             if layer in edit.layers:
-                here = nodes.to(stream.device)
-                where = here // self._length, here % self._length
+                here, length = nodes.to(stream.device), stream.shape[1]
+                where = here // length, here % length
                 stream[where] = edit(stream[where])
 
 
-class VectorTap:
-    """Gathers a batch's reads, in the order of its passes."""
+class ReadHook:
+    """Gathers a batch's reads: tokens in the stream's own dtype, and means in float32."""
 
     def __init__(
         self, batch: Batch, layers: Sequence[int], width: int, device: torch.device
     ) -> None:
-        reads = [path[start:stop] for one, path in batch.paths for start, stop in one.reads]
-        self._nodes = torch.tensor([node for read in reads for node in read], device=device)
-        self._lengths = torch.tensor([len(read) for read in reads], device=device)
-        self._slots = {layer: slot for slot, layer in enumerate(layers)} if reads else {}
-        self.vectors: Float[Tensor, "layer read width"] = torch.empty(
-            len(layers), len(reads), width, dtype=torch.float32, device=device
-        )
+        self._nodes = send(batch.reads.nodes, device)
+        self._lengths = send(batch.reads.lengths, device)
+        self._layers, self._width = layers, width
+        self._taken: dict[int, Float[Tensor, "read width"]] = {}
 
     def take(self, layer: int, stream: Stream) -> None:
-        if layer in self._slots:
-            wanted = stream.flatten(0, 1)[self._nodes.to(stream.device)].to(self.vectors)
+        if layer in self._layers and len(self._nodes):
+            wanted = stream.flatten(0, 1)[self._nodes.to(stream.device)].to(self._nodes.device)
             if len(wanted) > len(self._lengths):
-                wanted = torch.segment_reduce(wanted, "mean", lengths=self._lengths, unsafe=True)
-            self.vectors[self._slots[layer]] = wanted
+                lengths = self._lengths
+                wanted = torch.segment_reduce(wanted.float(), "mean", lengths=lengths, unsafe=True)
+            self._taken[layer] = wanted
+
+    def vectors(self) -> Float[Tensor, "layer read width"]:
+        if not len(self._nodes) or not self._layers:
+            shape = len(self._layers), len(self._lengths), self._width
+            return torch.empty(shape, device=self._nodes.device)
+        if skipped := set(self._layers).difference(self._taken):
+            raise FarmError(f"The model skips block {min(skipped)} on text. Name other `layers`.")
+        return torch.stack([self._taken[layer] for layer in self._layers])
 
 
-class AnswerTap:
-    """Scores a batch's answers, in the order of its passes."""
+class AnswerHook:
+    """Scores a batch's answers."""
 
     def __init__(self, batch: Batch, device: torch.device) -> None:
-        rows: dict[int, int] = {}
-        steps, self._lengths = [], []
-        for one, path in batch.paths:
-            for start, stop in one.answers:
-                self._lengths.append(stop - start)
-                for index in range(start, stop):
-                    steps.append((rows.setdefault(path[index - 1], len(rows)), one.tokens[index]))
-        self._nodes = torch.tensor(list(rows), device=device)
-        self._steps = torch.tensor(steps, device=device)
+        self._nodes = send(batch.answers.nodes, device)
+        self._steps = send(batch.answers.steps, device)
+        self._lengths = send(batch.answers.lengths, device)
 
     def __len__(self) -> int:
         return len(self._lengths)
 
-    def narrow(self, _head: nn.Module, args: tuple[Stream]) -> tuple[Stream]:
+    def select_rows(self, _head: nn.Module, args: tuple[Stream]) -> tuple[Stream]:
         """A pre-hook for the LM head, which keeps the model's own logit scaling and capping."""
         return (args[0].flatten(0, 1)[self._nodes.to(args[0].device)][None],)
 
     @staticmethod
-    def widen(head: nn.Linear, args: tuple[Stream], logits: Tensor) -> Tensor:
+    def upcast_logits(head: nn.Linear, args: tuple[Stream], logits: Tensor) -> Tensor:
         """A hook for the LM head. bfloat16 logits near 20 move in steps of 1/8, and so tie."""
         if logits.dtype == torch.float32:
             return logits
@@ -127,5 +120,5 @@ class AnswerTap:
         rows, tokens = self._steps.to(logits.device).T
         # In float64 the normaliser cancels exactly between two answers, so a tie stays a tie.
         each = logits[0, rows, tokens].double() - logits[0].float().logsumexp(dim=-1)[rows]
-        lengths = torch.tensor(self._lengths, device=each.device)
-        return torch.segment_reduce(each, "sum", lengths=lengths)
+        lengths = self._lengths
+        return torch.segment_reduce(each.to(lengths.device), "sum", lengths=lengths, unsafe=True)

@@ -1,111 +1,127 @@
-"""Attention over a prefix tree, at a cost that grows with its depth and not with its size.
+"""Attention over a prefix tree on any device, in memory that grows in line with the tree.
 
 Nodes are in depth-first order, so all that a run of them attends to is itself and the ancestors of
-its first node. Each run becomes a row of a batch, which the model's own attention then takes.
+its first node. Each run becomes a row of a batch, which the model's own kind of attention takes.
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor, nn
-from transformers import AttentionInterface, PreTrainedConfig
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-NAME = "farm_branches"
+from farm.models.backends.hf.attention import Heads, Mixed, causal_attention
+from farm.models.devices import send
+from farm.models.trie import Tree
+
 # Fused attention kernels want lengths that are multiples of this.
 ALIGNMENT = 16
-UNGROUPED = nn.Module()
+# Runs are taken a few at a time, so that a mask has at most about so many entries.
+MASK_ENTRIES = 2**22
+# A first path of at least so many nodes is worth a call of its own, which needs no mask.
+LEAST_TRUNK = 1024
 
-Heads = Float[Tensor, "1 head node channel"]
+Keys = Int[Tensor, "run key"]
+Mask = Float[Tensor, "run 1 query key"]
 
 
-def run_length(depth: int) -> int:
+def run_length(tree: Tree) -> int:
     """Shorter runs waste less on siblings, and longer ones copy their ancestors less often."""
-    return _aligned(max(32, depth // 4))
+    depth = int(tree.depths.max()) + 1
+    return _aligned(max(32, min(depth // 4, MASK_ENTRIES // depth)))
 
 
-@dataclass(frozen=True, eq=False)
-class Branches:
-    keys: Int[Tensor, "run key"]
-    above: Bool[Tensor, "run query key"]
-    distances: Int[Tensor, "run query key"]
-    is_eager: bool
+class RunAttention:
+    def __init__(
+        self,
+        tree: Tree,
+        window: int | None,
+        device: torch.device,
+        *,
+        dtype: torch.dtype,
+        is_eager: bool,
+    ) -> None:
+        """The tree is padded to a whole number of runs."""
+        self._length = length = run_length(tree)
+        self._window, self._dtype, self._is_eager = window, dtype, is_eager
+        self._depths, self._ends = send(tree.depths, device), send(tree.ends, device)
+        depths = tree.depths.reshape(-1, length)
+        # No query of a run sees an ancestor of less depth than this.
+        floors = (depths.min(axis=1) - (window or len(tree)) + 1).clip(0)
+        self._floors, self._ancestors = send(floors, device), depths[:, 0] - floors
 
-    @classmethod
-    def of(
-        cls, depths: Int[Tensor, " node"], ends: Int[Tensor, " node"], length: int, is_eager: bool
-    ) -> Self:
-        nodes = torch.arange(len(depths), device=depths.device)
-        queries = nodes.view(-1, length)
-        firsts = queries[:, :1]
-        run, ancestor = ((nodes < firsts) & (firsts < ends)).nonzero(as_tuple=True)
-        ancestors = nodes.new_full((len(queries), _aligned(int(depths[firsts].max()))), -1)
-        ancestors[run, depths[ancestor]] = ancestor
-        keys = torch.cat([ancestors, queries], dim=1)
+        trunk = min(int((tree.depths == np.arange(len(tree))).sum()), window or len(tree))
+        first = trunk // length if trunk >= LEAST_TRUNK and not is_eager else 0
+        self._trunk = first * length
+        count = max(1, MASK_ENTRIES // (length * (length + int(self._ancestors.max()))))
+        self._groups = [
+            slice(start, min(start + count, len(depths)))
+            for start in range(first, len(depths), count)
+        ]
+        # More than one mask would take quadratic memory, so then each layer builds them anew.
+        self._only = self._keys_and_mask(self._groups[0]) if len(self._groups) == 1 else None
+
+    def __call__(
+        self, module: nn.Module, query: Heads, key: Heads, value: Heads, options: Mapping[str, Any]
+    ) -> Mixed:
+        parts = []
+        if self._trunk:
+            on_trunk = [each[:, :, : self._trunk] for each in (query, key, value)]
+            parts.append(causal_attention(module, on_trunk[0], on_trunk[1], on_trunk[2], options))
+        queries = query[0].transpose(0, 1).unflatten(0, (-1, self._length)).transpose(1, 2)
+        for runs in self._groups:
+            keys, mask = self._only or self._keys_and_mask(runs)
+            inputs = queries[runs], _gather(key, keys), _gather(value, keys), mask
+            if self._is_eager:
+                eager = sys.modules[type(module).__module__].eager_attention_forward
+                parts.append(eager(module, *inputs, **options)[0].flatten(0, 1)[None])
+            else:
+                parts.append(_fused(*inputs, options.get("scaling")))
+        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+
+    def _keys_and_mask(self, runs: slice) -> tuple[Keys, Mask]:
+        """A run's keys are its first node's ancestors, by depth, and then its own nodes."""
+        nodes = torch.arange(runs.stop * self._length, device=self._depths.device)
+        depths, ends = self._depths[: len(nodes)], self._ends[: len(nodes)]
+        queries = nodes.view(-1, self._length)[runs]
+        firsts, width = queries[:, :1], _aligned(int(self._ancestors[runs].max()))
+        # Other nodes go to a spare column. Picking the ancestors out would wait for the device.
+        columns = depths - self._floors[runs, None]
+        columns = columns.where((nodes < firsts) & (firsts < ends) & (columns >= 0), width)
+        ancestors = nodes.new_full((len(queries), width + 1), -1)
+        ancestors.scatter_(1, columns, nodes.expand_as(columns))
+        keys = torch.cat([ancestors[:, :width], queries], dim=1)
         key, query = keys[:, None], queries[:, :, None]
-        # Padding attends to itself, as a row with nothing to attend to can give NaN.
-        above = (key >= 0) & (key <= query) & (query < ends[key]) | (key == query)
-        return cls(keys.clamp_min(0), above, depths[query] - depths[key], is_eager)
-
-    def mask(
-        self, dtype: torch.dtype, window: int | None = None
-    ) -> Float[Tensor, "run 1 query key"]:
-        allowed = self.above if window is None else self.above & (self.distances < window)
+        allowed = (key <= query) & (query < ends[key].where(key >= 0, 0))
+        if self._window:
+            allowed &= depths[query] < depths[key] + self._window
         # Eager attention adds the mask to its logits, so a boolean one would be silently wrong.
-        mask = torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)
-        return mask[:, None]
+        mask = torch.full_like(allowed, torch.finfo(self._dtype).min, dtype=self._dtype)
+        return keys.clamp_min(0), mask.masked_fill_(allowed, 0)[:, None]
 
 
-@contextmanager
-def attending_by_branch(config: PreTrainedConfig) -> Iterator[None]:
-    own = config._attn_implementation
-    config._attn_implementation = NAME
-    try:
-        yield
-    finally:
-        config._attn_implementation = own
+def _gather(heads: Heads, keys: Keys) -> Heads:
+    by_node = heads[0].transpose(0, 1).index_select(0, keys.flatten())
+    return torch.unflatten(by_node, 0, keys.shape).transpose(1, 2)
 
 
-def _attend(
-    module: nn.Module,
-    query: Heads,
-    key: Heads,
-    value: Heads,
-    attention_mask: Tensor,
-    *,
-    branches: Branches,
-    **options: Any,
-) -> tuple[Float[Tensor, "1 node head channel"], None]:
-    keys = branches.keys.to(query.device)
-    queries = query[0].transpose(0, 1).unflatten(0, (len(keys), -1)).transpose(1, 2)
-    key, value = (
-        each[0]
-        .transpose(0, 1)
-        .index_select(0, keys.flatten())
-        .unflatten(0, keys.shape)
-        .transpose(1, 2)
-        for each in (key, value)
-    )
-    if branches.is_eager:
-        eager = sys.modules[type(module).__module__].eager_attention_forward
-        mixed, _ = eager(module, queries, key, value, attention_mask, **options)
-        return mixed.flatten(0, 1)[None], None
+def _fused(queries: Heads, key: Heads, value: Heads, mask: Mask, scale: float | None) -> Mixed:
     # Heads that share their keys become more queries of one head, so the keys are not repeated.
-    group = queries.shape[1] // key.shape[1]
-    queries = queries.unflatten(1, (-1, group)).flatten(2, 3)
-    mask = attention_mask.tile(group, 1) if group > 1 else attention_mask
-    mixed, _ = sdpa_attention_forward(UNGROUPED, queries, key, value, mask, **options)
-    mixed = mixed.unflatten(1, (group, -1)).permute(0, 2, 3, 1, 4)
-    return mixed.reshape(1, query.shape[2], query.shape[1], -1), None
+    runs, heads, length, _ = queries.shape
+    group = heads // key.shape[1]
+    mixed = torch.nn.functional.scaled_dot_product_attention(
+        queries.unflatten(1, (-1, group)).flatten(2, 3),
+        key,
+        value,
+        attn_mask=mask.tile(group, 1) if group > 1 else mask,
+        scale=scale,
+    )
+    mixed = torch.unflatten(mixed, 2, (group, length)).permute(0, 3, 1, 2, 4)
+    return mixed.reshape(1, runs * length, heads, -1)
 
 
 def _aligned(length: int) -> int:
     return -(-length // ALIGNMENT) * ALIGNMENT
-
-
-AttentionInterface.register(NAME, _attend)

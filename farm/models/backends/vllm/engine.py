@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from safetensors import safe_open
 from farm.errors import FarmError, first_line
 from farm.keys import digest
 from farm.models.architectures import rope_depends_on_length
-from farm.models.checkpoints import ADAPTER, read_config
+from farm.models.checkpoints import read_config
+from farm.models.fingerprints import ADAPTER
 from farm.models.model import Model, Tuning
-from farm.models.passes import Outputs, Pass, not_finite
+from farm.models.passes import Backend, Outputs, Pass, not_finite
 from farm.models.trie import in_prefix_order
 
 ENVIRONMENT = {
@@ -37,7 +38,7 @@ LEAST_CONTEXT = 2048
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
-class VllmBackend:
+class VllmBackend(Backend):
     def __init__(self, model: Model, *, gpus: int, longest: int) -> None:
         """`longest` is the most tokens that a prompt is expected to have."""
         os.environ.update(ENVIRONMENT)
@@ -52,7 +53,10 @@ class VllmBackend:
         options: dict[str, Any] = {"gpu_memory_utilization": 0.85}
         if not torch.cuda.is_available():
             per_token = (
-                2 * checkpoint.layers * checkpoint.width * getattr(torch, model.dtype).itemsize
+                2
+                * checkpoint.layers
+                * checkpoint.width
+                * getattr(torch, model.weights_dtype).itemsize
             )
             options = {"gpu_memory_utilization": 0.1, "kv_cache_memory_bytes": 2 * room * per_token}
         if tuning and tuning.method == "lora":
@@ -64,7 +68,7 @@ class VllmBackend:
             self._engine = vllm.LLM(
                 model.weights.source,
                 revision=model.weights.pinned_revision,
-                dtype=model.dtype,
+                dtype=model.weights_dtype,
                 trust_remote_code=checkpoint.trust_remote_code,
                 skip_tokenizer_init=True,
                 tensor_parallel_size=max(1, gpus),
@@ -86,8 +90,10 @@ class VllmBackend:
         self._sampling = vllm.SamplingParams(max_tokens=1, temperature=0, detokenize=False)
         self._shape = checkpoint.layers, checkpoint.width
 
-    def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
-        passes, engine = in_prefix_order(passes), self._engine.llm_engine
+    def launch(
+        self, laid_out: Sequence[Pass], layers: Sequence[int], *, compiled: bool = False
+    ) -> Callable[[], Outputs]:
+        passes, engine = in_prefix_order(laid_out), self._engine.llm_engine
         if len((longest := max(passes, key=lambda one: len(one.tokens))).tokens) > self._context:
             raise FarmError(
                 f"{longest.name}: it has more than the {self._context:,} tokens that vLLM expects. "
@@ -109,14 +115,14 @@ class VllmBackend:
         finite = np.concatenate([np.isfinite(vectors).all(axis=(0, 2)), np.isfinite(log_probs)])
         if not finite.all():
             raise not_finite(owners[int(finite.argmin())])
-        return Outputs(passes, vectors, log_probs)
+        return lambda: Outputs(passes, [torch.from_numpy(vectors)], log_probs)
 
 
 def _adapter_options(model: Model, tuning: Tuning) -> tuple[str, dict[str, Any]]:
     folder = tuning.source
     if not Path(folder).is_absolute():
         folder = snapshot_download(folder, revision=tuning.commit, allow_patterns="adapter_*")
-    if model.dtype == "float32" and torch.cuda.is_available():
+    if model.weights_dtype == "float32" and torch.cuda.is_available():
         raise FarmError(
             f"On a GPU, vLLM runs the adapter of {model.label} in 16 bits only. {INSTEAD}"
         )

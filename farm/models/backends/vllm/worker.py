@@ -43,7 +43,7 @@ class Taps:
         self, runner: Any, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int
     ) -> None:
         self._runner, self._passes, self._width = runner, passes, width
-        self._paths = build_trie(passes).paths
+        self._paths = build_trie(passes)[1]
         self._slots = {layer: slot for slot, layer in enumerate(layers)}
         self._reads: dict[int, list[int]] = defaultdict(list)
         self._answers: dict[int, list[tuple[int, int]]] = defaultdict(list)

@@ -1,0 +1,57 @@
+"""The Ray actor that holds a replica.
+
+It imports torch only once it runs, so that the driver can start it before its own imports are done.
+"""
+
+import os
+from concurrent.futures import Future
+from itertools import count
+from typing import TYPE_CHECKING
+
+import ray
+
+if TYPE_CHECKING:
+    from farm.models.model import Model
+    from farm.models.reference import Samples
+    from farm.pipeline.extraction import ShardReceipt, ShardTask
+    from farm.pipeline.tuning import TuningPlan
+    from farm.store.folder import Folder
+
+
+class ModelActor:
+    """Takes many calls at once: some shards are laid out, one runs, and others are written."""
+
+    def __init__(self, gpus: int) -> None:
+        # For good here, as some layers would fetch a kernel from the Hub on their first pass.
+        os.environ["USE_HUB_KERNELS"] = "NO"
+        from farm.pipeline.replica import Replica
+
+        self._replica = Replica(gpus)
+        self._tickets = count()
+        self._writes: dict[int, Future[ShardReceipt]] = {}
+
+    def node(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
+
+    def preload(self, model: "Model") -> None:
+        self._replica.preload(model)
+
+    def open(
+        self, folder: "Folder", model: "Model", samples: "Samples", cores: int
+    ) -> tuple[int, str]:
+        return self._replica.open(folder, model, samples, cores)
+
+    def launch(self, task: "ShardTask") -> tuple[int, list[str]]:
+        """Returns a ticket for the shard's receipt, and the replica's notes."""
+        ticket = next(self._tickets)
+        self._writes[ticket] = self._replica.extract(task)
+        return ticket, self._replica.notes()
+
+    def receipt(self, ticket: int) -> "ShardReceipt":
+        return self._writes.pop(ticket).result()
+
+    def start_tuning(self, plan: "TuningPlan") -> None:
+        self._replica.start_tuning(plan)
+
+    def train(self) -> int:
+        return self._replica.train()

@@ -1,0 +1,44 @@
+"""The driver's event loop, with the model pool and the probe pool that run on it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from farm.cluster.model_pool import ModelPool
+from farm.cluster.placement import Placement
+from farm.cluster.probe_pool import ProbePool
+from farm.cluster.progress import Progress
+from farm.cluster.workers import RayWorker
+from farm.models.model import Model
+
+
+class Pools:
+    def __init__(self, portal: BlockingPortal, progress: Progress) -> None:
+        self.portal, self.progress = portal, progress
+        self.probes = ProbePool()
+        residents: Counter[str] = Counter()
+        self.models = ModelPool(lambda room: RayWorker(room, self.probes, residents), progress.say)
+
+    def start_worker(self, placement: Placement) -> None:
+        """Has a worker do its imports ahead of its first request."""
+        self.portal.call(self.models.start_early, placement.room)
+
+    def preload(self, model: Model, placement: Placement) -> None:
+        """Loads a model ahead of its first request, and starts the workers that may join it."""
+        self.portal.call(lambda: self.models.start_early(placement.room, model).preload(model))
+        for _ in range(placement.replicas - 1):
+            self.start_worker(placement)
+
+
+@contextmanager
+def open_pools() -> Iterator[Pools]:
+    """On the Ray that this process has joined."""
+    # The event loop gets a thread of its own, as a notebook's thread already runs one.
+    with Progress() as progress, start_blocking_portal() as portal:
+        pools = Pools(portal, progress)
+        try:
+            yield pools
+        finally:
+            portal.call(pools.models.close)

@@ -1,0 +1,136 @@
+"""The model pool's workers, as Ray actors.
+
+An actor holds its GPUs for as long as it lives, and no CPU, so it neither waits behind probe tasks
+nor keeps them waiting. One that computes on CPUs borrows them only while it is busy.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
+from typing import Any
+
+import ray
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+
+from farm.cluster.actor import ModelActor
+from farm.cluster.model_pool import Demand, WorkerDiedError
+from farm.cluster.placement import DEATHS, Room, live_nodes
+from farm.cluster.probe_pool import ProbePool
+from farm.errors import FarmError, first_line
+from farm.models.model import Model
+
+NODE_LABEL = "ray.io/node-id"
+# Well above the shards that a replica has under way.
+CALLS_AT_ONCE = 64
+
+
+class RayWorker:
+    def __init__(self, room: Room, probes: ProbePool, residents: Counter[str]) -> None:
+        """`residents` has, by node, the CPUs of all the pool's workers that have no GPU."""
+        self._room, self._probes, self._residents = room, probes, residents
+        self._exit_stack = ExitStack()
+        self._actor = asyncio.create_task(self._start())
+        self._exit_stack.callback(self._actor.cancel)
+        self._node = ""
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Calls a method of the `ModelActor`."""
+        try:
+            actor = await asyncio.shield(self._actor)
+            return await getattr(actor, method).remote(*arguments)
+        except DEATHS as error:
+            raise WorkerDiedError(first_line(error)) from error
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, FarmError):
+                raise error.cause from None
+            raise
+
+    def preload(self, model: Model) -> None:
+        def send(started: asyncio.Task[Any]) -> None:
+            if not started.cancelled() and not started.exception():
+                started.result().preload.remote(model)
+
+        self._actor.add_done_callback(send)
+
+    async def ready(self) -> None:
+        self._node = await self.call("node")
+
+    async def open(self, demand: Demand) -> tuple[int, str]:
+        cores = demand.placement.cpus
+        if not cores:
+            gpus, cpus = live_nodes().get(self._node, self._room)
+            cores = max(1, cpus * self._room.gpus // gpus)
+        opened: tuple[int, str] = await self.call(
+            "open", demand.folder, demand.model, demand.samples, cores
+        )
+        return opened
+
+    def computing(self, demand: Demand) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._room.gpus else self._borrowing(demand.placement.cpus)
+
+    def stop(self) -> None:
+        self._exit_stack.close()
+
+    async def _start(self) -> Any:
+        gpus = self._room.gpus
+        strategy: Any = None
+        if gpus > 1:
+            # Several GPUs are reserved as one, on one node.
+            strategy = PlacementGroupSchedulingStrategy(_reserve(self._exit_stack, {"GPU": gpus}))
+        elif not gpus:
+            strategy = NodeAffinitySchedulingStrategy(await self._find_node(), soft=False)
+        options = {"max_concurrency": CALLS_AT_ONCE, "scheduling_strategy": strategy}
+        actor: Any = (
+            ray.remote(ModelActor).options(num_cpus=0, num_gpus=gpus, **options).remote(gpus)
+        )
+        self._exit_stack.callback(ray.kill, actor)
+        return actor
+
+    async def _find_node(self) -> str:
+        """One with free CPUs. To spare memory, none gets more replicas than could run at once."""
+        cpus, residents = self._room.cpus, self._residents
+
+        def full() -> list[str]:
+            nodes = live_nodes().items()
+            return [name for name, node in nodes if residents[name] + cpus > node.cpus]
+
+        while True:
+            with ExitStack() as reserved:
+                avoided = full()
+                group = _reserve(reserved, {"CPU": cpus}, avoided and f"!in({','.join(avoided)})")
+                while not await _is_granted(group) and full() == avoided:
+                    pass
+                for node in ray.util.placement_group_table(group)["bundles_to_node_id"].values():
+                    if node and node not in full():
+                        residents[node] += cpus
+                        self._exit_stack.callback(residents.subtract, {node: cpus})
+                        return str(node)
+
+    @asynccontextmanager
+    async def _borrowing(self, cpus: int) -> AsyncIterator[None]:
+        with ExitStack() as reserved:
+            reserved.enter_context(self._probes.lending(cpus))
+            with self._probes.paused():
+                group = _reserve(reserved, {"CPU": cpus}, self._node)
+                while not await _is_granted(group):
+                    await self.ready()  # Its node may have gone.
+            yield
+
+
+def _reserve(owner: ExitStack, resources: dict[str, float], nodes: Any = None) -> PlacementGroup:
+    """Asks for resources on one of the selected nodes, until `owner` closes."""
+    selector = [{NODE_LABEL: nodes}] if nodes else []
+    group: PlacementGroup = ray.util.placement_group(
+        [resources], bundle_label_selector=selector or None
+    )
+    owner.callback(ray.util.remove_placement_group, group)
+    return group
+
+
+async def _is_granted(group: PlacementGroup) -> bool:
+    return bool(await asyncio.to_thread(group.wait, 1))

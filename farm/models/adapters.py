@@ -1,0 +1,54 @@
+"""Lays a LoRA adapter over a network, so that one load of the weights serves any number of them."""
+
+import warnings
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+
+from farm.errors import FarmError, first_line
+from farm.models.model import Tuning
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+def share_weights(network: "PreTrainedModel") -> "PreTrainedModel":
+    """A network with the same tensors in modules of its own, which PEFT is free to replace."""
+    return deepcopy(network, {id(weight): weight for weight in network.parameters()})
+
+
+def checksums(network: "PreTrainedModel") -> list[float]:
+    """Tells whether weights were written to, as by an adapter that has biases or embeddings."""
+    with torch.no_grad():
+        return [float(weight.sum(dtype=torch.float32)) for weight in network.parameters()]
+
+
+def attach(
+    network: "PreTrainedModel", tuning: Tuning, *, is_whole: bool = True, is_shared: bool = False
+) -> "PreTrainedModel":
+    """Changes `network`. One that is not whole may lack blocks that the adapter has weights for."""
+    # Imported here, as PEFT takes seconds to load and most processes never need it.
+    from peft import LoraConfig, NoMatchingPeftModuleError, PeftModel
+
+    strictness: Literal["error", "ignore"] = "error" if is_whole else "ignore"
+    ends = network.get_input_embeddings(), network.get_output_embeddings()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tuned: Any = PeftModel.from_pretrained(
+                network,
+                tuning.source,
+                revision=tuning.pinned_revision,
+                strict_adapter_check=strictness,
+            )
+    except Exception as error:
+        if isinstance(error, NoMatchingPeftModuleError) and not is_whole:
+            return network
+        raise FarmError(f"{tuning.source}: it does not load ({first_line(error)}).") from error
+    if not isinstance(tuned.active_peft_config, LoraConfig):
+        raise FarmError(f"{tuning.source} is not a LoRA adapter. Merge it into a whole model.")
+    is_in_blocks = ends == (network.get_input_embeddings(), network.get_output_embeddings())
+    # Merging is faster, but it spoils shared weights, and narrow ones would round much of it away.
+    merge = network.dtype == torch.float32 and not (is_shared and is_in_blocks)
+    adapted: PreTrainedModel = tuned.merge_and_unload() if merge else tuned.get_base_model()
+    return adapted

@@ -1,0 +1,140 @@
+"""Flex attention and compiled blocks: each is checked before its first batch, and can fall back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from transformers import PreTrainedConfig
+
+from farm.errors import first_line
+from farm.models.architectures import check_blocks, check_length, sliding_window
+from farm.models.backends.hf.batches import Batch
+from farm.models.passes import Pass
+from farm.models.reference import TOLERANCE
+from farm.models.trie import in_prefix_order
+from farm.prompts import Span
+
+# Three whole blocks of flex attention, so that some need no mask.
+CHECK_TOKENS = 400
+# Two right ways differ by a few roundings of their dtype, and a wrong mask by .1 to 2.
+ROUNDINGS = 8
+COMPILER = {
+    # Flex attention cannot take Gemma 2's soft cap as a symbol.
+    "specialize_float": True,
+    # Past its limit torch would go on uncompiled, where flex attention takes quadratic memory.
+    "recompile_limit": 64,
+    "fail_on_recompile_limit_hit": True,
+}
+
+
+@dataclass(frozen=True)
+class Path:
+    """A way to run a batch."""
+
+    name: str
+    flex: bool = False
+    compiled: bool = False
+
+
+PLAIN = Path("plain attention")
+FLEX = Path("flex attention", flex=True)
+COMPILED_FLEX = Path("compiled blocks with flex attention", flex=True, compiled=True)
+COMPILED = Path("compiled blocks", compiled=True)
+
+Read = Callable[[Batch, Sequence[int], Path], Float[Tensor, "layer read width"]]
+
+
+class FastPaths:
+    """The fast paths of one network, and what is known of each."""
+
+    def __init__(
+        self,
+        config: PreTrainedConfig,
+        blocks: nn.ModuleList,
+        dtype: torch.dtype,
+        say: Callable[[str], None],
+    ) -> None:
+        self._config, self._blocks, self._say = config, blocks, say
+        self._tolerance = max(TOLERANCE, ROUNDINGS * torch.finfo(dtype).eps)
+        self._failed: set[Path] = set()
+        self._checked: set[tuple[Path, bool]] = set()
+
+    def best(self, batch: Batch, read: Read, *, compiled: bool) -> Path:
+        """The fastest path that agrees with the plain one, on batches like this."""
+        for path in _ladder(batch, compiled):
+            # torch compiles a single row apart from several.
+            case = path, len(batch.tokens) == 1
+            if path not in self._failed and case not in self._checked:
+                self._check(path, batch, read)
+                self._checked.add(case)
+            if path not in self._failed:
+                return path
+        return PLAIN
+
+    def give_up(self, path: Path, reason: str) -> None:
+        self._failed.add(path)
+        instead = FLEX if path == COMPILED_FLEX and FLEX not in self._failed else PLAIN
+        self._say(f"{instead.name} takes the place of {path.name} ({reason}).")
+
+    @contextmanager
+    def on(self, path: Path) -> Iterator[None]:
+        """Only a block's `forward` is replaced, so hooks on the block stay outside its graph."""
+        with ExitStack() as stack:
+            if path != PLAIN:
+                stack.enter_context(torch._dynamo.config.patch(COMPILER))
+            if path.compiled:
+                for block, forward in zip(self._blocks, self._compiled, strict=True):
+                    stack.enter_context(patch.object(block, "forward", forward))
+            yield
+
+    @cached_property
+    def _compiled(self) -> list[Callable[..., Tensor]]:
+        return [torch.compile(block.forward, dynamic=True) for block in self._blocks]
+
+    def _check(self, path: Path, like: Batch, read: Read) -> None:
+        layers, errors = range(1, check_blocks(self._config) + 1), []
+        try:
+            for batch in _check_batches(self._config, like):
+                plain, fast = (read(batch, layers, each).float() for each in (PLAIN, path))
+                errors.append(((fast - plain).norm(dim=2) / plain.norm(dim=2)).max())
+            error = float(torch.stack(errors).max())
+        except Exception as failure:  # Compilers and kernels have many error types.
+            self.give_up(path, first_line(failure))
+            return
+        if not error <= self._tolerance:
+            self.give_up(path, f"its vectors are off by {error:.1e}")
+
+
+def _ladder(batch: Batch, compiled: bool) -> list[Path]:
+    if batch.tree is None:
+        return [COMPILED] if compiled else []
+    return [COMPILED_FLEX, FLEX] if compiled else [FLEX]
+
+
+def _check_batches(config: PreTrainedConfig, like: Batch) -> Iterator[Batch]:
+    """Random tokens, in two sizes, as torch may compile again once it has seen a size change."""
+    generator, longest = np.random.default_rng(0), check_length(config, CHECK_TOKENS)
+    if like.tree is None:
+        longest = min(longest, CHECK_TOKENS, sliding_window(config) or longest)
+
+    def continued(start: Sequence[int], length: int) -> Pass:
+        tokens = (*start, *generator.integers(config.vocab_size, size=length - len(start)).tolist())
+        reads = range(length - 1, -1, -(length // 32 + 1))
+        return Pass("the check", tokens, tuple(Span(at, at + 1) for at in reads))
+
+    for count in (2, 5):
+        if like.tree is None:
+            rows = count if len(like.tokens) > 1 else 1
+            length = max(2, longest - count)
+            yield Batch.of([continued((), length) for _ in range(rows)], is_tree=False)
+            continue
+        trunk = continued((), longest)
+        forks = [longest * n // count for n in range(count)]
+        passes = [continued(trunk.tokens[:at], min(longest, at + 150)) for at in forks]
+        yield Batch.of(in_prefix_order([trunk, *passes]), is_tree=True)

@@ -1,0 +1,55 @@
+"""A batch as a model's arguments, with the attention function that suits it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from farm.models.architectures import TREE_ARCHITECTURES, sliding_window
+from farm.models.backends.hf import flex_attention, tree_attention
+from farm.models.backends.hf.attention import Attention, causal_attention, on_its_device
+from farm.models.backends.hf.batches import Batch
+from farm.models.devices import send
+from farm.models.trie import Tree
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+def model_inputs(
+    batch: Batch, network: "PreTrainedModel", devices: Sequence[torch.device], *, flex: bool
+) -> dict[str, Any]:
+    """For `own_attention`, on an architecture that runs as trees. Its blocks are on `devices`."""
+    config, device = network.config, network.device
+    if batch.tree is None:
+        return {
+            "input_ids": send(batch.tokens, device),
+            "position_ids": send(np.arange(batch.tokens.shape[1])[None], device),
+            "attention": causal_attention,
+        }
+
+    build: Callable[[Tree, int | None, torch.device], Attention]
+    if flex:
+        build, step = flex_attention.FlexAttention, flex_attention.BLOCK
+    else:
+        is_eager = config._attn_implementation == "eager"
+        build = partial(tree_attention.RunAttention, dtype=network.dtype, is_eager=is_eager)
+        step = tree_attention.run_length(batch.tree)
+    length = -(-len(batch.tree) // step) * step
+    tree = batch.tree.padded(max(length, flex_attention.LEAST_NODES) if flex else length)
+
+    def within(window: int | None) -> Attention:
+        return on_its_device({each: build(tree, window, each) for each in devices})
+
+    window = sliding_window(config)
+    inputs: dict[str, Any] = {
+        "input_ids": send(tree.tokens[None], device),
+        "position_ids": send(tree.depths[None], device),
+        "attention": within(window),
+    }
+    if window and TREE_ARCHITECTURES[config.model_type] == "by-layer-type":
+        near = inputs["attention"]
+        inputs["attention_mask"] = {"sliding_attention": near, "full_attention": within(None)}
+    return inputs

@@ -1,0 +1,74 @@
+"""The hash that stands for a folder of weights."""
+
+import hashlib
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from farm.errors import FarmError
+from farm.keys import digest
+
+ADAPTER = "adapter_config.json"
+# With the tokenizer's files, as an exported probe must find its texts tokenised as they were.
+SETTINGS = (
+    "config.json",
+    ADAPTER,
+    "*.index.json",
+    "token*",
+    "vocab*",
+    "merges*",
+    "chat_template*",
+    "*.py",
+)
+# File times can be this coarse, so a younger file could change again and keep them.
+SETTLED_SECONDS = 2
+
+
+def hash_weights(folder: Path, *, may_lack: bool = False) -> str:
+    """Reads every byte."""
+    return _hash_files(_files(folder, may_lack))
+
+
+def recall_hash(folder: Path, *, may_lack: bool = False) -> str:
+    """`hash_weights`, remembered for as long as the files keep their sizes, times and inodes."""
+    files, start = _files(folder, may_lack), time.time()
+    state = _state(files)
+    note = user_cache_path("probe-farm") / "hashes" / digest(str(folder))
+    with suppress(OSError, ValueError):
+        noted_state, noted = json.loads(note.read_bytes())
+        if noted_state == digest(state, noted):
+            return str(noted)
+    found = _hash_files(files)
+    is_settled = all(path.stat().st_ctime < start - SETTLED_SECONDS for path in files)
+    if is_settled and state == _state(files):
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(json.dumps([digest(state, found), found]))
+    return found
+
+
+def _files(folder: Path, may_lack: bool) -> list[Path]:
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*_model*.bin")])
+    if not weights and not may_lack:
+        raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
+    settings = sorted(path for name in SETTINGS for path in folder.glob(name) if path.is_file())
+    return [*settings, *weights]
+
+
+def _state(files: list[Path]) -> list[tuple[object, ...]]:
+    # A program can put a file's modification time back, but not its change time.
+    stats = ((path.name, path.stat()) for path in files)
+    return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for name, s in stats]
+
+
+def _hash_files(files: list[Path]) -> str:
+    def hash_file(path: Path) -> tuple[str, str]:
+        with path.open("rb") as file:
+            return path.name, hashlib.file_digest(file, "sha256").hexdigest()
+
+    with ThreadPoolExecutor(8) as threads:
+        return digest(dict(threads.map(hash_file, files)))

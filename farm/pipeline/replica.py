@@ -1,0 +1,182 @@
+"""One copy of a model's weights, which serves extraction, edits and fine-tunes in turn."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from transformers import PreTrainedModel
+
+from farm.errors import FarmError
+from farm.models.adapters import attach, checksums, share_weights
+from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.model import Model
+from farm.models.network import best_device, free_memory, load_network
+from farm.models.parity import open_vllm, trees_are_safe
+from farm.models.passes import Backend
+from farm.models.reference import Samples
+from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
+from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
+from farm.pipeline.writers import Writers, writer_count
+from farm.store.folder import Folder
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class _Base:
+    """Weights with no adapter."""
+
+    load_key: str
+    network: PreTrainedModel
+    trees: bool | None = None
+    """Whether prefix trees are safe, once that has been checked."""
+    sums: list[float] | None = None
+    """Taken before they were first lent to an adapter or a fine-tune."""
+
+
+class Replica:
+    """Any thread may call it. The model has a thread of its own, which only launches work.
+
+    `open` is for a replica that has no shard under way.
+    """
+
+    def __init__(self, gpus: int) -> None:
+        self._gpus, self._device = gpus, best_device(gpus)
+        self._is_on_gpu = self._device != torch.device("cpu")
+        self._thread = ThreadPoolExecutor(1, "model")
+        self._writers = Writers(1)
+        self._base: _Base | None = None
+        self._model: Model | None = None
+        self._backend: Backend | None = None
+        self._job: TuningJob | None = None
+        self._loads = 0
+        self._notes: list[str] = []
+
+    def preload(self, model: Model) -> None:
+        """Loads weights before their prompts are known. `open` meets any error again."""
+        self._thread.submit(lambda: self._base or self._load(model))
+
+    def open(self, folder: Folder, model: Model, samples: Samples, cores: int) -> tuple[int, str]:
+        """Checks the model and makes it the one that runs.
+
+        Returns the loads of whole weights since the last call, and what it runs on, in words.
+        """
+        self._folder = folder.seen()
+        # A model on a CPU computes on all its cores. Beside a GPU, they are the writers'.
+        count = writer_count(cores) if self._is_on_gpu else 1
+        if count != self._writers.count:
+            self._writers = Writers(count)
+        device = self._on_thread(lambda: self._take_device(cores))
+        remark = self._on_thread(lambda: self._open(model, samples))
+        loads, self._loads = self._loads, 0
+        return loads, f"{device}.{remark}"
+
+    def extract(self, task: ShardTask) -> Future[ShardReceipt]:
+        """Returns once the passes are launched. The caller's thread lays them out."""
+        backend, model, folder = self._backend, self._model, self._folder
+        assert backend and model, "No model is open."
+        laid_out = backend.lay_out(task.passes)
+
+        def launch() -> Callable[[], ShardReceipt]:
+            outputs = self._on_thread(
+                lambda: backend.launch(laid_out, task.layers, compiled=task.compiled)
+            )
+            return lambda: commit_shard(folder, model.key, task.layers, outputs())
+
+        return self._writers.submit(4 * model.checkpoint.width * task.vectors, launch)
+
+    def notes(self) -> list[str]:
+        """What a user should know, such as a fast path that fell back."""
+        return list(self._notes)
+
+    def start_tuning(self, plan: TuningPlan) -> None:
+        """The open model is the plan's base."""
+        self._while_tuning(lambda: self._start_tuning(plan))
+
+    def train(self) -> int:
+        """Takes a step of the fine-tune, and returns how many are done."""
+        return self._while_tuning(self._train)
+
+    def _while_tuning(self, work: Callable[[], Result]) -> Result:
+        try:
+            return self._on_thread(work)
+        except torch.OutOfMemoryError as error:
+            raise FarmError("The GPU has too little memory to fine-tune. Raise `gpus`.") from error
+
+    def _on_thread(self, work: Callable[[], Result]) -> Result:
+        return self._thread.submit(work).result()
+
+    def _take_device(self, cores: int) -> str:
+        if self._is_on_gpu:
+            # Or else each writer would widen its vectors on a team of threads.
+            torch.set_num_threads(1)
+            name = torch.cuda.get_device_name()
+            return f"{self._gpus} {name}, with {self._writers.count} writer(s)"
+        torch.set_num_threads(cores)
+        because = ", as this torch cannot use the GPU that Ray gave" if self._gpus else ""
+        return f"{torch.get_num_threads()} CPU thread(s){because}"
+
+    def _open(self, model: Model, samples: Samples) -> str:
+        if self._model and self._model.key == model.key:
+            return ""
+        self._model = self._backend = self._job = None
+        local, remark = on_this_node(self._folder, model), ""
+        if model.backend == "vllm":
+            self._backend = open_vllm(local, samples.passes, self._gpus, samples.longest)
+            self._loads += 1
+        else:
+            base = self._load(local)
+            if base.trees is None:
+                base.trees, remark = trees_are_safe(_bare(local), self._device, samples.passes)
+            network = base.network
+            if local.adapter:
+                network = attach(self._lend(base), local.adapter, is_shared=True)
+            self._backend = TransformersBackend(
+                network, trees=base.trees, tf32=model.dtype == "tf32", say=self._notes.append
+            )
+        self._model = model
+        return remark
+
+    def _load(self, model: Model) -> _Base:
+        if self._base and not self._can_serve(self._base, model):
+            self._base = None
+            torch.compiler.reset()
+            free_memory()
+        if not self._base:
+            self._base = _Base(model.load_key, load_network(_bare(model), self._device))
+            self._loads += 1
+        return self._base
+
+    @staticmethod
+    def _can_serve(base: _Base, model: Model) -> bool:
+        is_same = base.load_key == model.load_key
+        return is_same and (base.sums is None or base.sums == checksums(base.network))
+
+    @staticmethod
+    def _lend(base: _Base) -> PreTrainedModel:
+        base.sums = base.sums or checksums(base.network)
+        return share_weights(base.network)
+
+    def _start_tuning(self, plan: TuningPlan) -> None:
+        assert self._base, "No model is open."
+        self._model = self._backend = None
+        trees = bool(self._base.trees)
+        if plan.schedule.method == "full":
+            network, self._base = self._base.network, None
+        else:
+            network = self._lend(self._base)
+        self._job = TuningJob(self._folder, plan, network, trees=trees)
+
+    def _train(self) -> int:
+        assert self._job, "No fine-tune has started."
+        step = self._job.advance()
+        if self._job.is_done:
+            self._job = None
+            free_memory()
+        return step
+
+
+def _bare(model: Model) -> Model:
+    return replace(model, tuning=None) if model.adapter else model

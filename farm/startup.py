@@ -1,0 +1,113 @@
+"""The start of a run. Ray, a worker and its weights come up while the input is read and checked."""
+
+import sys
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from threading import Thread
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from farm.cluster.connection import connected
+from farm.cluster.placement import Placement, place
+from farm.cluster.pools import Pools, open_pools
+from farm.errors import FarmError
+from farm.store.folder import Folder, Root
+from farm.sweep import ModelSettings, Sweep
+
+if TYPE_CHECKING:
+    from farm.cluster.pipeline import StudyJob
+    from farm.requests import Study
+    from farm.resolve import ResolvedModel, ResolvedStudy
+
+Result = TypeVar("Result")
+
+# With its imports done, as in a notebook, a process finds most mistakes before Ray need start.
+HEAD_START_SECONDS = 0.25
+
+
+@contextmanager
+def started(
+    sweep: Sweep, root: Root, address: str | None
+) -> Iterator[tuple[Pools, list["StudyJob"]]]:
+    """Gives the pools and the sweep's jobs, once the input has no mistake."""
+    reading = _Reading(sweep)
+    if reading.is_warm and wait([reading.checked], HEAD_START_SECONDS).done:
+        reading.checked.result()
+    with connected(address), open_pools() as pools:
+        only = sweep.studies[0].only
+        first = next(each for each in sweep.models if only is None or each.label in only)
+        try:
+            placement = _place(first)
+        except FarmError:
+            reading.result(reading.checked)  # A mistake in the input is told first.
+            raise
+        # On a cluster that must grow first, a node is paid for only once there is work for it.
+        if placement.replicas:
+            pools.start_worker(placement)
+            _preload(pools, reading.result(reading.found), placement, Folder(root))
+        studies = reading.result(reading.checked)
+        placements = {first: placement}
+
+        def job(study: "Study", model: "ResolvedModel", *, is_survey: bool) -> "StudyJob":
+            if model.settings not in placements:
+                placements[model.settings] = _place(model.settings)
+            return _job(study, model, placements[model.settings], is_survey=is_survey)
+
+        jobs = [job(s.study, each, is_survey=False) for s in studies for each in s.models]
+        jobs += [job(s.study, each, is_survey=True) for s in studies for each in s.helpers]
+        yield pools, jobs
+
+
+class _Reading:
+    """Imports, reads and tokenises on a thread, as Ray must be started from the main one."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.is_warm = "transformers" in sys.modules
+        self.found: Future[list[ResolvedStudy]] = Future()
+        self.checked: Future[list[ResolvedStudy]] = Future()
+        Thread(target=self._read, args=[sweep], daemon=True).start()
+
+    def result(self, stage: Future[Result]) -> Result:
+        # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
+        either: list[Future[Any]] = [stage, self.checked]
+        while not wait(either, 0.2, FIRST_COMPLETED).done:
+            pass
+        if not stage.done():
+            self.checked.result()
+        return stage.result()
+
+    def _read(self, sweep: Sweep) -> None:
+        try:
+            from farm.resolve import resolve_models
+
+            self.checked.set_result(resolve_models(sweep, before_tokenising=self.found.set_result))
+        except BaseException as error:
+            self.checked.set_exception(error)
+
+
+def _place(given: ModelSettings) -> Placement:
+    return place(given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas)
+
+
+def _preload(
+    pools: Pools, studies: list["ResolvedStudy"], placement: Placement, folder: Folder
+) -> None:
+    """Loads the first job's weights, unless the store may have all that they would give."""
+    study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.room.gpus > 0)
+    results = "finetunes" if study.fine_tunes else f"activations/{model.key}"
+    # Helpers run first, and vLLM must know its longest prompt.
+    if model.backend == "vllm" or any(each.helpers for each in studies) or folder.entries(results):
+        return
+    pools.preload(model.in_training() if study.fine_tunes else model, placement)
+
+
+def _job(
+    study: "Study", resolved: "ResolvedModel", placement: Placement, *, is_survey: bool
+) -> "StudyJob":
+    from farm.cluster.executor import PlacedModel
+    from farm.cluster.pipeline import StudyJob
+    from farm.models.reference import Samples
+
+    model = resolved.model(on_gpu=placement.room.gpus > 0)
+    samples = Samples.of(resolved.samples, model.checkpoint)
+    return StudyJob(study, PlacedModel(model, resolved.tokenizer, placement, samples), is_survey)
