@@ -11,6 +11,7 @@ from farm.cluster.connection import connected
 from farm.cluster.placement import Placement, place
 from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
+from farm.memory import rare_collections
 from farm.store.folder import Folder, Root
 from farm.sweep import ModelSettings, Sweep
 
@@ -33,7 +34,7 @@ def started(
     reading = _Reading(sweep)
     if reading.is_warm and wait([reading.checked], HEAD_START_SECONDS).done:
         reading.checked.result()
-    with connected(address), open_pools() as pools:
+    with rare_collections(), connected(address), open_pools() as pools:
         only = sweep.studies[0].only
         first = next(each for each in sweep.models if only is None or each.label in only)
         try:

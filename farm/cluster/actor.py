@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from farm.memory import lasting_objects
+
 if TYPE_CHECKING:
     from farm.models.model import Model
     from farm.models.reference import Samples
@@ -24,7 +26,8 @@ class ModelActor:
     def __init__(self, gpus: int) -> None:
         # For good here, as some layers would fetch a kernel from the Hub on their first pass.
         os.environ["USE_HUB_KERNELS"] = "NO"
-        from farm.pipeline.replica import Replica
+        with lasting_objects():
+            from farm.pipeline.replica import Replica
 
         self._replica = Replica(gpus)
         self._tickets = count()
