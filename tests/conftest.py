@@ -122,6 +122,7 @@ def farmed(tmp_path_factory):
         [{"name": "lab/tiny", "revision": list(models), "cpus": 1, "replicas": 1}],
         {
             "name": "whole",
+            "store_both_positions": True,
             "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"],
             "intervene": {"strengths": [0, 1], "samples": 12, "layers": [2], "source_layer": 3},
             "stability": {"seeds": 4, "steps": [20, 1000], "layers": [2, 3]},

@@ -21,6 +21,7 @@ def test_a_store_shows_all_that_it_showed(kept, tmp_path):
     for view, expected in json.loads((kept / "views.json").read_bytes()).items():
         found = store.sql(f"SELECT {', '.join(expected)} FROM {view}").row(0)
         assert list(found) == pytest.approx(list(expected.values())), view
+    assert store.sql("SELECT DISTINCT model_loads FROM runs").rows() == [(None,)]
     assert "Probes on your data" in farm.write_report(store, tmp_path / "report.html").read_text()
     assert list(contents(store.path).values()) == [
         (kept / "store" / path.relative_to(store.path)).read_bytes()

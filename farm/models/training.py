@@ -90,6 +90,9 @@ class Training:
     def save_best(self, folder: Path) -> None:
         """Ends the training, and writes a PEFT adapter or a whole model."""
         self._tuned.load_state_dict(self._best, strict=False)
+        for config in getattr(self._tuned, "peft_config", {}).values():
+            # PEFT would write this set in an order that differs by process, and so would the hash.
+            config.target_modules = sorted(config.target_modules)
         self._tuned.save_pretrained(str(folder))
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card.
 

@@ -1,12 +1,20 @@
 """Scheduling on GPUs that Ray is told of, so that it runs on any machine."""
 
+import os
+import time
+
+import numpy as np
 import pytest
 
 import farm
 from farm.cluster.connection import embedded
 from farm.cluster.placement import Placement, Room, place
+from farm.models.edits import Edit
+from farm.prompts import LAST
+from farm.requests import Extract, ProbeLayer, Study, ask
 from tests import tiny
-from tests.helpers import write_sweep
+from tests.cluster.studies import run_together
+from tests.helpers import prompts, write_sweep
 
 
 @pytest.mark.slow
@@ -27,3 +35,41 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
     assert models.rows() == [("tf32", 6 * 2 * (tiny.DEPTH + 1))]
     assert store.sql("SELECT model_loads FROM runs").item() == 2
     assert len(store.sql("SELECT DISTINCT study, model FROM interventions")) == 6
+
+
+class Crowded(Study):
+    """Its other job's probe tasks hold every CPU until this one has fitted and edited."""
+
+    def __init__(self, name, folder):
+        self.name, self.folder, self.prompts = name, folder, prompts("The city")
+
+    def rounds(self, scope, model):
+        folder = self.folder
+
+        def wait_for_the_edit(_layer):
+            (folder / f"running-{os.getpid()}").touch()
+            for _ in range(1200):
+                if (folder / "edited").exists():
+                    return {}, True
+                time.sleep(0.1)
+            return {}, False
+
+        if self.name == "crowd":
+            self.saw = yield from ask(*(ProbeLayer(0, {}, wait_for_the_edit) for _ in range(6)))
+            return {}
+        while len(list(folder.glob("running-*"))) < 2:
+            time.sleep(0.1)
+        (clean,) = yield from ask(Extract(self.prompts, [LAST], [1]))
+        yield from ask(ProbeLayer(1, dict(clean.vectors), lambda _: ({}, None)))
+        edit = Edit("up", "add", (1,), np.ones(tiny.WIDTH, np.float32))
+        yield from ask(Extract(self.prompts, [LAST], [1], edits=[edit]))
+        (folder / "edited").touch()
+        return {}
+
+
+@pytest.mark.slow
+def test_no_gpu_waits_for_a_cpu_behind_probe_tasks(tmp_path, model_folder):
+    studies = [Crowded(name, tmp_path) for name in ("crowd", "on the GPU")]
+    with embedded(num_cpus=2, num_gpus=1):
+        record = run_together(studies, model_folder, tmp_path / "store")
+    assert (studies[0].saw, record.counts.model_loads) == ([True] * 6, 1)

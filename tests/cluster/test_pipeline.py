@@ -1,9 +1,11 @@
 """The pipeline on a real Ray with two CPUs."""
 
 import asyncio
+import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,20 +14,15 @@ import pytest
 import ray
 
 import farm
+from farm import startup
 from farm.cluster.connection import embedded
-from farm.cluster.executor import PlacedModel
-from farm.cluster.pipeline import StudyJob, run_studies
-from farm.cluster.placement import place
-from farm.cluster.pools import open_pools
-from farm.models.checkpoints import find_checkpoint
+from farm.cluster.workers import RayWorker
 from farm.models.edits import Edit
-from farm.models.model import Model
-from farm.models.reference import Samples
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
-from farm.store.folder import Folder
 from tests import tiny
+from tests.cluster.studies import run_together
 from tests.helpers import prompts, snli_rows, write_jsonl, write_sweep
 
 
@@ -127,13 +124,7 @@ class Longest(Study):
 
 
 def run_alone(study, model_folder, store):
-    model = Model("m", find_checkpoint(str(model_folder)), "float32")
-    placement = place("m", gpus=None, cpus=None, replicas=None)
-    tokenizer = Tokenizer(model.checkpoint)
-    samples = Samples.of(tokenizer.encode(study.prompts), model.checkpoint)
-    job = StudyJob(study, PlacedModel(model, tokenizer, placement, samples))
-    with open_pools() as pools:
-        return run_studies(pools, Folder.create(store), "sweep", "{}", [job])
+    return run_together([study], model_folder, store)
 
 
 def test_any_study_can_run_rounds(tmp_path, model_folder):
@@ -206,6 +197,72 @@ def test_ctrl_c_stops_a_run(tmp_path, model_folder):
     assert farm.Store(tmp_path).sql("SELECT status, error FROM runs").rows() == [
         ("failed", "KeyboardInterrupt")
     ]
+
+
+class Uneven(Study):
+    """Its probe tasks note when they start. The one that reads the most rows is asked for last."""
+
+    name = "uneven"
+
+    def __init__(self):
+        self.prompts = prompts(*(f"City {n}" for n in range(8)))
+
+    def rounds(self, scope, model):
+        (clean,) = yield from ask(Extract(self.prompts, [LAST], [1], is_last=True))
+
+        def score(_layer):
+            start = time.time()
+            time.sleep(0.3)
+            return {}, start
+
+        rows = [clean.vectors["last"].take(range(n + 1)) for n in range(8)]
+        self.starts = yield from ask(*(ProbeLayer(1, {"some": each}, score) for each in rows))
+        return {}
+
+
+def test_the_longest_probe_tasks_start_first(tmp_path, model_folder):
+    study = Uneven()
+    run_alone(study, model_folder, tmp_path)
+    assert max(study.starts[6:]) < min(study.starts[:2])
+
+
+def test_a_run_tokenises_once_and_loads_while_it_does(tmp_path, model_folder, monkeypatch):
+    """The tokenising ends only once the worker has been told to load."""
+    encode, preload = Tokenizer._encode, RayWorker.preload
+    texts, loading = [], threading.Event()
+
+    def late(self, asked):
+        assert loading.wait(120)
+        texts.extend(each.text for each in asked)
+        return encode(self, asked)
+
+    monkeypatch.setattr(Tokenizer, "_encode", late)
+    monkeypatch.setattr(RayWorker, "preload", lambda *given: loading.set() or preload(*given))
+    study = {"methods": "mean-diff", "intervene": {"strengths": 1, "samples": 10}}
+    sweep = write_sweep(tmp_path / "s.yaml", [model_folder], study, store="store")
+    assert farm.run(sweep).record.counts.model_loads == 1
+    assert len(texts) == 60 * 14
+    monkeypatch.setattr(RayWorker, "preload", lambda *_: pytest.fail("All is stored."))
+    assert farm.run(sweep).record.counts.model_loads == 0
+
+
+def test_a_mistake_that_is_found_late_still_comes_before_any_compute(tmp_path, monkeypatch):
+    monkeypatch.setattr(startup, "HEAD_START_SECONDS", 0)
+    monkeypatch.setattr(RayWorker, "open", lambda *_: pytest.fail("A model was opened."))
+    short = tiny.save(tmp_path / "short", tiny.network(max_position_embeddings=16))
+    with pytest.raises(farm.FarmError, match="takes 16"):
+        farm.run(write_sweep(tmp_path / "s.yaml", [short], store="store"))
+    assert not (tmp_path / "store").exists()
+    deadline = time.monotonic() + 30
+    while any(each["State"] != "DEAD" for each in ray._private.state.actors().values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_rays_own_processes_have_a_private_home_and_this_one_keeps_its_own():
+    homes = {each.environ()["HOME"] for each in psutil.Process().children() if "ray" in each.exe()}
+    assert [Path(home, "ray_bootstrap_config.yaml").read_text() for home in homes] == ["{}"]
+    assert os.environ["HOME"] not in homes
 
 
 def test_the_embedded_ray_listens_and_connects_on_loopback_only():

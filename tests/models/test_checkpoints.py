@@ -1,9 +1,14 @@
+import json
+import os
+
 import pytest
 import torch
+from platformdirs import user_cache_path
 from safetensors.torch import load_file, save_file
-from transformers import BertConfig
+from transformers import BertConfig, PreTrainedModel
 
 from farm.errors import FarmError
+from farm.models import fingerprints
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import load_network
@@ -30,3 +35,49 @@ def test_missing_weights_are_not_made_up(tmp_path):
     save_file({name: each.clone() for name, each in weights.items()}, file, {"format": "pt"})
     with pytest.raises(FarmError, match=r"lacks the weights lm_head\.weight"):
         load_network(Model("m", find_checkpoint(str(tmp_path)), "float32"), torch.device("cpu"))
+
+
+def test_a_folder_is_hashed_again_only_once_it_has_changed(tmp_path, monkeypatch):
+    folder, reads, hash_files = tiny.save(tmp_path), [], fingerprints._hash_files
+    monkeypatch.setattr(fingerprints, "_hash_files", lambda f: reads.append(1) or hash_files(f))
+
+    def commit():
+        return find_checkpoint(str(folder)).commit
+
+    # Files this young could change within one tick of their clock.
+    monkeypatch.setattr(fingerprints, "SETTLED_SECONDS", 600)
+    first = commit()
+    assert (commit(), len(reads)) == (first, 2)
+    monkeypatch.setattr(fingerprints, "SETTLED_SECONDS", -1)
+    assert [commit(), commit(), len(reads)] == [first, first, 3]
+
+    weights = folder / "model.safetensors"
+    before = weights.stat()
+    with weights.open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(b"1234")
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert first != commit() == fingerprints.hash_weights(folder)
+    changed = commit()
+    for note in user_cache_path("probe-farm").glob("hashes/*"):
+        note.write_text(note.read_text().replace(changed, first))
+    assert commit() == changed
+
+
+def test_no_kernel_is_asked_of_the_hub(tmp_path, monkeypatch):
+    """On a GPU, transformers fetches them unless it is told not to."""
+    config = tiny.save(tmp_path) / "config.json"
+    named = {"attn_implementation": "kernels-community/flash-attn2"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | named))
+    asked = []
+    monkeypatch.setattr(
+        PreTrainedModel,
+        "set_use_kernels",
+        lambda _, wanted, *__: asked.append((wanted, os.environ["USE_HUB_KERNELS"])),
+    )
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    model = Model("m", find_checkpoint(str(tmp_path)), "float32")
+    for blocks in (None, 2):
+        network = load_network(model, torch.device("cpu"), blocks=blocks)
+        assert network.config._attn_implementation == "sdpa"
+    assert (asked, os.environ["USE_HUB_KERNELS"]) == ([(False, "NO")] * 2, "YES")

@@ -7,6 +7,7 @@ import torch
 import farm
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
+from farm.models.devices import tf32
 from farm.models.edits import Edit
 from farm.models.model import Model, Schedule
 from farm.models.network import load_network
@@ -14,14 +15,15 @@ from farm.models.passes import Pass
 from farm.models.training import Training
 from farm.prompts import Span
 from tests import literal, tiny
-from tests.helpers import write_sweep
+from tests.helpers import command, write_sweep
+from tests.models.test_attention import TREE_CASES, deep_passes, unshared, widely_windowed
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 
 
 def assert_agrees(network, on_cpu):
-    outputs = TransformersBackend(network).run(branching_passes(), LAYERS)
+    outputs = TransformersBackend(network, fast=False).run(branching_passes(), LAYERS)
     vectors, log_probs = expected_outputs(on_cpu, outputs.passes)
     assert literal.relative_error(outputs.vectors, vectors) < 1e-4
     assert outputs.log_probs == pytest.approx(log_probs, rel=1e-4)
@@ -30,6 +32,78 @@ def assert_agrees(network, on_cpu):
 @pytest.mark.parametrize("case", tiny.CONFIGS)
 def test_cuda_equals_the_cpu_one_prompt_at_a_time(case):
     assert_agrees(tiny.network(case).cuda(), tiny.network(case))
+
+
+def wide_enough(case):
+    """Flex attention needs heads of 16 channels or more."""
+    changes = {"hidden_size": 64} | {k: 16 for k in ["head_dim"] if k in tiny.CONFIGS[case]}
+    if case == "opt":
+        changes["word_embed_proj_dim"] = 64
+    if case.endswith("longrope"):
+        factors = {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+        changes["rope_parameters"] = tiny.LONGROPE["rope_parameters"] | factors
+    return widely_windowed(case, **changes)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("case", TREE_CASES)
+def test_flex_and_compiled_blocks_agree_and_never_fall_back(case, compiled):
+    torch.compiler.reset()
+    lines, passes = [], [*deep_passes(), *unshared([250] * 20)]
+    backend = TransformersBackend(wide_enough(case).cuda(), say=lines.append)
+    outputs = backend.launch(backend.lay_out(passes), LAYERS, compiled=compiled)()
+    vectors, _ = expected_outputs(wide_enough(case), outputs.passes)
+    assert literal.relative_error(outputs.vectors, vectors) < 1e-4
+    assert lines == []
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_launch_never_waits_and_reads_arrive_pinned_in_the_models_dtype(dtype, compiled):
+    edit, lines = Edit("", "reflect", (1,), np.ones(64, np.float32)), []
+    passes = [
+        Pass(one.name, one.tokens, one.reads[:1], one.reads[:1], edit, (0,))
+        for one in (*deep_passes(), *unshared([250] * 20))
+    ]
+    backend = TransformersBackend(wide_enough("llama").to("cuda", dtype), say=lines.append)
+    batches = backend.lay_out(passes)
+    first = backend.launch(batches, LAYERS, compiled=compiled)()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        wait = backend.launch(batches, LAYERS, compiled=compiled)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert {(part.dtype, part.is_pinned()) for part in wait().parts} == {(dtype, True)}
+    np.testing.assert_array_equal(wait().vectors, first.vectors)
+    assert lines == []
+
+
+def test_tf32_rounds_only_where_it_is_asked_for():
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this GPU has no TF32")
+
+    def error(allowed):
+        backend = TransformersBackend(wide_enough("llama").cuda(), tf32=allowed)
+        outputs = backend.run(deep_passes(), LAYERS)
+        expected, _ = expected_outputs(wide_enough("llama"), outputs.passes)
+        return literal.relative_error(outputs.vectors, expected)
+
+    with tf32(True):
+        assert error(False) < 1e-4 < error(True) < 0.05
+
+
+@pytest.mark.parametrize("case", ["llama", "mistral+window", "gemma2+window"])
+def test_a_text_of_32000_tokens_takes_little_memory(case):
+    backend = TransformersBackend(wide_enough(case).cuda())
+    torch.cuda.reset_peak_memory_stats()
+    backend.run(unshared([32_000]), LAYERS)
+    assert torch.cuda.max_memory_allocated() < 2**29
+
+
+def test_a_model_loads_with_no_hub(model_folder):
+    script = "import sys, farm; assert farm.check(sys.argv[1], gpus=1)['agrees'].all()"
+    result = command("python", "-c", script, model_folder, env={"HF_HUB_OFFLINE": "1"})
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs two GPUs")
@@ -52,7 +126,7 @@ def test_real_exhaustion_of_memory_halves_the_batch():
     passes = [Pass(str(n), (n,) * 32, (Span(31, 32),)) for n in range(256)]
     torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
     try:
-        assert len(TransformersBackend(network).run(passes, [2]).passes) == 256
+        assert len(TransformersBackend(network, fast=False).run(passes, [2]).passes) == 256
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
 
@@ -68,5 +142,7 @@ def test_fine_tuning_in_bfloat16_learns():
 
 def test_a_sweep_runs_on_the_gpu(tmp_path, model_folder, capsys):
     sweep = write_sweep(tmp_path / "s.yaml", [model_folder], {"intervene": True}, store="store")
-    assert not farm.run(sweep).store.sql("FROM interventions").is_empty()
-    assert f"in bfloat16 on 1 {torch.cuda.get_device_name()}" in capsys.readouterr().err
+    store = farm.run(sweep).store
+    assert not store.sql("FROM interventions").is_empty()
+    assert store.sql("SELECT model_loads FROM runs").item() <= torch.cuda.device_count()
+    assert f"in tf32 on 1 {torch.cuda.get_device_name()}" in capsys.readouterr().err

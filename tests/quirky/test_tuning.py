@@ -1,7 +1,9 @@
 """Fine-tuning against a plain loop, and as a stage that is stored and resumed."""
 
+import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,6 +155,13 @@ def test_a_fine_tunes_key_covers_its_model_rows_and_schedule(tmp_path, model_fol
     ]
     assert len(set(keys)) == len(keys)
     assert plan_of(shutil.copytree(model_folder, tmp_path / "copy")).key == keys[0]
+
+
+def test_the_same_adapter_is_the_same_files_in_any_process(tmp_path, model_folder):
+    """Its hash keys its vectors, and those seed the random starts of its probes."""
+    source = train(tmp_path, plan_of(model_folder, replace(LORA, steps=1))).model.tuning.source
+    targets = json.loads(Path(source, "adapter_config.json").read_bytes())["target_modules"]
+    assert targets == ["down_proj", "gate_proj", "k_proj", "q_proj", "up_proj", "v_proj"]
 
 
 def test_an_adapter_that_lacks_weights_is_refused(tmp_path, model_folder):

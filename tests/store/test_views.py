@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from transformers import AutoModelForCausalLM
 
@@ -28,7 +29,7 @@ PROMISED = {
     "low high",
     "transfers": "study probe_id model dataset templates finetune method transfer subset layer "
     "auroc low high is_eil floor_auroc ceiling_auroc",
-    "runs": "status started finished settings versions vectors_computed probes_fitted",
+    "runs": "status started finished settings versions vectors_computed probes_fitted model_loads",
 }
 
 
@@ -115,9 +116,9 @@ def test_a_study_shows_its_own_layers_though_shards_hold_more(farmed):
         "WHERE dataset = 'geography' AND model = 'lab/tiny@late' GROUP BY ALL ORDER BY ALL"
     )
     assert layers.rows() == [
-        ("first", "at-answer", [2], 60 * 14 * 2),
+        ("first", "at-answer", [2], 60 * 14),
         ("first", "whole", [1, 2, 3], 60 * 14 * 2 * 3),
-        ("second", "whole", [1, 3], 80 * 14 * 2 * 2),
+        ("second", "whole", [1, 3], 80 * 14 * 2),
     ]
 
 
@@ -147,11 +148,35 @@ def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     assert first["vectors_computed"] == 3 * (2 * (clean + edited) + quirky) + own
     assert again["vectors_computed"] == 0
     assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)
-    assert again["tokens_computed"] == 0
+    assert again["tokens_computed"] == again["model_loads"] == 0
     assert "is loaded" not in farmed.outputs[2].stderr
     query = "SELECT * EXCLUDE (run, probe_id) FROM coherence ORDER BY ALL"
     one, other = (farm.Store(farmed.path, runs=[run["run"]]).sql(query) for run in (first, again))
     assert one.equals(other)
+
+
+def test_truth_judgment_stores_the_position_that_it_probes(farmed):
+    query = "SELECT DISTINCT position FROM activations WHERE sweep = ? AND study = ?"
+    assert farmed.store.sql(query, ["first", "at-answer"]).rows() == [("answer",)]
+    assert farmed.store.sql(query, ["second", "whole"]).rows() == [("last",)]
+
+
+def test_runs_with_fewer_columns_or_more_open_beside_todays(farmed, tmp_path):
+    store = farm.Store(shutil.copytree(farmed.path, tmp_path / "copy"))
+    old, new = (store.path / "runs" / run["run"] for run in farmed.runs[1:])
+    for table, column in [("runs", "model_loads"), ("metrics", "n"), ("prompts", "extra")]:
+        for part in old.glob(f"{table}/*.parquet"):
+            pq.write_table(pq.read_table(part).drop_columns(column), part)
+        for part in new.glob(f"{table}/*.parquet"):
+            rows = pq.read_table(part)
+            pq.write_table(rows.add_column(0, "later", [[1] * len(rows)]), part)
+        query = f"SELECT run, count(*), count({column}) FROM {table} GROUP BY ALL ORDER BY ALL"
+        assert store.sql(query).rows() == [
+            (run, count, 0 if run == old.name else filled)
+            for run, count, filled in farmed.store.sql(query).rows()
+        ]
+    alone = farm.Store(store.path, runs=[old.name])
+    assert alone.sql("SELECT count(n), count(*) > 0 FROM metrics").row(0) == (0, True)
 
 
 def test_a_copied_store_works_and_hides_an_unfinished_run(farmed, tmp_path, cli):

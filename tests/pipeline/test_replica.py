@@ -1,0 +1,205 @@
+"""One load of the weights, for many models and tasks."""
+
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+
+from farm.errors import FarmError, OutOfMemoryError
+from farm.models import parity
+from farm.models.checkpoints import find_checkpoint, find_tuning
+from farm.models.model import Model
+from farm.models.passes import Pass
+from farm.models.reference import Samples
+from farm.models.tokens import Tokenizer
+from farm.pipeline import extraction
+from farm.pipeline import replica as replicas
+from farm.pipeline.extraction import ShardTask
+from farm.pipeline.replica import Replica
+from farm.pipeline.writers import Writers, writer_count
+from farm.prompts import Span
+from farm.store.folder import Folder
+from farm.store.shards import Index, read_vectors
+from tests import literal, tiny
+from tests.helpers import prompts
+from tests.quirky.test_tuning import FULL, LORA, plan_of, train
+
+TOKENS = (3, 4, 5, 6)
+
+
+def task_of(*tokens):
+    return ShardTask([Pass("row", tokens, (Span(len(tokens) - 1, len(tokens)),))], (3,), 1, False)
+
+
+class Bench:
+    def __init__(self, store):
+        self.folder, self.replica, self.loads = Folder.create(store), Replica(gpus=0), 0
+
+    def open(self, model):
+        encodings = Tokenizer(model.checkpoint).encode(prompts("The city", "The end"))
+        samples = Samples.of(encodings, model.checkpoint)
+        self.loads += self.replica.open(self.folder, model, samples, torch.get_num_threads())[0]
+
+    def vector(self, model):
+        self.open(model)
+        keys = self.replica.extract(task_of(*TOKENS)).result().shard.keys
+        return read_vectors(self.folder, Index(self.folder, model.key).locate(keys, 3))[0]
+
+    def fine_tune(self, plan):
+        self.open(plan.base)
+        self.replica.start_tuning(plan)
+        while self.replica.train() < plan.schedule.steps:
+            pass
+        return plan.result(self.folder, "tuned").model
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path / "store")
+
+
+@pytest.fixture
+def base(model_folder):
+    return Model("m", find_checkpoint(str(model_folder)), "float32")
+
+
+def plain_vector(adapter=None, network=None):
+    network = network or tiny.network()
+    if adapter:
+        network = PeftModel.from_pretrained(network, adapter).get_base_model()
+    return literal.run_alone(network, TOKENS)[0][3, -1]
+
+
+def test_fine_tunes_and_their_extractions_share_one_load_and_leave_it_as_it_was(
+    bench, base, model_folder, tmp_path
+):
+    bench.replica.preload(base)
+    clean = bench.vector(base)
+    plans = [plan_of(model_folder, replace(LORA, steps=steps)) for steps in (3, 5)]
+    tuned = [bench.fine_tune(plan) for plan in plans]
+    assert tuned[1].key == train(tmp_path / "alone", plans[1]).model.key
+    for model in (*tuned, tuned[0]):
+        expected = plain_vector(model.tuning.source)
+        assert literal.relative_error(bench.vector(model), expected) < 1e-5
+        assert literal.relative_error(clean, expected) > 1e-3
+    np.testing.assert_array_equal(bench.vector(base), clean)
+    assert bench.loads == 1
+
+
+def test_a_full_fine_tune_uses_its_weights_up(bench, base, model_folder, tmp_path):
+    clean, full = bench.vector(base), plan_of(model_folder, replace(FULL, steps=2))
+    bench.fine_tune(plan_of(model_folder, replace(LORA, steps=1)))
+    assert bench.fine_tune(full).key == train(tmp_path / "alone", full).model.key
+    np.testing.assert_array_equal(bench.vector(base), clean)
+    assert bench.loads == 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"bias": "all"}, {"modules_to_save": ["input_layernorm"]}, {"init_lora_weights": "pissa"}],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_adapter_that_changes_other_weights_never_reaches_the_next_model(
+    bench, tmp_path, options
+):
+    def network():
+        return tiny.network(attention_bias=True)
+
+    base = Model("m", find_checkpoint(str(tiny.save(tmp_path / "base", network()))), "float32")
+    tuned = get_peft_model(network(), LoraConfig(r=2, target_modules=["v_proj"], **options))
+    for weight in tuned.parameters():
+        weight.data += 0.1 * weight.requires_grad
+    tuned.save_pretrained(tmp_path / "adapter")
+    adapted = replace(base, tuning=find_tuning(str(tmp_path / "adapter"), base.checkpoint))
+    clean, expected = bench.vector(base), plain_vector(tmp_path / "adapter", network())
+    assert literal.relative_error(bench.vector(adapted), expected) < 1e-5
+    np.testing.assert_array_equal(bench.vector(base), clean)
+
+
+def test_other_weights_load_only_once_the_last_are_gone(bench, base, tmp_path, monkeypatch):
+    alive, load = weakref.WeakSet(), replicas.load_network
+
+    def watched(*arguments):
+        assert not alive
+        network = load(*arguments)
+        alive.add(network.lm_head.weight)
+        return network
+
+    monkeypatch.setattr(replicas, "load_network", watched)
+    folder = tiny.save(tmp_path / "other", tiny.network(seed=1))
+    bench.vector(base)
+    other = bench.vector(Model("other", find_checkpoint(str(folder)), "float32"))
+    assert literal.relative_error(other, plain_vector(network=tiny.network(seed=1))) < 1e-5
+    assert bench.loads == 2
+
+
+def test_a_check_with_no_room_beside_the_model_runs_on_the_cpu(base, monkeypatch):
+    devices, load = [], parity.load_network
+
+    def crowded(model, device, **options):
+        devices.append(device)
+        if device == "balanced":
+            raise OutOfMemoryError("It does not fit.")
+        return load(model, device, **options)
+
+    monkeypatch.setattr(parity, "load_network", crowded)
+    samples = Samples.of(Tokenizer(base.checkpoint).encode(prompts("A")), base.checkpoint)
+    assert parity.trees_are_safe(base, "balanced", samples.passes) == (True, "")
+    assert devices == ["balanced", torch.device("cpu")]
+
+
+def test_the_model_goes_on_while_a_shard_is_written(bench, base, monkeypatch):
+    may_write, write = threading.Event(), extraction.write_shard
+    monkeypatch.setattr(extraction, "write_shard", lambda *a: may_write.wait(60) and write(*a))
+    bench.open(base)
+    written = [bench.replica.extract(task_of(3, 4, n)) for n in range(5)]
+    assert not any(each.done() for each in written)
+    may_write.set()
+    assert len({each.result().shard.name for each in written}) == 5
+
+
+def test_a_nan_is_named_from_a_writers_thread_and_never_stored(bench, tmp_path):
+    network = tiny.network()
+    network.model.embed_tokens.weight.data[9] = float("nan")
+    bench.open(Model("m", find_checkpoint(str(tiny.save(tmp_path / "m", network))), "float32"))
+    with pytest.raises(FarmError, match=r"^row: the model gives NaN"):
+        bench.replica.extract(task_of(3, 9)).result()
+    assert not bench.folder.walk("activations")
+
+
+def test_shards_that_wait_to_be_written_stay_within_the_budget():
+    writers, lock, held, peaks = Writers(2), threading.Lock(), [], []
+
+    def submit(number):
+        size = int(writers.budget * (1.5 if number == 20 else 0.3))
+
+        def write():
+            threading.Event().wait(0.02)
+            with lock:
+                held.remove(size)
+            return 1 / (number - 7)
+
+        def launch():
+            if number == 11:
+                raise KeyError(number)
+            with lock:
+                held.append(size)
+                peaks.append(list(held))
+            return write
+
+        return writers.submit(size, launch).result()
+
+    with ThreadPoolExecutor(8) as callers:
+        results = [callers.submit(submit, number) for number in range(40)]
+    assert [n for n, each in enumerate(results) if each.exception()] == [7, 11]
+    assert all(sum(sizes) <= writers.budget or len(sizes) == 1 for sizes in peaks)
+    assert max(map(len, peaks)) == 3
+
+
+def test_writers_follow_the_cores_of_a_gpu():
+    assert [*map(writer_count, (1, 2, 4, 16, 64))] == [1, 1, 3, 12, 12]
