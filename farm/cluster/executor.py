@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Coroutine, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from farm.cluster.model_pool import Demand
+from farm.cluster.model_pool import Demand, Rest
 from farm.cluster.placement import Placement
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Urgency
@@ -79,11 +79,11 @@ class RequestExecutor:
         stored = await self._stored_of(model)
         plan = await asyncio.to_thread(ExtractionPlan, request, model, placed.tokenizer)
 
-        async def launch(task: ShardTask, worker: RayWorker) -> Coroutine[Any, Any, None]:
+        async def launch(task: ShardTask, worker: RayWorker) -> Rest:
             ticket, notes = await worker.call("launch", task)
             for note in notes:
                 self._progress.say_once(f"{model.checkpoint.source}: {note}")
-            return record(task, worker, ticket)
+            return partial(record, task, worker, ticket)
 
         async def record(task: ShardTask, worker: RayWorker, ticket: int) -> None:
             receipt = await worker.call("receipt", ticket)

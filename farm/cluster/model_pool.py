@@ -9,7 +9,7 @@ holds weights either runs on those, or waits for probe tasks, which never wait f
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -60,7 +60,8 @@ class Worker(Protocol):
 
 
 AnyWorker = TypeVar("AnyWorker", bound=Worker)
-Task = Callable[[AnyWorker], Awaitable[Coroutine[Any, Any, None] | None]]
+Rest = Callable[[], Awaitable[None]]
+Task = Callable[[AnyWorker], Awaitable[Rest | None]]
 """Returns once the worker can take another, with whatever is left of it to wait for."""
 
 
@@ -260,6 +261,9 @@ class ModelPool(Generic[AnyWorker]):
         slot.running = asyncio.create_task(self._serve(slot, request))
 
     def _stop(self, slot: _Slot[AnyWorker]) -> None:
+        # A task that fails just as it is cancelled comes here a second time.
+        if slot not in self._slots:
+            return
         self._slots.remove(slot)
         if slot.running and slot.running is not asyncio.current_task():
             slot.running.cancel()
@@ -324,9 +328,9 @@ class ModelPool(Generic[AnyWorker]):
     async def _feed(
         self, slot: _Slot[AnyWorker], request: _Request[AnyWorker], taken: list[Task[AnyWorker]]
     ) -> None:
-        async def finish(task: Task[AnyWorker], rest: Coroutine[Any, Any, None] | None) -> None:
+        async def finish(task: Task[AnyWorker], rest: Rest | None) -> None:
             if rest:
-                await rest
+                await rest()
             taken.remove(task)
             request.unfinished, request.deaths = request.unfinished - 1, 0
             for reason in request.left_out[request.told :]:

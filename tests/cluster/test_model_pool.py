@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -109,7 +110,7 @@ class Cluster:
                 self.before_task(worker, number)
                 await ticks(4)
                 worker.check()
-                return write(worker, number)
+                return partial(write, worker, number)
 
             return launch
 
