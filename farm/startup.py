@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from farm.resolve import ResolvedModel, ResolvedStudy
 
 Result = TypeVar("Result")
+Wants = tuple[int | None, ...]
 
 # With its imports done, as in a notebook, a process finds most mistakes before Ray need start.
 HEAD_START_SECONDS = 0.25
@@ -35,27 +36,19 @@ def started(
     if reading.is_warm and wait([reading.checked], HEAD_START_SECONDS).done:
         reading.checked.result()
     with rare_collections(), connected(address), open_pools() as pools:
-        only = sweep.studies[0].only
-        first = next(each for each in sweep.models if only is None or each.label in only)
         try:
-            placement = _place(first)
+            placements = _place_all(sweep)
         except FarmError:
             reading.result(reading.checked)  # A mistake in the input is told first.
             raise
+        placement = next(iter(placements.values()))
         # On a cluster that must grow first, a node is paid for only once there is work for it.
         if placement.replicas:
             pools.start_worker(placement)
             _preload(pools, reading.result(reading.found), placement, Folder(root))
         studies = reading.result(reading.checked)
-        placements = {first: placement}
-
-        def job(study: "Study", model: "ResolvedModel", *, is_survey: bool) -> "StudyJob":
-            if model.settings not in placements:
-                placements[model.settings] = _place(model.settings)
-            return _job(study, model, placements[model.settings], is_survey=is_survey)
-
-        jobs = [job(s.study, each, is_survey=False) for s in studies for each in s.models]
-        jobs += [job(s.study, each, is_survey=True) for s in studies for each in s.helpers]
+        jobs = [_job(s.study, each, placements) for s in studies for each in s.models]
+        jobs += [_job(s.study, h, placements, is_survey=True) for s in studies for h in s.helpers]
         yield pools, jobs
 
 
@@ -86,8 +79,20 @@ class _Reading:
             self.checked.set_exception(error)
 
 
-def _place(given: ModelSettings) -> Placement:
-    return place(given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas)
+def _place_all(sweep: Sweep) -> dict[Wants, Placement]:
+    """The first job's comes first. No worker has started, so the CPUs that are free are known."""
+    used = (m for s in sweep.studies for m in sweep.models if s.only is None or m.label in s.only)
+    placements: dict[Wants, Placement] = {}
+    for given in [*used, ModelSettings(name="helper")]:
+        if (wants := _wants(given)) not in placements:
+            placements[wants] = place(
+                given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas
+            )
+    return placements
+
+
+def _wants(given: ModelSettings) -> Wants:
+    return given.gpus, given.cpus, given.replicas
 
 
 def _preload(
@@ -103,12 +108,17 @@ def _preload(
 
 
 def _job(
-    study: "Study", resolved: "ResolvedModel", placement: Placement, *, is_survey: bool
+    study: "Study",
+    resolved: "ResolvedModel",
+    placements: dict[Wants, Placement],
+    *,
+    is_survey: bool = False,
 ) -> "StudyJob":
     from farm.cluster.executor import PlacedModel
     from farm.cluster.pipeline import StudyJob
     from farm.models.reference import Samples
 
+    placement = placements[_wants(resolved.settings)]
     model = resolved.model(on_gpu=placement.room.gpus > 0)
     samples = Samples.of(resolved.samples, model.checkpoint)
     return StudyJob(study, PlacedModel(model, resolved.tokenizer, placement, samples), is_survey)

@@ -24,7 +24,7 @@ class ModelActor:
     """Takes many calls at once: some shards are laid out, one runs, and others are written."""
 
     def __init__(self, gpus: int) -> None:
-        # For good here, as some layers would fetch a kernel from the Hub on their first pass.
+        # Before the imports, or transformers wraps its layers, which costs a second compilation.
         os.environ["USE_HUB_KERNELS"] = "NO"
         with lasting_objects():
             from farm.pipeline.replica import Replica

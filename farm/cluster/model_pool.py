@@ -8,6 +8,7 @@ holds weights either runs on those, or waits for probe tasks, which never wait f
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 ATTEMPTS = 3
 PATIENCE_SECONDS = 120
+# After this a worker that is not a model's last goes back, for other sweeps and the autoscaler.
+IDLE_SECONDS = 120
 # One task runs, the next is ready to, and a third is being sent and laid out.
 TASKS_AT_ONCE = 3
 
@@ -107,7 +110,9 @@ class _Slot(Generic[AnyWorker]):
     is_ready: bool = False
     is_open: bool = False
     """Whether it has loaded the model of its request."""
+    is_computing: bool = False
     request: _Request[AnyWorker] | None = None
+    idle_since: float = 0
     running: asyncio.Task[None] | None = None
 
     @property
@@ -172,8 +177,12 @@ class ModelPool(Generic[AnyWorker]):
         finally:
             reminder.cancel()
             self._requests.remove(request)
-            for slot in self._serving(request) if request.unfinished else ():
-                self._stop(slot)
+            for slot in self._serving(request):
+                if request.unfinished:
+                    self._stop(slot)
+                elif slot.running and slot.is_open and not slot.is_computing:
+                    slot.running.cancel()  # It waits for CPUs, and keeps probe tasks from them.
+                    self._rest(slot)
             # An autoscaler would go on adding nodes for these.
             for room in {slot.room for slot in self._slots}:
                 for slot in self._starting(room)[self._wanted_in(room) :]:
@@ -239,7 +248,9 @@ class ModelPool(Generic[AnyWorker]):
 
     def _is_of_no_use(self, slot: _Slot[AnyWorker]) -> bool:
         rooms = {room for _, room in self.held.values()}
-        return not self.expects_more and slot.room not in rooms
+        is_extra = not slot.model or len(self._with(slot.weights)) > 1
+        is_stale = time.monotonic() - slot.idle_since >= IDLE_SECONDS
+        return (is_extra and is_stale) or (not self.expects_more and slot.room not in rooms)
 
     def _with(self, weights: tuple[str, Room] | None) -> list[_Slot[AnyWorker]]:
         return [slot for slot in self._slots if slot.is_ready and slot.weights == weights]
@@ -260,6 +271,10 @@ class ModelPool(Generic[AnyWorker]):
         slot.request, slot.model, slot.is_open = request, request.demand.model, False
         slot.running = asyncio.create_task(self._serve(slot, request))
 
+    def _rest(self, slot: _Slot[AnyWorker]) -> None:
+        slot.request, slot.is_computing, slot.idle_since = None, False, time.monotonic()
+        asyncio.get_running_loop().call_later(1.1 * IDLE_SECONDS, self.schedule)
+
     def _stop(self, slot: _Slot[AnyWorker]) -> None:
         # A task that fails just as it is cancelled comes here a second time.
         if slot not in self._slots:
@@ -275,6 +290,7 @@ class ModelPool(Generic[AnyWorker]):
         try:
             await slot.worker.ready()
             slot.is_ready = True
+            self._rest(slot)
         except Exception as error:
             self._stop(slot)
             for request in (r for r in before if r.demand.placement.room == slot.room):
@@ -294,8 +310,9 @@ class ModelPool(Generic[AnyWorker]):
             was_alive = True
             if await self._open(slot, request) and request.waiting:
                 async with slot.worker.computing(request.demand):
+                    slot.is_computing = True
                     await self._feed(slot, request, taken)
-            slot.request = None
+            self._rest(slot)
         except Exception as raised:
             self._stop(slot)
             request.waiting.extendleft(reversed(taken))

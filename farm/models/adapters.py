@@ -18,10 +18,14 @@ def share_weights(network: "PreTrainedModel") -> "PreTrainedModel":
     return deepcopy(network, {id(weight): weight for weight in network.parameters()})
 
 
-def checksums(network: "PreTrainedModel") -> list[float]:
+def checksums(network: "PreTrainedModel") -> list[int]:
     """Tells whether weights were written to, as by an adapter that has biases or embeddings."""
-    with torch.no_grad():
-        return [float(weight.sum(dtype=torch.float32)) for weight in network.parameters()]
+    # Integers wrap, so their sum is the same in any order and on any number of threads.
+    words = (
+        w.detach().flatten().view(torch.uint8 if w.nbytes % 4 else torch.int32)
+        for w in network.parameters()
+    )
+    return [int(each.sum(dtype=each.dtype)) for each in words]
 
 
 def attach(

@@ -6,10 +6,12 @@ from transformers import GenerationConfig, PreTrainedModel
 from farm.models.architectures import find_blocks
 from farm.models.backends.hf.hooks import Stream, hooked
 from farm.models.edits import Edit
+from farm.models.kernels import no_hub_kernels
 from farm.models.tokens import Encoding
 
 
 @torch.inference_mode()
+@no_hub_kernels()
 def generate(network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int) -> list[int]:
     """The new tokens. Every token but those that the tokenizer puts first is edited."""
 

@@ -1,9 +1,6 @@
 """Loads a model's weights and any fine-tune of them."""
 
 import gc
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -15,6 +12,7 @@ from farm.memory import keep_freed_memory
 from farm.models.adapters import attach
 from farm.models.architectures import keep_first_blocks
 from farm.models.checkpoints import read_config
+from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
 from farm.products import use_onednn
 
@@ -23,9 +21,6 @@ if TYPE_CHECKING:
 
 Device = torch.device | Literal["balanced"]
 """`balanced` spreads a model's blocks over all the GPUs that the process sees."""
-
-# On a GPU, transformers would download kernels from the Hub and run them, at any revision.
-HUB_KERNELS = "USE_HUB_KERNELS"
 
 
 def best_device(gpus: int = 1) -> Device:
@@ -44,9 +39,8 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
         config = read_config(model.checkpoint, model.weights)
         if blocks:
             keep_first_blocks(config, blocks)
-        if config._attn_implementation != "eager":
-            config._attn_implementation = None  # A configuration can name a kernel on the Hub.
-        with _without_hub_kernels():
+        ask_for_no_kernel(config)
+        with no_hub_kernels():
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 source,
                 config=config,
@@ -80,17 +74,6 @@ def free_memory() -> None:
     """Gives back the memory of networks that are out of use."""
     gc.collect()  # Hooks and compiled blocks keep a network in a cycle.
     torch.cuda.empty_cache()
-
-
-@contextmanager
-def _without_hub_kernels() -> Iterator[None]:
-    """Some layers and quantisers fetch their own, whatever `use_kernels` says."""
-    before = os.environ.get(HUB_KERNELS, "YES")
-    os.environ[HUB_KERNELS] = "NO"
-    try:
-        yield
-    finally:
-        os.environ[HUB_KERNELS] = before
 
 
 def _too_large(source: str) -> OutOfMemoryError:

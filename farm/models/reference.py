@@ -12,6 +12,7 @@ from jaxtyping import Float
 from farm.models.architectures import find_blocks
 from farm.models.backends.hf.hooks import hooked
 from farm.models.devices import tf32
+from farm.models.kernels import no_hub_kernels
 from farm.models.model import Checkpoint
 from farm.models.passes import Backend, Pass
 from farm.models.tokens import Encoding
@@ -65,6 +66,7 @@ class Reference:
     @classmethod
     @torch.inference_mode()
     @tf32(False)
+    @no_hub_kernels()
     def of(cls, network: "PreTrainedModel", passes: Sequence[Pass]) -> Self:
         vectors, log_probs = {}, {}
         taken: list[torch.Tensor] = []

@@ -32,7 +32,7 @@ class _Base:
     network: PreTrainedModel
     trees: bool | None = None
     """Whether prefix trees are safe, once that has been checked."""
-    sums: list[float] | None = None
+    sums: list[int] | None = None
     """Taken before they were first lent to an adapter or a fine-tune."""
 
 

@@ -3,12 +3,13 @@
 import asyncio
 import random
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import asynccontextmanager
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
+from farm.cluster import model_pool
 from farm.cluster.model_pool import TASKS_AT_ONCE, Demand, Hold, ModelPool, WorkerDiedError
 from farm.cluster.placement import Placement, Room
 from farm.errors import FarmError
@@ -41,7 +42,7 @@ class FakeWorker:
     def __init__(self, cluster, room):
         self.cluster, self.room, self.number = cluster, room, len(cluster.workers)
         self.weights = self.model = None
-        self.is_placed = self.is_dead = self.is_stopped = False
+        self.is_placed = self.is_dead = self.is_stopped = self.wants_cpus = False
         self.under_way = 0
         cluster.workers.append(self)
 
@@ -68,8 +69,15 @@ class FakeWorker:
         self.cluster.loads[self.weights] += is_new
         return int(is_new), "a GPU."
 
-    def computing(self, _demand):
-        return nullcontext()
+    @asynccontextmanager
+    async def computing(self, _demand):
+        self.wants_cpus = True
+        try:
+            while self.number in self.cluster.crowded:
+                await ticks()
+            yield
+        finally:
+            self.wants_cpus = False
 
     def stop(self):
         assert not self.is_stopped
@@ -80,7 +88,7 @@ class Cluster:
     def __init__(self, gpus):
         self.gpus, self.load_ticks = gpus, 10
         self.workers, self.lines, self.done, self.loads = [], [], [], Counter()
-        self.stillborn, self.cannot_load = (), lambda *_: False
+        self.stillborn, self.crowded, self.cannot_load = (), (), lambda *_: False
         self.before_task = self.before_write = lambda *_: None
         self.pool = ModelPool(lambda room: FakeWorker(self, room), self.lines.append)
 
@@ -191,6 +199,26 @@ async def test_workers_stop_once_no_job_can_need_them():
     assert cluster.in_use == 2
     hold.release()
     assert cluster.alive == []
+
+
+async def test_idle_workers_go_back_but_for_a_models_last(monkeypatch):
+    monkeypatch.setattr(model_pool, "IDLE_SECONDS", 0.05)
+    cluster = Cluster(gpus=4)
+    await soon(cluster.run("a", 40, most=3))
+    cluster.pool.start_early(Room(1, 0))
+    await asyncio.sleep(0.3)
+    assert (len(cluster.workers), [worker.weights for worker in cluster.alive]) == (4, ["a"])
+
+
+async def test_a_worker_stops_waiting_for_cpus_once_others_have_done_the_work():
+    cluster = Cluster(gpus=2)
+    cluster.crowded = [1]
+    await soon(cluster.run("a", 20))
+    await ticks(2)
+    assert [worker.wants_cpus for worker in cluster.alive] == [False, False]
+    cluster.crowded = [0]
+    await soon(cluster.run("a", 20, role="Intervener"))
+    assert cluster.loads == {"a": 2}
 
 
 async def test_the_pool_shows_demand_and_takes_gpus_that_join():

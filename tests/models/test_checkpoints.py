@@ -6,10 +6,13 @@ import torch
 from platformdirs import user_cache_path
 from safetensors.torch import load_file, save_file
 from transformers import BertConfig, PreTrainedModel
+from transformers.quantizers import AutoQuantizationConfig
 
+import farm
 from farm.errors import FarmError
 from farm.models import fingerprints
 from farm.models.checkpoints import find_checkpoint
+from farm.models.kernels import ask_for_no_kernel
 from farm.models.model import Model
 from farm.models.network import load_network
 from tests import tiny
@@ -81,3 +84,20 @@ def test_no_kernel_is_asked_of_the_hub(tmp_path, monkeypatch):
         network = load_network(model, torch.device("cpu"), blocks=blocks)
         assert network.config._attn_implementation == "sdpa"
     assert (asked, os.environ["USE_HUB_KERNELS"]) == ([(False, "NO")] * 2, "YES")
+
+
+def test_no_pass_may_fetch_a_kernel(model_folder, monkeypatch):
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    seen = set()
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: seen.add(os.environ["USE_HUB_KERNELS"])
+    ):
+        farm.check(model_folder, gpus=0)
+    assert seen == {"NO"}
+
+
+@pytest.mark.parametrize("method", ["fp8", "mxfp4"])
+def test_a_quantisation_that_needs_a_hub_kernel_is_widened(method):
+    config = BertConfig(quantization_config={"quant_method": method})
+    ask_for_no_kernel(config)
+    assert AutoQuantizationConfig.from_dict(config.quantization_config).dequantize

@@ -83,7 +83,7 @@ def test_tf32_rounds_only_where_it_is_asked_for():
         pytest.skip("this GPU has no TF32")
 
     def error(allowed):
-        backend = TransformersBackend(wide_enough("llama").cuda(), tf32=allowed)
+        backend = TransformersBackend(wide_enough("llama").cuda(), tf32=allowed, fast=False)
         outputs = backend.run(deep_passes(), LAYERS)
         expected, _ = expected_outputs(wide_enough("llama"), outputs.passes)
         return literal.relative_error(outputs.vectors, expected)

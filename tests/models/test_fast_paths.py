@@ -113,7 +113,8 @@ def test_torch_traces_blocks_whole_and_hooks_still_read_and_edit(case, monkeypat
         return graph
 
     torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    real = partial(torch.compile, backend=backend, fullgraph=True)
+    monkeypatch.setattr(torch, "compile", lambda f, options=None, **keys: real(f, **keys))
     network, lines = widely_windowed(case), []
     fast = TransformersBackend(network, fast=True, say=lines.append)
     edit = Edit("", "add", (1,), np.ones(tiny.WIDTH, np.float32))

@@ -12,6 +12,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 from farm.errors import FarmError, OutOfMemoryError
 from farm.models import parity
+from farm.models.adapters import checksums
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
 from farm.models.passes import Pass
@@ -89,6 +90,18 @@ def test_fine_tunes_and_their_extractions_share_one_load_and_leave_it_as_it_was(
         assert literal.relative_error(clean, expected) > 1e-3
     np.testing.assert_array_equal(bench.vector(base), clean)
     assert bench.loads == 1
+
+
+def test_checksums_see_one_bit_and_not_the_number_of_threads():
+    layer, threads = torch.nn.Linear(1001, 1001, dtype=torch.bfloat16), torch.get_num_threads()
+    before = checksums(layer)
+    try:
+        torch.set_num_threads(threads + 1)
+        assert checksums(layer) == before
+    finally:
+        torch.set_num_threads(threads)
+    layer.weight.data.view(torch.int16)[5, 5] ^= 1
+    assert checksums(layer) != before
 
 
 def test_a_full_fine_tune_uses_its_weights_up(bench, base, model_folder, tmp_path):

@@ -20,6 +20,7 @@ from farm.models.backends.hf.fast_paths import PLAIN, FastPaths, Path
 from farm.models.backends.hf.hooks import AnswerHook, EditHook, ReadHook, Stream, hooked
 from farm.models.backends.hf.inputs import model_inputs
 from farm.models.devices import HostCopy, allow_tf32, send, tf32
+from farm.models.kernels import no_hub_kernels
 from farm.models.passes import Backend, Outputs, Pass, not_finite
 from farm.models.sizes import BATCH_TOKENS
 
@@ -62,7 +63,9 @@ class TransformersBackend(Backend):
         on_gpu = self._device.type == "cuda"
         self._batch_tokens = batch_tokens or BATCH_TOKENS["cuda" if on_gpu else "cpu"]
         self._is_fast = self.trees and (on_gpu if fast is None else fast)
-        self._paths = FastPaths(self._config, self._blocks, network.dtype, say)
+        # TF32 has as many digits as float16.
+        rounding = torch.finfo(torch.float16 if tf32 else network.dtype).eps
+        self._paths = FastPaths(self._config, self._blocks, rounding, say)
         self._in_use = Lock()
 
     def lay_out(self, passes: Sequence[Pass]) -> list[Batch]:
@@ -81,6 +84,7 @@ class TransformersBackend(Backend):
             launched = [each for b in laid_out for each in self._in_memory(b, layers, compiled)]
         return partial(self._collect, launched, layers)
 
+    @no_hub_kernels()
     def forward(
         self, batch: Batch, layers: Sequence[int], path: Path = PLAIN, *, exact: bool = False
     ) -> Taken:
@@ -135,7 +139,7 @@ class TransformersBackend(Backend):
 
     def _on_best_path(self, batch: Batch, layers: Sequence[int], compiled: bool) -> Taken:
         def read(batch: Batch, layers: Sequence[int], path: Path) -> Tensor:
-            return self.forward(batch, layers, path, exact=True)[0]
+            return self.forward(batch, layers, path, exact=path == PLAIN)[0]
 
         # A pass that stops at the embeddings has nothing to gain.
         is_fast = self._is_fast and (len(batch.answers.nodes) or max(layers))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from unittest.mock import patch
 
 import numpy as np
@@ -57,11 +57,11 @@ class FastPaths:
         self,
         config: PreTrainedConfig,
         blocks: nn.ModuleList,
-        dtype: torch.dtype,
+        rounding: float,
         say: Callable[[str], None],
     ) -> None:
         self._config, self._blocks, self._say = config, blocks, say
-        self._tolerance = max(TOLERANCE, ROUNDINGS * torch.finfo(dtype).eps)
+        self._tolerance = max(TOLERANCE, ROUNDINGS * rounding)
         self._failed: set[Path] = set()
         self._checked: set[tuple[Path, bool]] = set()
 
@@ -95,7 +95,9 @@ class FastPaths:
 
     @cached_property
     def _compiled(self) -> list[Callable[..., Tensor]]:
-        return [torch.compile(block.forward, dynamic=True) for block in self._blocks]
+        # Otherwise the order of a sum is picked by timing, and a resumed run could round otherwise.
+        compile = partial(torch.compile, dynamic=True, options={"deterministic": True})
+        return [compile(block.forward) for block in self._blocks]
 
     def _check(self, path: Path, like: Batch, read: Read) -> None:
         layers, errors = range(1, check_blocks(self._config) + 1), []
