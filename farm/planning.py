@@ -136,7 +136,7 @@ class _Planner:
             index.add(Shard("", [key for key, _ in reads], task.layers))
             answers.update((one.key(key, span), 0) for one in task.passes for span in one.answers)
             per_channel = sum(
-                BYTES_PER_VALUE[model.weights_dtype if b - a == 1 else "float32"]
-                for _, (a, b) in reads
+                BYTES_PER_VALUE[model.weights_dtype if at[-1] - at[0] == 1 else "float32"]
+                for _, at in reads
             )
             cost.disk_bytes += int(per_channel * len(task.layers) * model.checkpoint.width)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Split = Literal["train", "validation", "test"]
 Side = Literal["pos", "neg", "single"]
@@ -16,12 +16,28 @@ class Span(NamedTuple):
     stop: int
 
 
-class Turn(NamedTuple):
-    """A message of a chat."""
+Read = tuple[int, ...]
+"""The starts and stops, in turn, of ranges of tokens that one vector is the mean of."""
 
-    fields: Mapping[str, object]
-    """All but its content, such as its role."""
+
+def tokens_of(read: Read) -> list[int]:
+    return [
+        at for start, stop in zip(read[::2], read[1::2], strict=True) for at in range(start, stop)
+    ]
+
+
+class Turn(NamedTuple):
+    """A message of a chat. Its parts are ranges of the transcript, where its content is last."""
+
+    fields: Mapping[str, Any]
+    """All but its content and reasoning, such as its role and its `tool_calls`."""
     content: Span
+    reasoning: Span | None = None
+    calls: Span | None = None
+
+    @property
+    def whole(self) -> Span:
+        return Span((self.reasoning or self.calls or self.content).start, self.content.stop)
 
 
 @dataclass(frozen=True)
@@ -39,11 +55,15 @@ class Prompt:
     origin: str
     """Where the text came from, as an error message would name it."""
     spans: Mapping[str, Sequence[Span]] = field(default_factory=dict)
-    """Ranges of characters, by name. A name that is read must have just one."""
+    """Ranges of characters, by name. A position reads all of a name's ranges together."""
     extra: Mapping[str, object] = field(default_factory=dict)
     """The study's own columns."""
     turns: Sequence[Turn] = ()
     """Where `text` is a chat's transcript. The model reads these through its chat template."""
+    tools: Sequence[Mapping[str, Any]] = ()
+    """The functions that a chat offers."""
+    to_answer: bool = False
+    """Whether a chat ends with the words that open the model's answer."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,11 @@ class Position:
     name: str
     span: str | None = None
     pool: Literal["first", "last", "mean", "each"] = "last"
+    with_first: bool = False
+    """Whether `mean` and `each` take in the model's very first token.
+
+    Attention sinks there, which makes its vector up to some hundred times as long as the others.
+    """
 
 
 LAST = Position("last")

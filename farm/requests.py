@@ -191,6 +191,8 @@ class Study(ABC):
     """All that it may extract, so that each can be checked before any compute."""
     contrasts: Sequence[Contrast] = ()
     """Among `prompts`, to be checked likewise."""
+    other_prompts: Sequence[Prompt] = ()
+    """Other wordings of `prompts` that it extracts. They are checked, and get no rows."""
     notes: Sequence[str] = ()
     """What a user should know about its data, such as rows left out."""
     helpers: Sequence[str] = ()

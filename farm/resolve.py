@@ -65,6 +65,7 @@ class ResolvedModel:
         encodings = tokenizer.encode(study.prompts)
         for pair in () if is_helper else study.contrasts:
             answer_spans(encodings[pair.first], encodings[pair.second], pair.span, pair.whole)
+        encodings += tokenizer.encode(study.other_prompts)
         self.samples[:] = pick_check_prompts([*self.samples, *encodings])
         return replace(self, tokenizer=tokenizer), sum(len(each.tokens) for each in encodings)
 

@@ -55,6 +55,7 @@ def score(
     file: Annotated[str, typer.Argument(help="Rows to score, in any form that `probe` reads.")],
     text: Annotated[str | None, typer.Option(help="The column of texts or chats.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of a file that is not Unicode.")] = None,
     tokens: Annotated[bool, typer.Option("--tokens", help="Score each token too.")] = False,
     truncate: Annotated[
         bool, typer.Option("--truncate", help="Drop the start of a text that is too long.")
@@ -67,7 +68,9 @@ def score(
     from farm.cli.output import print_frame
 
     probe = _load(folder, model, trust, truncate)
-    print_frame(probe.score_file(file, column=text, sheet=sheet, tokens=tokens), output)
+    print_frame(
+        probe.score_file(file, column=text, sheet=sheet, encoding=encoding, tokens=tokens), output
+    )
 
 
 @app.command()

@@ -64,12 +64,18 @@ def probe(
     group: Annotated[str | None, _in("Data", "Equal values of this column share a split.")] = None,
     split: Annotated[str | None, _in("Data", "The column of your own splits, or none.")] = None,
     sheet: Annotated[str | None, _in("Data", "The sheet of a workbook.")] = None,
+    encoding: Annotated[str | None, _in("Data", "Of a text file that is not Unicode.")] = None,
     methods: Annotated[
         list[str] | None,
         _in("Probes", "lr, mean-diff, lda, lr-pair, mean-diff-pair, ccs, ccr, crc.", "--method"),
     ] = None,
     positions: Annotated[
-        list[str] | None, _in("Probes", "last, mean, last-assistant, a column, all.", "--position")
+        list[str] | None,
+        _in(
+            "Probes",
+            "last, mean, all, prompt-end, assistant, last-assistant, a column.",
+            "--position",
+        ),
     ] = None,
     layers: Annotated[list[int] | None, _in("Probes", "Default: all.", "--layer")] = None,
     penalties: Annotated[list[float] | None, _in("Probes", "For lr to try.", "--penalty")] = None,

@@ -59,6 +59,8 @@ def _candidates(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
                 spaced = _is_spaced(top[start], separator)
                 reader = csv.reader(top[start:], delimiter=separator)
                 header = next(reader)
+                # NumPy writes a header as a comment.
+                header[:1] = [name.removeprefix("# ") for name in header[:1]]
                 # In `a, "b"` the quotes follow a space, and so would be read as text.
                 yield start, separator, [_unquoted(name) if spaced else name for name in header]
 

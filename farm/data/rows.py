@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +11,8 @@ from pydantic import AliasChoices, BaseModel, StringConstraints, ValidationError
 
 from farm.data.delimited import parse_delimited
 from farm.data.documents import parse_json
-from farm.data.files import hub_files, read_text, require
+from farm.data.files import hub_files, local_files, read_text, require
+from farm.data.suffixes import JSON, PARQUET, WORKBOOKS, form_of
 from farm.data.table import Needs, Record, Table, folded
 from farm.data.workbooks import read_workbook
 from farm.errors import FarmError, first_line
@@ -21,22 +22,29 @@ from farm.settings import describe
 Row = TypeVar("Row", bound=BaseModel)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-JSON = (".json", ".jsonl", ".ndjson")
 
+def read_table(
+    source: str | Path,
+    needs: Needs,
+    remedy: str,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """A file, a folder, a glob or an hf:// address.
 
-def read_table(source: str | Path, needs: Needs, remedy: str, sheet: str | None = None) -> Table:
-    """A file or an hf:// address. `needs` finds a header, and `remedy` is told if there is none."""
+    `needs` finds a header, and `remedy` is told if there is none.
+    """
     source = str(source)
     if source.startswith("hf://"):
-        parts = [
-            _read(path, f"{source} ({name})", needs, remedy, sheet)
-            for name, path in hub_files(source).items()
-        ]
+        files = {f"{source} ({name})": path for name, path in hub_files(source).items()}
+    else:
+        files = local_files(source)
+    table, *more = parts = [
+        _read(path, name, needs, remedy, sheet, encoding) for name, path in files.items()
+    ]
+    if more:
         records = [record for part in parts for record in part.records]
         table = Table.of(source, records, [note for part in parts for note in part.notes])
-    else:
-        table = _read(Path(source), source, needs, remedy, sheet)
     if not table.records:
         raise FarmError(f"{source} has no rows. Name a file that has.")
     return table
@@ -59,16 +67,20 @@ def read_rows(path: Path, shape: type[Row]) -> Iterator[tuple[str, Row]]:
             raise FarmError(f"{record.origin}: {describe(error)}") from error
 
 
-def _read(path: Path, source: str, needs: Needs, remedy: str, sheet: str | None) -> Table:
-    suffix = require(path).suffix.lower()
+def _read(
+    path: Path, source: str, needs: Needs, remedy: str, sheet: str | None, encoding: str | None
+) -> Table:
+    suffix = form_of(require(path))
     if suffix in WORKBOOKS:
         return read_workbook(path, source, needs, remedy, sheet)
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET:
         return _read_parquet(path, source)
-    text, encoding = read_text(path)
+    if suffix == ".arrow":
+        return _read_arrow(path, source)
+    text, found = read_text(path, encoding)
     is_json = suffix in JSON
     table = parse_json(source, text) if is_json else parse_delimited(source, text, needs, remedy)
-    if encoding == "cp1252":
+    if found == "cp1252" and not encoding:
         return replace(table, notes=[*table.notes, f"{source} was read as Windows-1252."])
     return table
 
@@ -82,4 +94,19 @@ def _read_parquet(path: Path, source: str) -> Table:
             rows = file.read().to_pylist()
     except (OSError, pa.ArrowException, UnicodeError) as error:
         raise FarmError(f"{source} does not read as Parquet ({first_line(error)}).") from error
-    return Table.of(source, [Record(f"{source}, row {n}", row) for n, row in enumerate(rows, 1)])
+    return _of_arrow(source, rows)
+
+
+def _read_arrow(path: Path, source: str) -> Table:
+    """A stream of batches, as `save_to_disk` writes them."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            rows = pa.ipc.open_stream(file).read_all().to_pylist()
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        raise FarmError(f"{source} does not read as Arrow ({first_line(error)}).") from error
+    return _of_arrow(source, rows)
+
+
+def _of_arrow(source: str, rows: list[dict[str, Any]]) -> Table:
+    records = [Record(f"{source}, row {n}", row, pads_keys=True) for n, row in enumerate(rows, 1)]
+    return Table.of(source, records)

@@ -18,6 +18,8 @@ HEADER_WITHIN_ROWS = 50
 class Record:
     origin: str
     cells: dict[str, Any]
+    pads_keys: bool = False
+    """Whether a nested object has a null for each key that only others have, as in Arrow."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ def no_header(source: str, rows: Iterable[Sequence[str]], needs: Needs, remedy: 
     if not filled:
         return FarmError(f"{source} is empty. Name a file with a header and rows.")
     best = min(filled, key=lambda row: (len(unmet(row, needs)), len(row) == 1))
+    if len(unmet(best, needs)) == len(needs):
+        remedy += " If its first row is data, add a header that names the columns."
     return lacking(source, unmet(best, needs)[0], best, remedy)
 
 

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
@@ -17,7 +17,7 @@ from farm.settings import describe
 from farm.store.folder import Folder
 from farm.studies.classify.forms import Form
 
-FORMAT = 1
+FORMAT = 2
 CARD, WEIGHTS = "probe.json", "probe.safetensors"
 
 Weights = Mapping[str, np.ndarray]
@@ -39,7 +39,7 @@ class ModelCard(_Part):
 
 
 class Card(_Part):
-    format: Literal[1]
+    format: Literal[1, 2]
     probe_id: str
     method: str
     trained_on: str
@@ -60,6 +60,12 @@ class Card(_Part):
     threshold: FiniteFloat | None
     test_metrics: dict[str, float | None]
 
+    @field_validator("form", mode="before")
+    @classmethod
+    def _of_its_format(cls, form: Any) -> Any:
+        """A card or a store of format 1 does not say which format its form has."""
+        return {"format": 1} | form if isinstance(form, dict) else form
+
     def write(self, folder: Path, weights: Weights) -> None:
         if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
             raise FarmError(f"{folder} exists, and is not an empty folder. Name a new one.")
@@ -71,9 +77,9 @@ class Card(_Part):
         try:
             with (folder / CARD).open("rb") as file:
                 given = json.loads(file.read(SETTINGS_BYTES))
-            if isinstance(given, dict) and given.get("format", FORMAT) != FORMAT:
+            if isinstance(given, dict) and given.get("format", FORMAT) not in (1, FORMAT):
                 raise FarmError(
-                    f"{folder} has format {given['format']}, and this release reads format "
+                    f"{folder} has format {given['format']}, and this release reads up to "
                     f"{FORMAT}. Upgrade probe-farm."
                 )
             card, weights = cls.model_validate(given), load((folder / WEIGHTS).read_bytes())

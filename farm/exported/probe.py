@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -31,8 +32,10 @@ from farm.probes import probe as frozen
 from farm.prompts import Position, Prompt
 from farm.studies.classify.forms import (
     PAIR_END,
+    PROMPT_END,
     Form,
     answered,
+    before_answer,
     needs_of,
     position_called,
     prompts_of,
@@ -61,7 +64,8 @@ class Probe:
         self._truncate = truncate or card.model.truncate
         self._device = best_device(torch.cuda.device_count())
         self._backend: TransformersBackend | None = None
-        self._position = position_called(card.position)
+        self._is_format_1 = card.form.format == 1
+        self._position = replace(position_called(card.position), with_first=self._is_format_1)
         self._spans = [self._position.span] if self._position.span else []
         terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
         self._frozen = frozen.Probe.from_columns(
@@ -91,7 +95,7 @@ class Probe:
 
     def score(self, inputs: str | Mapping[str, Any] | Iterable[Input] | pl.DataFrame) -> Scores:
         """The log-odds of label 1. With a template, a plain text stands for all of it."""
-        if isinstance(inputs, pl.DataFrame):
+        if is_frame := isinstance(inputs, pl.DataFrame):
             inputs = inputs.to_dicts()
         elif hasattr(inputs, "columns"):
             raise FarmError("Give a Polars frame, or a list of texts, chats or rows.")
@@ -103,7 +107,7 @@ class Probe:
             else:
                 form = self._form_for("text" if isinstance(given, str) else "messages")
                 cells = {form.source: given}
-            table = Table.of(f"Input {number}", [Record(f"Input {number}", cells)])
+            table = Table.of(f"Input {number}", [Record(f"Input {number}", cells, is_frame)])
             prompts += prompts_of(table, form, self._spans, dataset=str(number))
         return self._score(prompts) if prompts else np.empty(0)
 
@@ -113,6 +117,7 @@ class Probe:
         *,
         column: str | None = None,
         sheet: str | None = None,
+        encoding: str | None = None,
         tokens: bool = False,
     ) -> pl.DataFrame:
         """The file's rows and columns with `score`, and `flagged` if the probe has a threshold.
@@ -121,11 +126,15 @@ class Probe:
         adds each row's `tokens` and `token_scores`.
         """
         own = self.card.form
-        form = Form("messages" if own.kind == "messages" else "text", column) if column else own
+        form = (
+            Form("messages" if own.kind == "messages" else "text", column, own.format)
+            if column
+            else own
+        )
         needs = needs_of(form, self._spans)
         if is_flexible := not column and own.kind != "template":
             needs = [[*needs[0], *needs_of(None, ())[0]], *needs[1:]]
-        table = read_table(path, needs, "Name the column of texts with --text.", sheet)
+        table = read_table(path, needs, "Name the column of texts with --text.", sheet, encoding)
         for note in table.notes:
             print(printable(note), file=sys.stderr)
         if is_flexible and not table.find(own.source):
@@ -139,7 +148,12 @@ class Probe:
             self._need_single("score tokens")
             encodings = self._tokenizer.encode(prompts)
             added["tokens"] = [each.pieces() for each in encodings]
-            added["token_scores"] = [s.tolist() for s in self._scores_at(encodings, EVERY_TOKEN)]
+            scores = self._scores_at(encodings, replace(EVERY_TOKEN, with_first=self._is_format_1))
+            # With no BOS before it, a text's first token is the attention sink, and has no score.
+            added["token_scores"] = [
+                [None] * (len(pieces) - len(each)) + each.tolist()
+                for pieces, each in zip(added["tokens"], scores, strict=True)
+            ]
         return frame_with(table, added)
 
     def steer(self, prompt: str, strength: float, *, max_tokens: int = 60) -> str:
@@ -158,7 +172,7 @@ class Probe:
         if (kind == "messages") != (self.card.form.kind == "messages"):
             trained_on = "chats" if kind != "messages" else "plain texts"
             raise FarmError(f"This probe was trained on {trained_on}. Give it those.")
-        return Form("messages" if kind == "messages" else "text", source)
+        return Form("messages" if kind == "messages" else "text", source, self.card.form.format)
 
     def _need_single(self, purpose: str) -> None:
         if self.card.answer_template:
@@ -166,6 +180,8 @@ class Probe:
 
     def _score(self, prompts: Sequence[Prompt]) -> Scores:
         if not (template := self.card.answer_template):
+            if self._position.name == PROMPT_END.name:
+                prompts = [*map(before_answer, prompts)]
             each = self._scores_at(self._tokenizer.encode(prompts), self._position)
             return np.array([scores.mean() for scores in each])
         pairs = [
@@ -221,7 +237,9 @@ class Probe:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._model.checkpoint, truncate=self._truncate)
+        return Tokenizer(
+            self._model.checkpoint, truncate=self._truncate, is_format_1=self._is_format_1
+        )
 
     @cached_property
     def _network(self) -> PreTrainedModel:

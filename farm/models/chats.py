@@ -1,64 +1,201 @@
-"""Writes a chat through a model's template, and finds its spans in the result."""
+"""Writes a chat through a model's template, sees that all of it arrives, and finds its spans.
 
-from dataclasses import replace
-from datetime import date
+Both are done by writing it again with marks in it. A search for its words would find a repeat of
+them where a template drops or rewrites a turn.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jinja2 import TemplateError
-
 from farm.errors import FarmError, first_line
-from farm.prompts import Prompt, Span
+from farm.models.chat_templates import REFUSALS, ChatTemplate, Message
+from farm.models.trie import shared_length
+from farm.prompts import Prompt, Span, Turn
 
-OPEN, CLOSE = "\ue000", "\ue001"
-# Some templates print today's date, which would change every vector and score overnight.
-TODAY = date(2025, 1, 1)
-
-
-def templated(prompt: Prompt, tokenizer: Any, *, to_answer: bool = False) -> Prompt:
-    """The prompt as the model reads it, with any special tokens spelled out."""
-    if not tokenizer.chat_template:
-        raise FarmError(
-            f"{prompt.origin}: {tokenizer.name_or_path} has no chat template. "
-            "Use a chat model, or plain texts."
-        )
-    text = _render(prompt, tokenizer, to_answer=to_answer)
-    spans: dict[str, list[Span]] = {}
-    for name, ranges in prompt.spans.items():
-        spans[name] = []
-        for span in ranges:
-            # A search would find a repeat of the words where a template drops or rewrites a turn.
-            marked = _render(prompt, tokenizer, span)
-            start, stop = marked.find(OPEN), marked.find(CLOSE) - 1
-            wanted = prompt.text[span.start : span.stop]
-            if marked != f"{text[:start]}{OPEN}{wanted}{CLOSE}{text[stop:]}":
-                raise FarmError(
-                    f'{prompt.origin}: the chat template drops or rewrites "{name}". '
-                    "Read a part that it keeps."
-                )
-            spans[name].append(Span(start, stop))
-    return replace(prompt, text=text, spans=spans, turns=())
+MARK = re.compile("\ue000(\\d+)\ue001")
+THINK_TAG = re.compile("</?think>")
 
 
-def _render(
-    prompt: Prompt, tokenizer: Any, marked: Span | None = None, *, to_answer: bool = False
-) -> str:
-    text, messages = prompt.text, []
-    for fields, (start, stop) in prompt.turns:
-        content = text[start:stop]
-        if marked and start <= marked.start and marked.stop <= stop:
-            parts = text[start : marked.start], text[slice(*marked)], text[marked.stop : stop]
-            content = f"{parts[0]}{OPEN}{parts[1]}{CLOSE}{parts[2]}"
-        messages.append({**fields, "content": content})
-    try:
-        return str(
-            tokenizer.apply_chat_template(
-                messages,
-                tokenize=False,
-                add_generation_prompt=to_answer,
-                strftime_now=TODAY.strftime,
+def templated(prompt: Prompt, template: ChatTemplate, *, as_given: bool = False) -> Prompt:
+    """The prompt as the model reads it, with any special tokens spelled out.
+
+    `as_given` hands the template the messages as they are and checks nothing, as format 1 did.
+    """
+    chat = _Chat(prompt, template, as_given)
+    if not as_given:
+        chat.refuse_losses()
+    spans = {name: chat.locate(name) for name in prompt.spans}
+    return replace(prompt, text=chat.text, spans=spans, turns=(), tools=())
+
+
+@dataclass
+class _Marks:
+    """Where marks go. Each has a number of its own."""
+
+    count: int = 0
+    in_text: dict[int, str] = field(default_factory=dict)
+    """By the place in the transcript."""
+    names: dict[tuple[int, int], str] = field(default_factory=dict)
+    arguments: dict[tuple[int, int], str] = field(default_factory=dict)
+    """By turn and call. One comes before a name, and one takes the place of the arguments."""
+    tools: dict[int, str] = field(default_factory=dict)
+
+    def add(self, where: dict[Any, str], key: object) -> int:
+        self.count += 1
+        where[key] = where.get(key, "") + f"\ue000{self.count}\ue001"
+        return self.count
+
+
+class _Chat:
+    def __init__(self, prompt: Prompt, template: ChatTemplate, as_given: bool) -> None:
+        self._prompt, self._template, self._as_given = prompt, template, as_given
+        self._turns = [self._for_template(turn) for turn in prompt.turns]
+        self.text = self._render(_Marks())
+
+    def refuse_losses(self) -> None:
+        marks, wanted = _Marks(), {}
+        for number, tool in enumerate(self._prompt.tools):
+            wanted[marks.add(marks.tools, number)] = f'the tool "{tool["function"]["name"]}"'
+        for number, turn in enumerate(self._turns):
+            which = f"message {number + 1} ({turn.fields['role']})"
+            for piece, is_reasoning in self._pieces(number, turn.whole):
+                if not self._may_be_dropped(number, is_reasoning):
+                    part = "the reasoning of " * is_reasoning + which
+                    wanted[marks.add(marks.in_text, piece.stop)] = part
+            for place, call in enumerate(_calls(turn)):
+                name = f'the call of "{call["function"]["name"]}" in {which}'
+                wanted[marks.add(marks.names, (number, place))] = name
+                if call["function"]["arguments"]:
+                    wanted[marks.add(marks.arguments, (number, place))] = f"the arguments of {name}"
+        arrived = set(map(int, MARK.findall(self._render(marks))))
+        if lost := [part for mark, part in wanted.items() if mark not in arrived]:
+            raise FarmError(
+                f"{self._prompt.origin}: the chat template drops {lost[0]}, so the model would "
+                "never read it. Put it in a message that the template keeps, or use another model."
             )
+
+    def locate(self, name: str) -> list[Span]:
+        """Each range of that name, from the first to the last of its pieces that arrive."""
+        refusal = FarmError(
+            f'{self._prompt.origin}: the chat template drops or rewrites "{name}". '
+            "Read a part that it keeps."
         )
-    except (TemplateError, TypeError) as error:
-        raise FarmError(
-            f"{prompt.origin}: the chat template refuses it ({first_line(error)}). Fix the row."
-        ) from error
+        marks = _Marks()
+        wanted = [dict(self._mark(marks, span)) for span in self._prompt.spans[name]]
+        marked = self._render(marks)
+        if MARK.sub("", marked) != self.text:
+            raise refusal
+        places: dict[int, int] = {}
+        skipped = 0
+        for match in MARK.finditer(marked):
+            places.setdefault(int(match[1]), match.start() - skipped)
+            skipped += len(match[0])
+        found = []
+        for span, may_lack in zip(self._prompt.spans[name], wanted, strict=True):
+            if any(mark not in places and not may_lack[mark] for mark in may_lack):
+                raise refusal
+            if edges := [places[mark] for mark in may_lack if mark in places]:
+                edges += map(self._end_of_calls, self._turns_with_calls(span))
+                found.append(Span(min(edges), max(edges)))
+        if not found:
+            raise refusal
+        return found
+
+    def _mark(self, marks: _Marks, span: Span) -> Iterator[tuple[int, bool]]:
+        """The marks around a range's pieces, and whether a template may drop each."""
+        for number in range(len(self._turns)):
+            for piece, is_reasoning in self._pieces(number, span):
+                for edge in piece:
+                    yield marks.add(marks.in_text, edge), self._may_be_dropped(number, is_reasoning)
+        for number in self._turns_with_calls(span):
+            yield marks.add(marks.names, (number, 0)), False
+
+    def _pieces(self, number: int, within: Span) -> Iterator[tuple[Span, bool]]:
+        """The parts of a turn that a template moves whole, and whether each is reasoning."""
+        turn, text = self._turns[number], self._prompt.text
+        if not _overlap(turn.whole, within):
+            return
+        start, stop = turn.content
+        splits = turn.fields["role"] == "assistant" and not self._as_given
+        parts = [(turn.reasoning, True)] if turn.reasoning else []
+        for tag in THINK_TAG.finditer(text, start, stop) if splits else ():
+            parts.append((Span(start, tag.start()), tag[0] == "</think>"))
+            start = tag.end()
+        for part, is_reasoning in [*parts, (Span(start, stop), False)]:
+            start, stop = max(part.start, within.start), min(part.stop, within.stop)
+            if words := text[start:stop].strip():
+                start = text.index(words, start)
+                yield Span(start, start + len(words)), is_reasoning
+
+    def _may_be_dropped(self, number: int, is_reasoning: bool) -> bool:
+        """Reasoning models are trained on chats that keep only their latest reasoning."""
+        return is_reasoning and number < len(self._turns) - 1
+
+    def _turns_with_calls(self, span: Span) -> list[int]:
+        return [
+            n for n, turn in enumerate(self._turns) if turn.calls and _overlap(turn.calls, span)
+        ]
+
+    def _end_of_calls(self, number: int) -> int:
+        """Arguments hold no mark, so this is where the text stops depending on the last ones."""
+        marks = _Marks()
+        marks.add(marks.arguments, (number, len(_calls(self._turns[number])) - 1))
+        after = MARK.split(self._render(marks))
+        if len(after) == 1:
+            return shared_length(self.text, after[0])
+        return len(self.text) - shared_length(self.text[::-1], after[-1][::-1])
+
+    def _for_template(self, turn: Turn) -> Turn:
+        if "calls_as_text" in turn.fields and turn.calls and not self._template.takes_calls:
+            return Turn({"role": turn.fields["role"]}, turn.calls, turn.reasoning)
+        return turn
+
+    def _render(self, marks: _Marks) -> str:
+        prompt, places = self._prompt, sorted(marks.in_text)
+
+        def words(span: Span) -> str:
+            cuts = [at for at in places if span.start <= at <= span.stop]
+            starts, stops = [span.start, *cuts], [*cuts, span.stop]
+            ends = [*(marks.in_text[at] for at in cuts), ""]
+            return "".join(
+                prompt.text[a:b] + m for a, b, m in zip(starts, stops, ends, strict=True)
+            )
+
+        messages: list[Message] = []
+        for number, turn in enumerate(self._turns):
+            message = {**turn.fields, "content": words(turn.content)}
+            if turn.reasoning:
+                message["reasoning"] = words(turn.reasoning)
+            if calls := _calls(turn):
+                message["tool_calls"] = [
+                    _marked(call, marks.names.get((number, n)), marks.arguments.get((number, n)))
+                    for n, call in enumerate(calls)
+                ]
+            messages.append(message if self._as_given else self._template.adapted(message))
+        tools = [_marked(tool, marks.tools.get(n)) for n, tool in enumerate(prompt.tools)]
+        try:
+            return self._template.render(messages, tools, to_answer=prompt.to_answer)
+        except REFUSALS as error:
+            raise FarmError(
+                f"{prompt.origin}: the chat template refuses it ({first_line(error)}). Fix the row."
+            ) from error
+
+
+def _calls(turn: Turn) -> Sequence[Message]:
+    return turn.fields["tool_calls"] if turn.calls else ()
+
+
+def _marked(call: Mapping[str, Any], name: str | None, arguments: str | None = None) -> Message:
+    """A call or a tool, with a mark before its name or in place of its arguments."""
+    function = dict(call["function"])
+    function["name"] = (name or "") + function["name"]
+    if arguments:
+        is_text = isinstance(function["arguments"], str)
+        function["arguments"] = arguments if is_text else {arguments: arguments}
+    return {**call, "function": function}
+
+
+def _overlap(first: Span, second: Span) -> bool:
+    return first.start < second.stop and second.start < first.stop

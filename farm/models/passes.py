@@ -13,7 +13,7 @@ from torch import Tensor
 from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.edits import Edit
-from farm.prompts import Span
+from farm.prompts import Read, Span
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Pass:
     name: str
     """How an error names the prompt."""
     tokens: tuple[int, ...]
-    reads: tuple[Span, ...] = ()
+    reads: tuple[Read, ...] = ()
     """Each gives a vector at every layer: the mean over those tokens."""
     answers: tuple[Span, ...] = ()
     """Each gives the summed log-probability of those tokens."""
@@ -44,11 +44,11 @@ class Pass:
         """Equal for passes that compute the same thing, whatever is taken from them."""
         return digest(self.symbols)
 
-    def key(self, model_key: str, span: Span) -> str:
+    def key(self, model_key: str, span: Read) -> str:
         """The address in the store of the vector or log-probability at `span`."""
         return digest(model_key, self.identity, span)
 
-    def taking(self, reads: Sequence[Span], answers: Sequence[Span]) -> Self:
+    def taking(self, reads: Sequence[Read], answers: Sequence[Span]) -> Self:
         """The same pass with other things taken from it. Its identity is not hashed again."""
         other = replace(self, reads=tuple(reads), answers=tuple(answers))
         vars(other).update(symbols=self.symbols, identity=self.identity)

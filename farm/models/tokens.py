@@ -14,11 +14,12 @@ from jaxtyping import Int
 from transformers import AutoTokenizer
 
 from farm.errors import FarmError, first_line
+from farm.models.chat_templates import ChatTemplate
 from farm.models.chats import templated
 from farm.models.edits import Edit
 from farm.models.model import Checkpoint
 from farm.models.trie import shared_length
-from farm.prompts import Position, Prompt, Span, Turn
+from farm.prompts import Position, Prompt, Read, Span, Turn, tokens_of
 
 TEXTS_PER_CALL = 1024
 
@@ -77,13 +78,16 @@ class Encoding:
             body=Span(start, stop - count),
         )
 
-    def locate(self, position: Position) -> list[Span]:
+    def locate(self, position: Position) -> list[Read]:
         """The tokens that each of the position's vectors is the mean of."""
-        start, stop = self.span(position.span) if position.span else self.body
-        if position.pool == "each":
-            return [Span(index, index + 1) for index in range(start, stop)]
-        ends = {"first": (start, start + 1), "last": (stop - 1, stop), "mean": (start, stop)}
-        return [Span(*ends[position.pool])]
+        spans = sorted(self.spans(position.span)) if position.span else [self.body]
+        start, stop = spans[0].start, spans[-1].stop
+        if position.pool in ("first", "last"):
+            return [Span(start, start + 1) if position.pool == "first" else Span(stop - 1, stop)]
+        if start == 0 and stop > 1 and not position.with_first:
+            spans = [Span(max(1, each.start), each.stop) for each in spans if each.stop > 1]
+        read = tuple(edge for span in spans for edge in span)
+        return [read] if position.pool == "mean" else [Span(at, at + 1) for at in tokens_of(read)]
 
 
 def answer_spans(
@@ -110,8 +114,12 @@ class Tokenizer:
     _kept: dict[int, tuple[Prompt, Encoding]] | None = None
     """By the id of a prompt, which is held so that no other can take its id."""
 
-    def __init__(self, checkpoint: Checkpoint, *, truncate: bool = False) -> None:
-        self._checkpoint = checkpoint
+    def __init__(
+        self, checkpoint: Checkpoint, *, truncate: bool = False, is_format_1: bool = False
+    ) -> None:
+        """`is_format_1` is for a probe of that format, to which any BOS in a text is text."""
+        self._checkpoint, self._is_format_1 = checkpoint, is_format_1
+        self._templates: dict[bool, ChatTemplate] = {}
         self._truncate = truncate
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(
@@ -153,18 +161,15 @@ class Tokenizer:
         """A text to continue, or a user's turn to answer, with room for so many tokens after it."""
         turns = [Turn({"role": "user"}, Span(0, len(text)))] if is_chat else []
         prompt = Prompt("", "", "", "plain", "single", "test", 0, text, "The prompt", turns=turns)
-        (encoding,) = self._encode([prompt], to_answer=True)
+        (encoding,) = self._encode([replace(prompt, to_answer=True)])
         return encoding.without(self._excess(encoding, room))
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
 
-    def _encode(self, prompts: Sequence[Prompt], to_answer: bool = False) -> Iterator[Encoding]:
+    def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         # A chat template has put in its own special tokens.
-        written = [
-            templated(each, self._tokenizer, to_answer=to_answer) if each.turns else each
-            for each in prompts
-        ]
+        written = [self._templated(each) if each.turns else each for each in prompts]
         batch = [
             encoded
             for is_plain, run in groupby(zip(prompts, written, strict=True), lambda p: p[0] is p[1])
@@ -174,12 +179,26 @@ class Tokenizer:
         ]
         for prompt, encoded in zip(written, batch, strict=True):
             name = prompt.origin + f" ({prompt.variant})" * (prompt.variant != "plain")
+            tokens, offsets = tuple(encoded.ids), np.array(encoded.offsets, np.int32)
             (body,) = np.nonzero(np.logical_not(encoded.special_tokens_mask))
+            first = self._tokenizer.bos_token_id
+            if len(body) > 1 and tokens[body[0]] == first and not self._is_format_1:
+                # The text has a BOS of its own, which takes the place of the tokenizer's.
+                added = int(body[0]) if tokens[0] == first else 0
+                tokens, offsets, body = tokens[added:], offsets[added:], body[1:] - added
             if not len(body):
                 raise FarmError(f"{name}: {self._checkpoint.source} finds no token. Fix the text.")
-            offsets = np.array(encoded.offsets, np.int32)
-            span = Span(int(body[0]), int(body[-1]) + 1)
-            yield Encoding(name, prompt, tuple(encoded.ids), offsets, span)
+            yield Encoding(name, prompt, tokens, offsets, Span(int(body[0]), int(body[-1]) + 1))
+
+    def _templated(self, prompt: Prompt) -> Prompt:
+        if not self._tokenizer.chat_template:
+            raise FarmError(
+                f"{prompt.origin}: {self._tokenizer.name_or_path} has no chat template. "
+                "Use a chat model, or plain texts."
+            )
+        if (has_tools := bool(prompt.tools)) not in self._templates:
+            self._templates[has_tools] = ChatTemplate(self._tokenizer, has_tools=has_tools)
+        return templated(prompt, self._templates[has_tools], as_given=self._is_format_1)
 
     def _excess(self, encoding: Encoding, room: int = 0) -> int:
         context, length = self._checkpoint.context, len(encoding.tokens) + room
@@ -200,7 +219,7 @@ class RoughTokenizer(Tokenizer):
     def __init__(self, checkpoint: Checkpoint, *, truncate: bool = False) -> None:
         self._checkpoint, self._truncate = checkpoint, truncate
 
-    def _encode(self, prompts: Sequence[Prompt], to_answer: bool = False) -> Iterator[Encoding]:
+    def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         for prompt in prompts:
             found = list(re.finditer(r"(?s) ?[a-zA-Z]{1,7}|.", prompt.text))
             tokens = tuple(crc32(each[0].encode()) for each in found)

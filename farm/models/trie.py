@@ -34,7 +34,7 @@ class Tree:
         return Tree(np.pad(self.tokens, added), np.pad(self.depths, added), ends)
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """The length of the common prefix."""
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 

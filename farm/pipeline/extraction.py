@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from farm.models.model import Model
 from farm.models.passes import Outputs, Pass
 from farm.models.tokens import Tokenizer, answer_spans
 from farm.models.trie import in_prefix_order, new_nodes, partition, split_by_sharing
-from farm.prompts import Span
+from farm.prompts import Read, Span
 from farm.requests import Extract, Extracted, Slice
 from farm.store.answers import write_answers
 from farm.store.folder import Folder
@@ -64,10 +65,10 @@ class ExtractionPlan:
             for each, edit in zip(encodings, edits, strict=True)
         ]
         # Prompts with the same tokens and edit make one pass.
-        reads: dict[str, set[Span]] = defaultdict(set)
+        reads: dict[str, set[Read]] = defaultdict(set)
         answers: dict[str, set[Span]] = defaultdict(set)
 
-        def want(wanted: dict[str, set[Span]], prompt: int, span: Span) -> str:
+        def want(wanted: dict[str, set[Any]], prompt: int, span: Read) -> str:
             wanted[bare[prompt].identity].add(span)
             return bare[prompt].key(self._key, span)
 

@@ -34,6 +34,7 @@ def relabelled(false, true):
         ("FALSE", "True", None),
         ("no", " YES ", None),
         (0.0, "1,0", None),
+        ("0.000000000000000000e+00", "1.000000000000000000e+00", None),
         ("ham", "Spam", "spam"),
         (1, -1, -1),
         (True, False, False),
@@ -98,6 +99,18 @@ def test_equal_texts_and_groups_share_a_split_that_growth_does_not_change(study)
     assert prompts[0].group_id == prompts[398].group_id
     assert [p.split for p in study(rows[:200]).prompts] == [p.split for p in prompts[:200]]
     assert 0.5 < sum(p.split == "train" for p in prompts) / 401 < 0.7
+
+
+def test_a_thousand_is_not_the_group_one(study):
+    names = ["1", 1, 1.0, "1.0", "1,000", "1.000"]
+    rows = [row | {"group": (names[n:] or [f"g{n}"])[0]} for n, row in enumerate(ROWS)]
+    assert [each.group_id for each in study(rows).prompts[:6]] == ["1"] * 4 + names[4:]
+
+
+def test_a_folder_a_glob_and_a_compressed_file_have_plain_names():
+    files = ["toxic", "data/spam/*.csv", "news.jsonl.gz"]
+    names = [each.dataset for each in farm.Sweep.of_files(files, "a/b").studies[0].files]
+    assert names == ["toxic", "spam", "news"]
 
 
 def test_an_accent_relates_rows_however_it_is_encoded(study):

@@ -14,7 +14,7 @@ from farm.cluster.connection import embedded
 from farm.models.tokens import Tokenizer
 from tests import tiny
 from tests.classify.test_rows import chats
-from tests.helpers import labelled_rows, write_csv, write_jsonl
+from tests.helpers import ROOT, labelled_rows, write_csv, write_jsonl
 
 METHODS = ["lr", "mean-diff", "lda", "lr-pair", "mean-diff-pair", "ccs", "ccr", "crc"]
 POSITIONS = ["last", "mean", "place", "all"]
@@ -187,7 +187,7 @@ def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):
         farm.Probe.load(out, model=moved).score("A")
     card = json.loads((out / "probe.json").read_text())
     for change, message in [
-        ({"format": 2}, "Upgrade probe-farm"),
+        ({"format": 3}, "Upgrade probe-farm"),
         ({"bias": None}, "bias: "),
         ({"combine": "sum"}, "does not fit"),
     ]:
@@ -252,6 +252,33 @@ def test_chats_from_the_command_line_to_a_score(folder, tmp_path, cli):
     assert isinstance(probe.steer("Where?", 1, max_tokens=3), str)
     with pytest.raises(farm.FarmError, match="trained on chats"):
         probe.score("plain")
+
+
+def test_chats_are_scored_as_they_were_probed_at_every_position(folder, tmp_path):
+    rows = chats("It is.", "Sure?", "Yes", system="Be brief.")
+    positions = ["prompt-end", "assistant", "assistant:all", "mean"]
+    path, keys = write_jsonl(tmp_path / "chats.jsonl", rows), {"positions": positions, "layers": 2}
+    store = farm.probe(path, folder / "model", store=tmp_path / "store", **keys).store
+    for position in positions:
+        probe = farm.Probe.load(farm.export(store, tmp_path / position, position=position))
+        query = "SELECT score FROM scores WHERE probe_id = ? ORDER BY example_id::INT"
+        expected = store.sql(query, [probe.card.probe_id])["score"].to_numpy()
+        assert probe.score_file(path)["score"].to_numpy() == pytest.approx(expected, abs=1e-3)
+        assert (probe.card.format, probe.card.form.format) == (2, 2)
+
+
+def test_a_probe_from_a_store_of_format_1_keeps_that_pooling(tmp_path, monkeypatch):
+    kept = ROOT / "tests/formats/1"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(kept / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    old = farm.Probe.load(kept / "probe")
+    out = farm.export(farm.Store(kept / "store"), tmp_path / "new", probe_id=old.card.probe_id)
+    new = farm.Probe.load(out)
+    assert (old.card.format, new.card.format, old.card.form.format) == (1, 2, 1)
+    assert new.card.form == old.card.form
+    one, two = new.score(["The city", "<s>The city"])
+    assert [one, two] == old.score(["The city", "<s>The city"]).tolist()
+    assert one != pytest.approx(two)
 
 
 def test_each_file_the_pool_and_all_but_one_are_tested_on_every_file(farmed):

@@ -1,10 +1,12 @@
 """One table, as people really save it, reads the same; a broken one names its row."""
 
 import csv
+import gzip
 import io
 import json
 
 import polars as pl
+import pyarrow as pa
 import pytest
 import xlsxwriter
 
@@ -49,6 +51,7 @@ TEXTS = {
     "mixed-ends.csv": delimited().replace("1\n", "1\r\n"),
     "no-last-newline.csv": delimited().rstrip("\n"),
     "title.csv": 'My 6" "data,\n\n' + delimited(),
+    "numpy.csv": "# " + delimited(),
     "hint.csv": "sep=;\n" + delimited(delimiter=";"),
     "empty-rows.csv": delimited([HEADER, [], *ROWS[:3], ["", ""], [" "], *ROWS[3:], ["", ""]]),
     "empty-columns.csv": delimited([["", *row, "", ""] for row in (HEADER, *ROWS)]),
@@ -69,6 +72,50 @@ TEXTS = {
 def test_a_saved_form_of_text(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(TEXTS[name].encode(encoding))
     assert read(tmp_path / name) == ROWS
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".zst"])
+@pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
+def test_a_compressed_file(tmp_path, name, suffix):
+    with pa.output_stream(tmp_path / (name + suffix)) as file:
+        file.write(TEXTS[name].encode())
+    assert read(tmp_path / (name + suffix)) == ROWS
+
+
+def test_a_compressed_file_that_is_cut_short_or_huge_is_refused(tmp_path, monkeypatch):
+    path, data = tmp_path / "t.csv.gz", gzip.compress(("text,label\n" + "a,1\n" * 9999).encode())
+    path.write_bytes(data[:-20])
+    with pytest.raises(FarmError, match=r"t\.csv\.gz does not read"):
+        read(path)
+    path.write_bytes(data)
+    monkeypatch.setattr(files, "DATA_BYTES", 10_000)
+    with pytest.raises(FarmError, match="holds over"):
+        read(path)
+
+
+def test_a_folder_and_a_glob_are_their_files_in_order(tmp_path):
+    (tmp_path / "a.csv").write_text(delimited([HEADER, *ROWS[:5]]))
+    pl.DataFrame(RECORDS[5:]).write_parquet(tmp_path / "b.parquet")
+    (tmp_path / "README.md").write_text("Read me")
+    (tmp_path / ".a.csv").write_text("Not a table")
+    assert read(tmp_path) == read(tmp_path / "[ab].*") == ROWS
+    with pytest.raises(FarmError, match="there is no such file"):
+        read(tmp_path / "*.tsv")
+
+
+def test_a_saved_dataset(tmp_path):
+    (tmp_path / "train").mkdir()
+    for name in ("dataset_dict.json", "train/state.json", "train/dataset_info.json"):
+        (tmp_path / name).write_text("{}")
+    for name, rows in [
+        ("data-00000-of-00002", RECORDS[:5]),
+        ("data-00001-of-00002", RECORDS[5:]),
+        ("cache-1", RECORDS),
+    ]:
+        pl.DataFrame(rows).write_ipc_stream(tmp_path / f"train/{name}.arrow")
+    assert read(tmp_path / "train") == ROWS
+    with pytest.raises(FarmError, match="holds the splits train"):
+        read(tmp_path)
 
 
 def workbook(path, **sheets):
@@ -143,6 +190,7 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("t.jsonl", '{"text": "a \\ud83d"}', "row 1: it holds half"),
         ("t.csv", "text,label,Label\na,1,0\n", 'two columns are called "label"'),
         ("t.csv", "text;truth\na;1\n", 'no column "label"; it has text, truth. Fix it.'),
+        ("t.tsv", "x1\t0\tA jar.\n", "If its first row is data, add a header"),
         ("t.csv", "", "is empty"),
         ("t.csv", "text,label\n", "has no rows"),
         ("t.jsonl", '{"text": "a"}\n{"text": \n', "row 2: not JSON"),
@@ -173,6 +221,26 @@ def test_another_script_in_a_legacy_encoding_is_refused_and_not_garbled(tmp_path
     )
     with pytest.raises(FarmError, match="Save it as UTF-8"):
         read(tmp_path / "t.csv")
+
+
+def test_valid_utf_8_is_never_taken_for_windows_1252(tmp_path):
+    rows = [[f"The ticket costs €{n}.", "0"] for n in range(200)]
+    (tmp_path / "t.csv").write_bytes(delimited([HEADER, *rows]).encode())
+    assert read(tmp_path / "t.csv") == rows
+
+
+def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(tmp_path):
+    (tmp_path / "t.csv").write_bytes(("text,label\n" + "Zürich,1\n" * 9).encode() + b"caf\xe9,0\n")
+    with pytest.raises(FarmError, match="line 11: it is not Unicode"):
+        read(tmp_path / "t.csv")
+
+
+def test_a_named_encoding(tmp_path):
+    (tmp_path / "t.csv").write_bytes("text,label\nМосква,1\n".encode("cp1251"))
+    assert read(tmp_path / "t.csv", encoding="cp1251") == [["Москва", "1"]]
+    for name, message in [("ascii", "line 2: it is not ascii"), ("klingon", "is no encoding")]:
+        with pytest.raises(FarmError, match=message):
+            read(tmp_path / "t.csv", encoding=name)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

@@ -42,7 +42,7 @@ def test_positions_follow_merged_punctuation_and_skip_a_closing_token(tmp_path):
     assert encoding.tokens == (5, 6, 5, 0)
     assert encoding.locate(Position("stop", span="stop")) == [(1, 2)]
     assert encoding.locate(LAST) == [(2, 3)]
-    assert encoding.locate(Position("mean", pool="mean")) == [(0, 3)]
+    assert encoding.locate(Position("mean", pool="mean")) == [(1, 3)]
 
 
 def test_answers_that_share_their_first_token_are_compared_whole(tmp_path, model_folder):

@@ -9,8 +9,8 @@ from farm.data.rows import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError
 from farm.prompts import Prompt
-from farm.studies.classify.forms import REMEDY, Form, needs_of, prompts_of
-from farm.studies.classify.labels import labels_of, word_of
+from farm.studies.classify.forms import REMEDY, SYSTEM, TOOLS, Form, needs_of, prompts_of
+from farm.studies.classify.labels import labels_of, name_of
 from farm.studies.classify.settings import ClassifySettings, FileSettings
 from farm.studies.classify.splits import WORDS, Member, assign
 
@@ -30,10 +30,17 @@ class File:
         settings, is_test = given.within(study), given not in study.files
         form = Form.given(settings.text, settings.template, settings.messages)
         label = [settings.label] if settings.label else ["label", "labels"]
-        table = read_table(settings.path, [*needs_of(form, spans), label], REMEDY, settings.sheet)
+        table = read_table(
+            settings.path,
+            [*needs_of(form, spans), label],
+            REMEDY,
+            settings.sheet,
+            settings.encoding,
+        )
         form = form or Form.usual(table)
         column = table.column(label, REMEDY)
-        if column in map(table.find, form.fields):
+        read = [*form.fields, *((SYSTEM, TOOLS) if form.kind == "messages" else ())]
+        if column in map(table.find, read):
             raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
         prompts = list(prompts_of(table, form, spans, settings.dataset))
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
@@ -56,7 +63,7 @@ class File:
                 [str(named)], f"Fix {flag}, or set it to none for this file."
             )
         for record in self.table.records:
-            word = column and word_of(record.cells.get(column))
+            word = column and name_of(record.cells.get(column))
             if word == "":
                 raise FarmError(
                     f'{record.origin}: "{column}" is empty. Fill it in, or use {flag} none.'

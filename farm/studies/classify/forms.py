@@ -1,13 +1,13 @@
 """How a row becomes a prompt, and where that is read. A study and its exported probes share it."""
 
 import json
-from ast import literal_eval
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from string import Formatter
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
+from farm.data.messages import Message, read_format_1_messages, read_messages, read_tools
 from farm.data.table import Needs, Record, Table, folded
 from farm.errors import FarmError
 from farm.limits import TEXT_CHARACTERS
@@ -15,22 +15,24 @@ from farm.prompts import Position, Prompt, Side, Span, Turn
 
 TEXTS = ("text", "statement")
 CHATS = ("messages", "conversations")
-LAST_ASSISTANT = "last-assistant"
+# The columns that a chat's template reads beside its messages.
+SYSTEM, TOOLS = "system", "tools"
+ASSISTANT, LAST_ASSISTANT = "assistant", "last-assistant"
+PROMPT_END = Position("prompt-end")
 ANSWER = "answer"
 PAIR_END = Position("last", span="end")
 REMEDY = "Name the columns with --text, --template, --messages or --label."
-
-# ShareGPT's words.
-_KEYS = {"from": "role", "value": "content"}
-_ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def position_called(name: str) -> Position:
     if name == "all":
         return Position(name, pool="each")
-    if name in ("last", "mean"):
-        return Position(name, pool="last" if name == "last" else "mean")
-    return Position(name, name.removesuffix(":last"), "last" if name.endswith(":last") else "mean")
+    if name in ("last", "mean", PROMPT_END.name):
+        return Position(name, pool="mean" if name == "mean" else "last")
+    span, _, end = name.rpartition(":")
+    if span and end in ("last", "all"):
+        return Position(name, span, "last" if end == "last" else "each")
+    return Position(name, name, "mean")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Form:
     kind: Literal["text", "template", "messages"]
     source: str
     """The column, or the template."""
+    format: Literal[1, 2] = 2
+    """Probes of format 1 keep the rendering and the pooling that they were fitted with."""
 
     @classmethod
     def given(cls, text: str | None, template: str | None, messages: str | None) -> Self | None:
@@ -61,7 +65,7 @@ class Form:
 
 def needs_of(form: Form | None, spans: Sequence[str]) -> Needs:
     texts: Needs = [[name] for name in form.fields] if form else [TEXTS + CHATS]
-    return [*texts, *([name] for name in spans if name != LAST_ASSISTANT)]
+    return [*texts, *([name] for name in spans if name not in (ASSISTANT, LAST_ASSISTANT))]
 
 
 @dataclass
@@ -69,22 +73,55 @@ class _Draft:
     text: str = ""
     turns: list[Turn] = field(default_factory=list)
     fields: dict[str, list[Span]] = field(default_factory=dict)
+    tools: Sequence[Message] = ()
 
     def add(self, words: str) -> Span:
         self.text += words
         return Span(len(self.text) - len(words), len(self.text))
 
+    def add_turn(self, message: Message) -> None:
+        self.add("\n" * bool(self.text) + f"{message['role']}: ")
+        parts = {}
+        calls = (call["function"] for call in message.get("tool_calls", ()))
+        written = " ".join(f"{call['name']} {_json(call['arguments'])}" for call in calls)
+        for part, words in [
+            ("reasoning", message.pop("reasoning", "")),
+            ("calls", message.get("calls_as_text", written)),
+        ]:
+            if words:
+                parts[part] = self.add(words)
+                self.add("\n")
+        self.turns.append(Turn(message, self.add(message.pop("content")), **parts))
+
+    def add_chat(self, table: Table, record: Record, column: str) -> None:
+        messages = list(read_messages(record, column))
+        if (name := table.find(TOOLS)) and (tools := read_tools(record, name)):
+            self.tools = tools
+            self.add(f"{TOOLS}: {_json(tools)}")
+        if (name := table.find(SYSTEM)) and (words := _cell(record, name, True)).strip():
+            system = {"role": SYSTEM, "content": words}
+            messages = [system] * (messages[0] != system) + messages
+        for message in messages:
+            self.add_turn(message)
+
+    def add_format_1_chat(self, record: Record, column: str) -> None:
+        for message in read_format_1_messages(record, column):
+            self.add("\n" * bool(self.text) + f"{message['role']}: ")
+            self.turns.append(Turn(message, self.add(message.pop("content"))))
+
 
 def prompts_of(table: Table, form: Form, spans: Sequence[str], dataset: str) -> Iterator[Prompt]:
     """A prompt for each row, with the named spans. Its label, group and split are still to come."""
     names = [name for (name,) in needs_of(form, spans)]
+    if ASSISTANT in spans and (form.kind != "messages" or form.format == 1):
+        names.append(ASSISTANT)  # There it is a column like any other.
     columns = {name: table.column([name], REMEDY) for name in names}
     for number, record in enumerate(table.records, start=1):
         draft = _Draft()
-        if form.kind == "messages":
-            for n, message in enumerate(_messages(record, columns[form.source])):
-                draft.add("\n" * bool(n) + f"{message['role']}: ")
-                draft.turns.append(Turn(message, draft.add(message.pop("content"))))
+        if form.kind == "messages" and form.format == 1:
+            draft.add_format_1_chat(record, columns[form.source])
+        elif form.kind == "messages":
+            draft.add_chat(table, record, columns[form.source])
         else:
             parts = _parts(form.source) if form.kind == "template" else [("", form.source)]
             for words, name in parts:
@@ -93,16 +130,39 @@ def prompts_of(table: Table, form: Form, spans: Sequence[str], dataset: str) -> 
                     filled = draft.add(_cell(record, columns[name], form.kind == "template"))
                     draft.fields.setdefault(folded(name), []).append(filled)
         _check_text(draft, record.origin)
-        found = {name: [_find(draft, name, record, columns.get(name))] for name in spans}
+        found = {name: _find(draft, name, record, columns.get(name)) for name in spans}
         yield Prompt(
             *(dataset, str(number), "", "plain", "single", "test", 0, draft.text, record.origin),
             spans=found,
             turns=draft.turns,
+            tools=draft.tools,
         )
+
+
+def before_answer(prompt: Prompt) -> Prompt:
+    """A chat up to where the model would begin its last answer, or a new one. A text is itself."""
+    if not (turns := prompt.turns):
+        return prompt
+    if turns[-1].fields["role"] == ASSISTANT and not (turns := turns[:-1]):
+        raise FarmError(f"{prompt.origin}: nothing comes before its answer. Fix the row.")
+    text = prompt.text[: turns[-1].content.stop]
+    return replace(prompt, text=text, spans={}, turns=turns, to_answer=True)
+
+
+def seen_from(prompt: Prompt, position: Position) -> str:
+    """The words that can reach a position's vectors: those up to its end."""
+    if position.name == PROMPT_END.name:
+        return before_answer(prompt).text
+    return prompt.text[: prompt.spans[position.span][-1].stop if position.span else None]
 
 
 def answered(prompt: Prompt, template: str, answers: Sequence[str], side: Side) -> Prompt:
     """One side of a prompt's contrast pair. In a chat, the template wraps the last turn."""
+    if prompt.turns and prompt.turns[-1].calls:
+        raise FarmError(
+            f"{prompt.origin}: it ends in a tool call, which the model would read only after the "
+            "answer. Drop `answer_template`."
+        )
     start = prompt.turns[-1].content.start if prompt.turns else 0
     before, _, after = template.partition("{text}")
     between, _, end = after.partition("{answer}")
@@ -110,7 +170,7 @@ def answered(prompt: Prompt, template: str, answers: Sequence[str], side: Side) 
     answer = draft.add(answers[side == "pos"])
     draft.add(end)
     stop = len(draft.text.rstrip())
-    turns = [Turn(last.fields, Span(start, len(draft.text))) for last in prompt.turns[-1:]]
+    turns = [last._replace(content=Span(start, len(draft.text))) for last in prompt.turns[-1:]]
     spans = {ANSWER: [answer], "end": [Span(stop - 1, stop)]}
     return replace(
         prompt, side=side, text=draft.text, spans=spans, turns=[*prompt.turns[:-1], *turns]
@@ -140,56 +200,38 @@ def _cell(record: Record, column: str, may_be_empty: bool = False) -> str:
 
 
 def _check_text(draft: _Draft, origin: str) -> None:
-    parts = [*(turn.content for turn in draft.turns), *chain(*draft.fields.values())]
+    parts = [*(turn.whole for turn in draft.turns), *chain(*draft.fields.values())]
     if len(draft.text) > TEXT_CHARACTERS:
         raise FarmError(f"{origin}: it has over {TEXT_CHARACTERS:,} characters. Shorten it.")
     if not any(draft.text[start:stop].strip() for start, stop in parts):
         raise FarmError(f"{origin}: its text is empty. Fill it in, or remove the row.")
 
 
-def _messages(record: Record, column: str) -> Iterator[dict[str, Any]]:
-    refusal = FarmError(
-        f'{record.origin}: "{column}" is not a list of messages, each with a role and a text as '
-        "its content. Fix the row."
-    )
-    chat = record.cells.get(column)
-    try:
-        if isinstance(chat, str):
-            # pandas writes a list into a CSV cell as Python.
-            chat = literal_eval(chat) if chat.startswith("[{'") else json.loads(chat)
-    except (ValueError, SyntaxError, RecursionError, MemoryError) as error:
-        raise refusal from error
-    if not isinstance(chat, list) or not chat or not all(isinstance(each, dict) for each in chat):
-        raise refusal
-    for given in chat:
-        message = {_KEYS.get(folded(k), folded(k)): v for k, v in given.items() if v is not None}
-        role, content = (
-            message.get("role"),
-            message.get("content", "" if "tool_calls" in message else None),
-        )
-        if isinstance(content, list):
-            texts = [part.get("text") if isinstance(part, dict) else None for part in content]
-            content = "".join(map(str, texts)) if None not in texts else None
-        if not isinstance(role, str) or not isinstance(content, str):
-            raise refusal
-        yield message | {"role": _ROLES.get(folded(role), folded(role)), "content": content}
+def _json(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _find(draft: _Draft, name: str, record: Record, column: str | None) -> Span:
-    """A span is the last assistant turn, a field of the template, or what a column quotes."""
+def _find(draft: _Draft, name: str, record: Record, column: str | None) -> list[Span]:
+    """A span is of assistant turns, a field of the template, or what a column quotes."""
     text = draft.text
     if column is None:
-        found = [t.content for t in draft.turns if t.fields["role"] == "assistant"][-1:]
+        found = [turn.whole for turn in draft.turns if turn.fields["role"] == ASSISTANT]
+        found = found if name == ASSISTANT else found[-1:]
     elif not (found := draft.fields.get(folded(name), [])):
         words = _cell(record, column).strip()
-        for start, stop in [turn.content for turn in draft.turns] or [Span(0, len(text))]:
+        said = [part for turn in draft.turns for part in (turn.reasoning, turn.content) if part]
+        for start, stop in said or [Span(0, len(text))]:
             ends = {text.find(words, start, stop), text.rfind(words, start, stop)} - {-1}
             found += (Span(at, at + len(words)) for at in ends)
-    if len(found) > 1:
+    if column and len(found) > 1:
         raise FarmError(
             f'{record.origin}: "{name}" is in its text more than once. Quote more of it.'
         )
-    if not found or not (words := text[slice(*found[0])]).strip():
+    trimmed = [
+        Span(at := text.index(words, start), at + len(words))
+        for start, stop in found
+        if (words := text[start:stop].strip())
+    ]
+    if not trimmed:
         raise FarmError(f'{record.origin}: its text has no "{name}" to read. Fix the row.')
-    start = found[0].start + len(words) - len(words.lstrip())
-    return Span(start, start + len(words.strip()))
+    return trimmed

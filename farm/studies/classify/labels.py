@@ -1,5 +1,6 @@
 """Reads a column of labels as 0 and 1."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +11,16 @@ PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"))
 TRUTHS = {word: label for pair in PAIRS for label, word in enumerate(pair)}
 
 
-def word_of(cell: object) -> str:
+def name_of(cell: object) -> str:
     """The same for 1, "1" and 1.0, and for any letter case. Empty for a missing value."""
     word = "" if cell is None or cell != cell else folded(str(cell))
-    whole, _, fraction = word.replace(",", ".").partition(".")
-    return whole if whole.lstrip("-").isdigit() and set(fraction) == {"0"} else word
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0", word)) else word
+
+
+def word_of(cell: object) -> str:
+    """Also the same for 1 with any zeros after it, which in a name could be thousands."""
+    word = name_of(cell)
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0+(e[-+]0+)?", word)) else word
 
 
 def labels_of(cells: Sequence[tuple[Record, str]], positive: str | None) -> Iterator[int]:

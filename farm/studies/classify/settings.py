@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_a
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from farm.data.suffixes import COMPRESSED
 from farm.plugins import ImportPath
 from farm.settings import (
     Layers,
@@ -54,6 +55,8 @@ class Columns(Settings):
     """The column of train, validation and test, or `none`. By default `split`."""
     sheet: Name | None = None
     """Of a workbook. By default the only one that has the columns."""
+    encoding: Name | None = None
+    """Of a text file that is not Unicode, such as cp1251 or shift_jis."""
 
     @model_validator(mode="before")
     @classmethod
@@ -71,7 +74,7 @@ class Columns(Settings):
 
 class FileSettings(Columns):
     path: Annotated[Name, AfterValidator(_placed)]
-    """A file, or hf://datasets/OWNER/NAME[@REVISION][/FILES]."""
+    """A file, a folder, a glob, or hf://datasets/OWNER/NAME[@REVISION][/FILES]."""
     name: str = ""
     """Its `dataset` in the views. By default the file's stem, or the Hub dataset's name."""
 
@@ -86,7 +89,9 @@ class FileSettings(Columns):
             name, *files = self.path.split("/")[4:] or [""]
             words = re.findall(r"\w+", "/".join(files).partition(".")[0])
             return self.name or "-".join([name.partition("@")[0], *words])
-        return self.name or PurePosixPath(self.path).stem
+        path = PurePosixPath(self.path)
+        fixed = next(each for each in (path, *path.parents) if not re.search(r"[*?]", str(each)))
+        return self.name or (fixed.with_suffix("") if fixed.suffix in COMPRESSED else fixed).stem
 
     def within(self, study: Columns) -> Self:
         """With the study's keys in place of those that the file does not set."""
@@ -101,7 +106,10 @@ class ClassifySettings(StudySettings, Columns):
     test_files: OneOrMore[FileSettings] | None = None
     """Every row is scored, and none is fitted or chosen on."""
     positions: OneOrMore[Name] = ("last",)
-    """last, mean, all, last-assistant or a column. A span is averaged, unless it ends in :last."""
+    """last, mean, all, prompt-end, or a span: assistant, last-assistant or a column.
+
+    A span is averaged, unless it ends in :last or :all.
+    """
     layers: Layers = "all"
     methods: OneOrMore[Method | ImportPath] = ("lr",)
     """Or module:Class, for a Fitter of your own."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.models.model import Model
 from farm.probes.probe import Fitter
-from farm.prompts import Side
+from farm.prompts import LAST, Side
 from farm.requests import (
     Contrast,
     Extract,
@@ -28,14 +28,23 @@ from farm.requests import (
 from farm.settings import layers_among
 from farm.studies.classify.controls import CONTROLS, TextScorer, comparisons
 from farm.studies.classify.corpus import Corpus
-from farm.studies.classify.forms import ANSWER, PAIR_END, answered, position_called
+from farm.studies.classify.forms import (
+    ANSWER,
+    PAIR_END,
+    PROMPT_END,
+    answered,
+    before_answer,
+    position_called,
+    seen_from,
+)
 from farm.studies.classify.projection import Projector
 from farm.studies.classify.recipe import Logistic, RandomDirections, fitter_of
 from farm.studies.classify.scoring import Context, LayerScorer, Name, Result, Tabulator
 from farm.studies.classify.sets import Rows
 from farm.studies.classify.settings import PAIRED, ClassifySettings
 
-MEAN = position_called("mean")
+# Embeddings have no sink, and the first word may be the one that gives the label away.
+MEAN = replace(position_called("mean"), with_first=True)
 SIDES: tuple[Side, ...] = ("pos", "neg")
 
 
@@ -74,6 +83,8 @@ class Classify(Study):
             for side in SIDES
             if settings.answer_template
         ]
+        if PROMPT_END in self._positions:
+            self.other_prompts = [*map(before_answer, self._singles)]
         self.prompts = [*self._pairs, *self._singles]
         self.contrasts = [Contrast(n, n + 1, ANSWER) for n in range(0, len(self._pairs), 2)]
 
@@ -84,6 +95,8 @@ class Classify(Study):
         context, layers = Context(scope, model, self._rows), self._layers(model.checkpoint.layers)
         wanted = self._extractions(layers)
         extracted = dict(zip(wanted, (yield from ask(*wanted.values())), strict=True))
+
+        extracted["singles"] = self._joined(extracted)
 
         found = yield from ask(*self._probe_requests(context, extracted, layers))
 
@@ -115,12 +128,30 @@ class Classify(Study):
         return Forecast(list(self._extractions(layers).values()), fits)
 
     def _extractions(self, layers: Sequence[int]) -> dict[str, Extract]:
-        wanted = {"singles": Extract(self._singles, self._positions, layers)}
+        wanted = {}
+        if on_whole := [each for each in self._positions if each != PROMPT_END]:
+            wanted["singles"] = Extract(self._singles, on_whole, layers)
+        if self.other_prompts:
+            wanted["openings"] = Extract(self.other_prompts, [PROMPT_END], layers)
         if self._pairs:
             wanted["pairs"] = Extract(self._pairs, [PAIR_END], layers, self.contrasts)
         if self._settings.controls:
-            wanted["embeddings"] = Extract(self._singles, [MEAN], [0])
+            wanted["embeddings"] = Extract(
+                self._singles if on_whole else self.other_prompts, [MEAN], [0]
+            )
         return {name: replace(request, is_last=True) for name, request in wanted.items()}
+
+    def _joined(self, extracted: Mapping[str, Extracted]) -> Extracted:
+        """Every position's vectors, whichever wording of the rows they were read from."""
+        parts = [extracted[name] for name in ("singles", "openings") if name in extracted]
+        vectors = {name: each for part in parts for name, each in part.vectors.items()}
+        rows = {name: each for part in parts for name, each in part.rows.items()}
+        return Extracted(vectors, rows, np.empty(0))
+
+    def _control_texts(self) -> list[str]:
+        """Of each row, all that any probe could see."""
+        positions = [*self._positions, *[LAST] * bool(self._pairs)]
+        return [max((seen_from(p, each) for each in positions), key=len) for p in self._singles]
 
     def _layers(self, depth: int) -> Sequence[int]:
         return layers_among(self._settings.layers, depth)
@@ -158,7 +189,7 @@ class Classify(Study):
             means = {"single": extracted["embeddings"].vectors[MEAN.name]}
             fitters = {"embeddings": Logistic(self._settings.penalties)}
             yield from requests(MEAN.name, means, each_row, fitters, [0])
-            yield ProbeLayer(0, {}, TextScorer(context, [each.text for each in self._singles]))
+            yield ProbeLayer(0, {}, TextScorer(context, self._control_texts()))
 
     def _projections(
         self, chosen: Mapping[Name, Result], singles: Extracted

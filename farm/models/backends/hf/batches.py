@@ -13,6 +13,7 @@ from farm.models.architectures import rope_regime, sliding_window
 from farm.models.edits import Edit
 from farm.models.passes import Pass
 from farm.models.trie import Nodes, Tree, build_trie, in_prefix_order, partition, split_by_sharing
+from farm.prompts import tokens_of
 
 # Rows that would be padded more than this are better off end to end, in a tree.
 LEAST_FILL = 0.95
@@ -29,7 +30,7 @@ class Reads:
 
     @classmethod
     def of(cls, paths: Paths) -> Self:
-        reads = [path[start:stop] for one, path in paths for start, stop in one.reads]
+        reads = [[path[at] for at in tokens_of(read)] for one, path in paths for read in one.reads]
         return cls(_array([node for read in reads for node in read]), _array([*map(len, reads)]))
 
 

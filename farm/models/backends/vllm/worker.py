@@ -15,6 +15,7 @@ from farm.models.architectures import blocks_within
 from farm.models.edits import Edit
 from farm.models.passes import Pass
 from farm.models.trie import build_trie
+from farm.prompts import tokens_of
 
 Rows = Float[Tensor, "token width"]
 Taken = tuple[Float[np.ndarray, "layer read width"], Float[np.ndarray, " answer"]]
@@ -50,10 +51,10 @@ class Taps:
         self._lengths: list[int] = []
         answers = 0
         for one, path in zip(passes, self._paths, strict=True):
-            for start, stop in one.reads:
-                for node in path[start:stop]:
-                    self._reads[node].append(len(self._lengths))
-                self._lengths.append(stop - start)
+            for read in map(tokens_of, one.reads):
+                for at in read:
+                    self._reads[path[at]].append(len(self._lengths))
+                self._lengths.append(len(read))
             for start, stop in one.answers:
                 for index in range(start, stop):
                     self._answers[path[index - 1]].append((answers, one.tokens[index]))

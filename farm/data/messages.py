@@ -1,0 +1,151 @@
+"""Reads a chat in OpenAI's, ShareGPT's or Inspect's shape into the one that templates take."""
+
+import json
+from ast import literal_eval
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from farm.data.table import Record, folded
+from farm.errors import FarmError
+
+Message = dict[str, Any]
+"""Has a `role` and a `content`. It may have `reasoning`, and `tool_calls` in OpenAI's shape."""
+
+KEYS = {"from": "role", "value": "content"}
+ROLES = {"human": "user", "gpt": "assistant"}
+MORE_ROLES = {
+    **dict.fromkeys(["model", "bot", "ai", "function_call"], "assistant"),
+    **dict.fromkeys(["observation", "function", "ipython", "function_response"], "tool"),
+}
+REASONING = ("reasoning_content", "thinking", "reasoning")
+
+
+def read_messages(record: Record, column: str) -> Iterator[Message]:
+    for number, given in enumerate(_given(record, column), start=1):
+        message = _without_padding(given) if record.pads_keys else given
+        try:
+            yield _standard(message, f"{record.origin}, message {number}")
+        except (KeyError, TypeError, AttributeError) as error:
+            raise _not_a_chat(record, column) from error
+
+
+def read_format_1_messages(record: Record, column: str) -> Iterator[Message]:
+    """As probes of format 1 were fitted: roles and calls go to the template as they are."""
+    for message in _given(record, column):
+        content = message.get("content", "" if "tool_calls" in message else None)
+        if isinstance(content, list):
+            texts = [part.get("text") if isinstance(part, dict) else None for part in content]
+            content = "".join(map(str, texts)) if None not in texts else None
+        if not isinstance(content, str):
+            raise _not_a_chat(record, column)
+        yield message | {"content": content}
+
+
+def read_tools(record: Record, column: str) -> list[Message]:
+    """The functions that a row offers, each as OpenAI lists one."""
+    tools = _nested(record.cells.get(column)) or []
+    tools = _without_padding(tools) if record.pads_keys else tools
+    if isinstance(tools, list) and all(isinstance(each, dict) for each in tools):
+        wrapped = [t if "function" in t else {"type": "function", "function": t} for t in tools]
+        functions = [each["function"] for each in wrapped]
+        if all(isinstance(f, dict) and isinstance(f.get("name"), str) for f in functions):
+            return wrapped
+    raise FarmError(
+        f'{record.origin}: "{column}" is not a list of tools, each with a name. Fix the row, or '
+        "rename the column if the model should not read it."
+    )
+
+
+def _given(record: Record, column: str) -> Iterator[Message]:
+    chat = _nested(record.cells.get(column))
+    if not isinstance(chat, list) or not chat or not all(isinstance(each, dict) for each in chat):
+        raise _not_a_chat(record, column)
+    for given in chat:
+        message = {KEYS.get(folded(k), folded(k)): v for k, v in given.items() if v is not None}
+        if not isinstance(role := message.get("role"), str):
+            raise _not_a_chat(record, column)
+        yield message | {"role": ROLES.get(folded(role), folded(role))}
+
+
+def _standard(given: Message, origin: str) -> Message:
+    message = dict(given)
+    thoughts = [message.pop(key) for key in REASONING if key in message][:1]
+    calls = list(_nested(message.pop("tool_calls", None)) or ())
+    calls += [_nested(message.pop("function_call"))] if "function_call" in message else []
+    if "content" not in message and not (calls or thoughts):
+        message["content"] = message.pop("refusal")
+    content = message.get("content", "")
+    if isinstance(content, list):
+        texts = []
+        for part in content:
+            kind = "text" if "text" in part else part.get("type")
+            if kind in ("text", "refusal"):
+                texts.append(part[kind])
+            elif kind in REASONING:
+                # Inspect keeps a provider's encrypted reasoning, beside any summary of it.
+                thoughts.append(part.get("summary") or "" if part.get("redacted") else part[kind])
+            else:
+                raise FarmError(f'{origin}: its part of type "{kind}" is not text. Remove it.')
+        content = "".join(texts)
+    if message["role"] == "function_call":
+        # ShareGPT writes calls as the turn's text, which stands in where a template takes none.
+        written = _nested(content)
+        listed = written if isinstance(written, list) else [written]
+        if listed and all(isinstance(each, dict) and "name" in each for each in listed):
+            calls, message["calls_as_text"], content = listed, content, ""
+    message["role"] = MORE_ROLES.get(message["role"], message["role"])
+    if message["role"] == "tool":
+        if isinstance(message.get("function"), str):
+            message["name"] = message.pop("function")
+        if isinstance(error := message.get("error"), dict):
+            content = "\n".join(filter(None, [content, f"Error: {error['message']}"]))
+    if not isinstance(content, str):
+        raise TypeError
+    message["content"] = content
+    if (reasoning := "\n".join(thoughts)).strip():
+        message["reasoning"] = reasoning
+    if calls:
+        message["tool_calls"] = [*map(_call, calls)]
+    return message
+
+
+def _call(given: Mapping[str, Any]) -> Message:
+    """Its `arguments` are an object, unless they are a text that is not one."""
+    function = given.get("function", given)
+    if isinstance(function, str):
+        function = {"name": function, "arguments": given.get("arguments")}
+    if not isinstance(function["name"], str):
+        raise TypeError
+    arguments = function.get("arguments") or {}
+    if isinstance(parsed := _nested(arguments), dict):
+        arguments = parsed
+    elif not isinstance(arguments, str):
+        raise TypeError
+    named = {"name": function["name"], "arguments": arguments}
+    return {key: given[key] for key in ["id"] if key in given} | {
+        "type": "function",
+        "function": named,
+    }
+
+
+def _nested(cell: Any) -> Any:
+    """What a cell of text spells in JSON, or else the cell itself."""
+    if isinstance(cell, str):
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+            # pandas writes a list into a CSV cell as Python.
+            return literal_eval(cell) if cell.startswith("[{'") else json.loads(cell)
+    return cell
+
+
+def _without_padding(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_padding(each) for key, each in value.items() if each is not None}
+    return [*map(_without_padding, value)] if isinstance(value, list) else value
+
+
+def _not_a_chat(record: Record, column: str) -> FarmError:
+    return FarmError(
+        f'{record.origin}: "{column}" is not a list of messages, each with a role and a text as '
+        "its content. Fix the row."
+    )

@@ -1,0 +1,100 @@
+"""A model's chat template, given messages in the words and forms that it takes."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateError
+
+Message = Mapping[str, Any]
+
+REFUSALS = (TemplateError, TypeError, ValueError)
+# Each role, and those that may stand in for it in a template that does not name it.
+STAND_INS = {"developer": ["system"], "system": ["developer"], "tool": ["ipython", "observation"]}
+# Some templates print today's date, which would change every vector and score overnight.
+TODAY = datetime(2025, 1, 1)
+# transformers lets no function into a template, so the date is filled in by a macro.
+_DATES = {f"%{code}": TODAY.strftime(f"%{code}") for code in "aAbBdFHIjmMpSTyY"}
+_DATES |= {"%-d": "1", "%-m": "1", "%e": " 1"}
+_FILLED = "".join(f" | replace({code!r}, {text!r})" for code, text in _DATES.items())
+_DATE_MACRO = "{% macro strftime_now(format) %}{{ format" + _FILLED + " }}{% endmacro %}\n"
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, *, has_tools: bool) -> None:
+        """A model may have another template for chats that offer tools."""
+        self._tokenizer = tokenizer
+        source = tokenizer.get_chat_template(tools=[{}] if has_tools else None)
+        self._source: str = _DATE_MACRO * ("strftime_now" in source) + source
+        self._roles = {role: self._known(role) for role in STAND_INS}
+
+    def render(
+        self, messages: Sequence[Message], tools: Sequence[Message] = (), *, to_answer: bool = False
+    ) -> str:
+        """Raises one of `REFUSALS` if the template does."""
+        return str(
+            self._tokenizer.apply_chat_template(
+                list(messages),
+                tools=list(tools) or None,
+                chat_template=self._source,
+                tokenize=False,
+                add_generation_prompt=to_answer,
+            )
+        )
+
+    def adapted(self, given: Message) -> Message:
+        message = {**given, "role": self._roles.get(given["role"], given["role"])}
+        message.pop("calls_as_text", None)
+        if reasoning := message.pop("reasoning", None):
+            if self._takes_reasoning:
+                message |= {"reasoning_content": reasoning, "thinking": reasoning}
+            else:
+                message["content"] = f"<think>\n{reasoning}\n</think>\n\n{message['content']}"
+        if "tool_calls" in message and self._takes_arguments_as_text:
+            message["tool_calls"] = [*map(_with_json_arguments, message["tool_calls"])]
+        return message
+
+    @cached_property
+    def takes_calls(self) -> bool:
+        return self._takes_arguments_as_text or "pq_name" in self._with_a_call({"pq_key": 1})
+
+    @cached_property
+    def _takes_arguments_as_text(self) -> bool:
+        as_object = self._with_a_call({"pq_key": 1})
+        is_wrong = "pq_key" not in as_object or "{'pq_key': 1}" in as_object
+        return is_wrong and '{"pq_key": 1}' in self._with_a_call('{"pq_key": 1}')
+
+    @cached_property
+    def _takes_reasoning(self) -> bool:
+        return "pq_key" in self._trial(
+            content="Yes.", reasoning_content="pq_key", thinking="pq_key"
+        )
+
+    def _with_a_call(self, arguments: object) -> str:
+        function = {"name": "pq_name", "arguments": arguments}
+        # Mistral's templates insist on an id of nine characters.
+        call = {"id": "abcdefghi", "type": "function", "function": function}
+        return self._trial(content="", tool_calls=[call])
+
+    def _trial(self, **answer: object) -> str:
+        try:
+            return self.render(
+                [{"role": "user", "content": "Go."}, {"role": "assistant", **answer}]
+            )
+        except REFUSALS:
+            return ""
+
+    def _known(self, role: str) -> str:
+        names = (n for n in (role, *STAND_INS[role]) if re.search(f"['\"]{n}['\"]", self._source))
+        # A template that names no role writes any, but its model was never taught `developer`.
+        return next(names, "system" if role == "developer" else role)
+
+
+def _with_json_arguments(call: Message) -> Message:
+    if isinstance(arguments := call["function"]["arguments"], str):
+        return call
+    text = json.dumps(arguments, ensure_ascii=False)
+    return {**call, "function": {**call["function"], "arguments": text}}
