@@ -79,7 +79,7 @@ class Reference:
             # Dynamic RoPE keeps the frequencies of a long prompt until a short one comes.
             network(tokens[:, :1], use_cache=False)
             taken.clear()
-            kept = len(one.tokens) - one.reads[0].start + 1
+            kept = len(one.tokens) - one.reads[0][0] + 1
             with hooked(find_blocks(network), take, stop_after=None):
                 logits = network(tokens, use_cache=False, logits_to_keep=kept).logits[0]
             vectors[one] = torch.stack(taken).numpy()
