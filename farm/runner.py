@@ -11,6 +11,7 @@ import polars as pl
 
 from farm.cluster.reach import refuse_scratch, refuse_unreachable
 from farm.errors import DamagedError, FarmError
+from farm.naming import name_in_store
 from farm.startup import started
 from farm.store import Store
 from farm.store.folder import Folder, store_path
@@ -54,7 +55,9 @@ def run(
     sweep = Sweep.given(sweep)
     root = store_path(store or sweep.store)
     refuse_scratch(root)
-    sweep = sweep.model_copy(update={"name": name or sweep.name, "store": str(root)})
+    sweep = sweep.model_copy(
+        update={"name": name or name_in_store(sweep, root), "store": str(root)}
+    )
     with started(sweep, root, address) as (pools, jobs):
         # Not at the top, where Ray would have to wait for torch to be imported.
         from farm.cluster.pipeline import run_studies

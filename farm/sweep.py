@@ -104,6 +104,11 @@ class Sweep(Settings):
     """By default $FARM_STORE, or else ~/farm-store."""
     models: Annotated[tuple[ModelSettings, ...], Field(min_length=1)]
     studies: Annotated[tuple[AnyStudySettings, ...], Field(min_length=1)]
+    _name_from_files: str | None = None
+
+    @property
+    def is_named_after_files(self) -> bool:
+        return self.name == self._name_from_files
 
     @classmethod
     def given(cls, sweep: Self | Mapping[str, Any] | str | Path | None) -> Self:
@@ -161,7 +166,8 @@ class Sweep(Settings):
         sweep = cls.of(given, where="The options")
         models = "+".join(Path(each.label).name for each in sweep.models)
         words = [sweep.studies[0].name.removeprefix("classify-"), keys.get("label"), models]
-        return sweep.model_copy(update={"name": "-".join(map(str, filter(None, words)))})
+        sweep._name_from_files = "-".join(map(str, filter(None, words)))
+        return sweep.model_copy(update={"name": sweep._name_from_files})
 
     @field_validator("store")
     @classmethod

@@ -12,6 +12,9 @@ from sklearn.metrics import roc_auc_score
 import farm
 from farm.cluster.connection import embedded
 from farm.models.tokens import Tokenizer
+from farm.naming import name_in_store
+from farm.store.folder import Folder
+from farm.store.runs import Run
 from tests import tiny
 from tests.classify.test_rows import chats
 from tests.helpers import ROOT, labelled_rows, write_csv, write_jsonl
@@ -176,6 +179,19 @@ def test_a_long_text_is_scored_only_if_it_may_lose_its_start(store, tmp_path, cl
 def test_another_label_column_is_another_sweep():
     sweeps = (farm.Sweep.of_files("a.csv", "lab/m", **keys) for keys in ({}, {"label": "toxic"}))
     assert [sweep.name for sweep in sweeps] == ["a-m", "a-toxic-m"]
+
+
+def test_files_of_one_name_in_other_folders_are_other_sweeps(tmp_path):
+    store = Folder.create(tmp_path)
+
+    def run(path):
+        sweep = farm.Sweep.of_files(path, "lab/m")
+        return Run.start(store, name_in_store(sweep, tmp_path), sweep.model_dump_json()).sweep
+
+    paths = ["/a/toxic/train.csv", "/a/spam/train.csv", "/b/spam/train.csv"]
+    names = [*map(run, paths)]
+    assert [name[:13] for name in names] == ["train-m", "spam-train-m", "spam-train-m-"]
+    assert [*map(run, paths[::-1])] == names[::-1]
 
 
 def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):

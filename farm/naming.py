@@ -1,0 +1,28 @@
+"""Keeps two sweeps apart that are named after files of the same name."""
+
+import json
+from pathlib import PurePath
+
+from farm.keys import digest
+from farm.store.folder import MARKER, Folder, Root
+from farm.store.runs import read_runs
+from farm.sweep import Sweep
+
+
+def name_in_store(sweep: Sweep, root: Root) -> str:
+    """Its own, unless it is named after its files and the store has that name for other files."""
+    if not sweep.is_named_after_files or not Folder(root).exists(MARKER):
+        return sweep.name
+    own = _paths(sweep.model_dump_json())
+    taken = {run.sweep: _paths(run.settings) for run in read_runs(Folder.open(root))}
+    by_folder = f"{PurePath(own[0]).parent.name}-{sweep.name}"
+    names = [sweep.name, by_folder, f"{by_folder}-{digest(own)[:6]}"]
+    known = [name for name in names if taken.get(name) == own]
+    return next(iter(known + [name for name in names if name not in taken]), names[-1])
+
+
+def _paths(settings: str) -> list[str]:
+    studies = json.loads(settings).get("studies", ())
+    return [
+        file["path"] for each in studies if each["kind"] == "classify" for file in each["files"]
+    ]
