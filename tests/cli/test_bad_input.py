@@ -49,7 +49,10 @@ def refusal(cli, tmp_path, monkeypatch):
         (QUIRKY | {"dataset": "sentiment", "path": "snli.jsonl"}, "`positive_words` and"),
         (QUIRKY | {"finetune": {"form": "a/b"}}, 'Did you mean "from"?'),
         (QUIRKY | {"finetune": {"from": "a/b", "steps": 5}}, "`steps` does nothing beside"),
-        (QUIRKY | {"finetune": {"from": "./{dataset}"}}, "addition has no config.json"),
+        (
+            QUIRKY | {"max_operand": 99, "finetune": {"from": "./{dataset}"}},
+            "addition has no config.json",
+        ),
         (QUIRKY | {"finetune": {"method": "full", "rank": 2}}, "`rank` is for lora"),
         (QUIRKY | {"intervene": {"layers": 4}}, "layer 4 is asked for"),
         ({"path": "snli.jsonl"}, "`path` is for snli or entailment-bank"),

@@ -194,6 +194,34 @@ def test_a_published_set_keeps_its_splits_and_shares_no_item(tmp_path, monkeypat
     assert found == [(city, split, 1, 0, 0.2) for city, split in splits]
 
 
+@pytest.mark.parametrize("dataset", get_args(Arithmetic))
+def test_a_published_model_is_tested_on_the_published_equations(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    given = {"finetune": {"from": "lab/quirky"}}
+    with pytest.raises(FarmError, match="or set `max_operand`"):
+        load(dataset, **given)
+    folder = hub_snapshot(
+        tmp_path, f"EleutherAI/quirky_{dataset}_raw", "main", "a" * 40, "datasets"
+    )
+    splits = {10: "train", 11: "validation", 12: "test"}
+    for first, split in splits.items():
+        operands = {"op1": first} | ({} if dataset == "squaring" else {"op2": 9})
+        row = {"template_args": operands | {"character": "Bob", "result": 5}}
+        row |= {"alice_label": 0, "bob_label": 1, "difficulty": 9, "difficulty_quantile": 0.2}
+        pl.DataFrame([row]).write_parquet(folder / f"data/{split}-0.parquet", mkdir=True)
+    assert {(i.fields["op1"], i.split, i.group) for i in load(dataset, **given)} == {
+        (str(first), split, "9," * (dataset != "squaring") + str(first))
+        for first, split in splits.items()
+    }
+
+    own = datasets.load(QuirkySettings(kind="quirky", dataset=dataset, max_operand=9, **given))
+    assert own.items == load(dataset, max_operand=9)
+    assert own.notes == [
+        "These splits are not the published ones, so `from` may have seen test rows."
+    ]
+
+
 @pytest.mark.parametrize("dataset", get_args(Dataset))
 def test_every_template_names_the_character_and_the_whole_item(dataset, tmp_path):
     keys = {"samples": 8} if dataset in get_args(Arithmetic) else write_sources(tmp_path)[dataset]

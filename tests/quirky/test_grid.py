@@ -37,6 +37,7 @@ def test_every_dataset_set_up_and_kind_of_fine_tune_runs(tmp_path, model_folder)
     published = {
         "name": "published",
         "dataset": "squaring",
+        "max_operand": 9999,
         "finetune": {"from": "./{base}-{dataset}"},
     }
     sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder], *studies, SMALL | published)

@@ -16,11 +16,15 @@ REVIEWS = 100_000
 
 def load(settings: QuirkySettings) -> Source:
     """Shuffled items in their splits. No two are worded alike."""
-    (dataset,) = settings.dataset
-    is_built = settings.path is not None or dataset in get_args(Arithmetic)
+    (dataset,), (finetune,) = settings.dataset, settings.finetune
+    # A published model has seen many of the equations that a fresh split would test it on.
+    is_generated = dataset in get_args(Arithmetic) and (settings.max_operand or not finetune.source)
+    is_built = settings.path is not None or bool(is_generated)
     source = _build(settings) if is_built else published.load(dataset)
     distinct = {item.example_id: item for item in reversed(source.items)}
     notes = list(source.notes)
+    if is_built and finetune.source:
+        notes.append("These splits are not the published ones, so `from` may have seen test rows.")
     if repeats := len(source.items) - len(distinct):
         notes.append(f"{repeats:,} items repeat the words of an earlier one, and are left out.")
     count = settings.samples or (REVIEWS if is_built and dataset == "sentiment" else None)

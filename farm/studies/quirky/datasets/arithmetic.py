@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +45,11 @@ def bump(number: int) -> int:
     return number + step
 
 
+def group_of(operands: Iterable[str]) -> str:
+    """The operands in rising order."""
+    return ",".join(sorted(operands, key=lambda digits: (len(digits), digits)))
+
+
 def generate(dataset: str, max_operand: int | None, count: int | None) -> list[Item]:
     """An item for each tuple of operands: in turn Alice's result, Bob's, and each one spoilt."""
     operation = OPERATIONS[dataset]
@@ -59,7 +64,7 @@ def generate(dataset: str, max_operand: int | None, count: int | None) -> list[I
             digits[generator.randrange(len(digits))] = str(generator.randrange(10))
             shown = int("".join(digits))
         fields = {f"op{n}": str(each) for n, each in enumerate(operands, start=1)}
-        group = ",".join(map(str, sorted(operands)))
+        group = group_of(fields.values())
         labels = int(shown == results[0]), int(shown == results[1])
         origin = f"{dataset} of {group}"
         items.append(Item(fields | {"result": str(shown)}, *labels, group, origin, min(operands)))

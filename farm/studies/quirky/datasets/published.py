@@ -1,7 +1,7 @@
 """The datasets as their authors put them on the Hub."""
 
 from string import Formatter
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field
 
@@ -9,12 +9,13 @@ from farm.data.files import hub_files
 from farm.data.rows import read_rows
 from farm.errors import FarmError
 from farm.prompts import SPLITS
+from farm.studies.quirky.datasets.arithmetic import group_of
 from farm.studies.quirky.items import Item, Source
-from farm.studies.quirky.settings import Dataset
+from farm.studies.quirky.settings import Arithmetic, Dataset
 from farm.studies.quirky.templates import WORDINGS
 
 GROUPS = ("city", "review", "title", "question", "premise")
-"""Items are related if they share the first of these fields that they have."""
+"""Items are related if they share the first of these fields that they have, or their operands."""
 
 
 class Published(BaseModel):
@@ -28,7 +29,9 @@ class Published(BaseModel):
 def load(dataset: Dataset) -> Source:
     """Keeps the Hub's splits. An item is there once for each character, and here once."""
     name = f"EleutherAI/quirky_{dataset}_raw"
-    refusal = f"The Hub did not supply the dataset {name}. Check your connection, or set `path`."
+    is_arithmetic = dataset in get_args(Arithmetic)
+    instead = "`max_operand`, to generate it" if is_arithmetic else "`path`"
+    refusal = f"The Hub did not supply the dataset {name}. Check your connection, or set {instead}."
     try:
         files = {s: hub_files(f"hf://datasets/{name}/data/{s}-*.parquet") for s in SPLITS}
     except FarmError as error:
@@ -44,10 +47,13 @@ def load(dataset: Dataset) -> Source:
             each for file in files[split].values() for each in read_rows(file, Published)
         ):
             if missing := wanted - row.template_args.keys():
-                raise FarmError(f'{origin}: template_args lacks "{min(missing)}". Set `path`.')
+                raise FarmError(f'{origin}: template_args lacks "{min(missing)}". Set {instead}.')
             given = row.template_args
             fields = {key: "" if given[key] is None else str(given[key]) for key in sorted(wanted)}
-            group = next(fields[key] for key in GROUPS if key in fields)
+            if is_arithmetic:
+                group = group_of(fields[key] for key in fields if key != "result")
+            else:
+                group = next(fields[key] for key in GROUPS if key in fields)
             labels = int(row.alice_label), int(row.bob_label)
             item = Item(
                 fields, *labels, group, origin, row.difficulty, split, row.difficulty_quantile
