@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import psutil
 import torch
 
 from farm.errors import FarmError
@@ -20,7 +19,7 @@ from farm.models.parity import check_transformers, check_vllm
 from farm.models.passes import Pass
 from farm.models.precision import drift
 from farm.models.reference import check_pass
-from farm.models.sizes import parameter_count
+from farm.models.sizes import fits_in_float32
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST, Prompt
 from farm.resolve import ResolvedModel
@@ -69,6 +68,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
             "tokens": len(one.tokens),
             "last_read": repr(encoding.pieces()[-1]),
             "error": verdict.errors[one],
+            "tolerance": verdict.tolerance,
             "agrees": verdict.errors[one] <= verdict.tolerance,
         }
         for verdict in verdicts
@@ -117,8 +117,5 @@ def _room(found: ResolvedModel) -> tuple[int, Device, int]:
     """The GPUs and the device to check on, and how many blocks fit there in float32."""
     gpus = torch.cuda.device_count() if found.settings.gpus is None else found.settings.gpus
     device, checkpoint = best_device(gpus), found.checkpoint
-    free = psutil.virtual_memory().available
-    if device != torch.device("cpu"):
-        free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
-    fits = 4 * parameter_count(checkpoint) < free / 2
+    fits = fits_in_float32(checkpoint, 0 if device == torch.device("cpu") else gpus)
     return gpus, device, checkpoint.layers if fits else checkpoint.check_blocks

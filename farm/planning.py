@@ -15,7 +15,7 @@ from farm.models.model import Model, Tuning
 from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
 from farm.pipeline.extraction import ExtractionPlan
-from farm.pipeline.tuning import TuningPlan
+from farm.pipeline.tuning import TuningPlan, has_masters
 from farm.requests import Extract, FineTune, Forecast, Request
 from farm.resolve import ResolvedModel, resolve_models
 from farm.store.answers import read_answers
@@ -91,9 +91,14 @@ class _Planner:
         self._answers = cache(lambda key: read_answers(folder, key))
 
     def cost(self, study: str, found: ResolvedModel, model: Model, forecast: Forecast) -> Cost:
-        cost = Cost(study, model.label, model.dtype, probes=forecast.fits, remark=forecast.remark)
-        if isinstance(found.tokenizer, RoughTokenizer):
-            cost.remark = f"It has no tokenizer, so tokens are a guess. {cost.remark}".strip()
+        remarks = [
+            "It has no tokenizer, so tokens are a guess."
+            * isinstance(found.tokenizer, RoughTokenizer),
+            model.checkpoint.padding_remark * _is_padded(model),
+            forecast.remark,
+        ]
+        remark = " ".join(filter(None, remarks))
+        cost = Cost(study, model.label, model.dtype, probes=forecast.fits, remark=remark)
         on_gpu = found.model(on_gpu=True)
         weights = parameter_count(model.checkpoint) * getattr(torch, on_gpu.weights_dtype).itemsize
         cost.gpu_bytes = weights + working_bytes(on_gpu)
@@ -101,7 +106,7 @@ class _Planner:
         for request in requests:
             if isinstance(request, FineTune):
                 model = self._fine_tune(
-                    cost, TuningPlan.of(request, model, found.tokenizer), weights
+                    cost, TuningPlan.of(request, model, found.tokenizer), on_gpu.in_training()
                 )
                 cost.dtype = model.dtype
             elif isinstance(request, Extract):
@@ -111,13 +116,15 @@ class _Planner:
         cost.gpus_of_80gb = 2 ** max(0, math.ceil(math.log2(cost.gpu_bytes / GPU_BYTES)))
         return cost
 
-    def _fine_tune(self, cost: Cost, tuning: TuningPlan, weights: int) -> Model:
+    def _fine_tune(self, cost: Cost, tuning: TuningPlan, on_gpu: Model) -> Model:
         if tuning.is_stored(self._folder):
             return tuning.result(self._folder, "").model
         cost.steps += tuning.schedule.steps
         if tuning.schedule.method == "full":
-            cost.disk_bytes += weights
-            cost.gpu_bytes += 3 * weights  # Gradients, and AdamW's two moments.
+            in_float32 = 4 * parameter_count(on_gpu.checkpoint)
+            cost.disk_bytes += in_float32
+            # Gradients, AdamW's two moments, and any master weights.
+            cost.gpu_bytes += (3 + has_masters(tuning.schedule, on_gpu)) * in_float32
         return replace(tuning.base, tuning=Tuning(tuning.schedule.method, "", tuning.key))
 
     def _extract(self, cost: Cost, request: Extract, plan: ExtractionPlan, model: Model) -> None:
@@ -125,6 +132,8 @@ class _Planner:
         index, answers = self._index(key), self._answers(key)
         tasks = list(plan.tasks(index, answers))
         missing, tokens = sum(task.vectors for task in tasks), sum(task.nodes for task in tasks)
+        if _is_padded(model):
+            tokens = sum(len(one.tokens) for task in tasks for one in task.passes)
         cost.vectors += missing
         cost.vectors_stored += plan.vector_count - missing
         if request.edits:
@@ -140,3 +149,8 @@ class _Planner:
                 for _, (a, b) in reads
             )
             cost.disk_bytes += int(per_channel * len(task.layers) * model.checkpoint.width)
+
+
+def _is_padded(model: Model) -> bool:
+    """Whether each prompt is computed whole, whatever it shares with others."""
+    return model.backend == "transformers" and not model.checkpoint.has_trees

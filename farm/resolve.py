@@ -70,14 +70,14 @@ class ResolvedModel:
 
     def model(self, *, on_gpu: bool) -> Model:
         given, checkpoint = self.settings, self.checkpoint
-        dtype = for_tuning = given.dtype
+        dtype = for_tuning = to_train = given.dtype
         if dtype is None:
             dtype, for_tuning = default_dtypes(checkpoint, given.backend, on_gpu=on_gpu)
+            to_train = default_dtypes(checkpoint, "transformers", on_gpu=on_gpu).to_fine_tune
             if self.tuning and self.tuning.method == "lora" and given.backend == "vllm":
                 dtype = for_tuning
-        return Model(
-            given.label, checkpoint, dtype, given.backend, self.tuning, given.truncate, for_tuning
-        )
+        model = Model(given.label, checkpoint, dtype, given.backend, self.tuning, given.truncate)
+        return replace(model, tuning_dtype=for_tuning, training_dtype=to_train)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,19 @@
 """Slow and obvious twins of the fast paths. They share no code with the package."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 
 def blocks_of(network):
-    base = getattr(network.base_model, "decoder", network.base_model)
-    return next(getattr(base, name) for name in ("layers", "h", "blocks") if hasattr(base, name))
+    """The first list of as many modules as the model has layers that a token runs through."""
+    called, depth = set(), network.config.get_text_config().num_hidden_layers
+    with torch.nn.modules.module.register_module_forward_hook(lambda each, *_: called.add(each)):
+        # This also resets dynamic RoPE, which remembers the last long prompt.
+        network(input_ids=torch.tensor([[0]]), use_cache=False)
+    lists = [each for each in network.modules() if isinstance(each, torch.nn.ModuleList)]
+    return next(each for each in lists if len(each) == depth and called.intersection(each))
 
 
 @torch.no_grad()
@@ -15,19 +22,22 @@ def run_alone(network, tokens, change=None, layers=(), at=()):
 
     `change` is done to the vector of each token `at`, as it leaves the blocks `layers`.
     """
-    network(torch.tensor([[0]]), use_cache=False)  # Dynamic RoPE remembers the last long prompt.
-    streams = []
-
-    def keep(_block, _inputs, output):
-        stream = (output[0] if isinstance(output, tuple) else output)[0]
-        for index in at if len(streams) in layers else ():
-            stream[index] = change(stream[index].clone())
-        streams.append(stream.clone())
-
     blocks = blocks_of(network)
-    hooks = [blocks[0].register_forward_pre_hook(lambda block, args: keep(block, (), args[0]))]
-    hooks += [block.register_forward_hook(keep) for block in blocks]
-    logits = network(torch.tensor([tokens]), use_cache=False).logits[0]
+    streams = [None] * (len(blocks) + 1)
+
+    def keep(layer, _block, _inputs, output):
+        stream = (output[0] if isinstance(output, tuple | list) else output)[0]
+        for index in at if layer in layers else ():
+            stream[index] = change(stream[index].clone())
+        # It stands for later layers too, until their blocks run. Some never do on text.
+        streams[layer:] = [stream.clone()] * len(streams[layer:])
+
+    def enter(block, args, kwargs):
+        keep(0, block, (), args[0] if args else kwargs["hidden_states"])
+
+    hooks = [blocks[0].register_forward_pre_hook(enter, with_kwargs=True)]
+    hooks += [block.register_forward_hook(partial(keep, n + 1)) for n, block in enumerate(blocks)]
+    logits = network(input_ids=torch.tensor([tokens]), use_cache=False).logits[0]
     for hook in hooks:
         hook.remove()
     return torch.stack(streams).float().numpy(), logits.float().log_softmax(-1).numpy()

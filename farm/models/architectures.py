@@ -3,7 +3,14 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 from torch import nn
-from transformers import PreTrainedConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedConfig,
+)
 
 from farm.errors import FarmError
 
@@ -16,25 +23,77 @@ Windows = Literal["none", "every-layer", "by-layer-type"]
 # Architectures that honour a tree mask and position ids, and which of their layers apply
 # `sliding_window`. Config keys alone mislead: Llama, for one, ignores that key. Every entry is
 # tested against one prompt at a time; whatever is not listed runs in padded batches.
+# Llama 4 is left out because it scales queries by their place in the row, not by position ids.
 TREE_ARCHITECTURES: dict[str, Windows] = {
+    "deepseek_v3": "none",
     "gemma": "none",
     "gemma2": "by-layer-type",
     "gemma3_text": "by-layer-type",
+    "glm4": "none",
     "gpt2": "none",
     "gpt_neox": "none",
+    "gpt_oss": "by-layer-type",
+    "granite": "none",
     "llama": "none",
+    "ministral3": "every-layer",
     "mistral": "every-layer",
     "mixtral": "every-layer",
     "olmo": "none",
     "olmo2": "none",
+    "olmo3": "by-layer-type",
     "opt": "none",
     "phi3": "every-layer",
     "qwen2": "by-layer-type",
     "qwen3": "by-layer-type",
+    "qwen3_moe": "every-layer",
+    "qwen3_vl_text": "none",
+    "smollm3": "by-layer-type",
 }
+# Vision wrappers that hand a text's mask and position ids to their language model as they are.
+TREE_WRAPPERS = {"gemma3", "mistral3", "qwen3_vl"}
+
+# Above 1, each of these settings leaves a layer with no single vector for a token.
+SEVERAL_STREAMS = ("altup_num_inputs", "hc_count", "hc_mult", "n_layers_per_attn_res_block")
+LOOPS = ("H_cycles", "L_cycles", "loop_num_passes", "n_recurrent_loops")
+# With these, the shapes or the roles of the first blocks depend on how many blocks follow.
+TIED_TO_DEPTH = ("hidden_size_per_layer_input", "num_kv_shared_layers")
 
 # A check against plain transformers passes no edge beyond this, as their memory is quadratic.
 FURTHEST_EDGE = 10_000
+
+
+def auto_class(config: PreTrainedConfig, trust_remote_code: bool) -> Any:
+    """The class that loads the model with its LM head, or None if it has no such head."""
+    has_own_head = trust_remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    if has_own_head or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    is_wrapper = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return AutoModelForImageTextToText if is_wrapper else None
+
+
+def obstacle(config: PreTrainedConfig, trust_remote_code: bool) -> str | None:
+    """Why the model cannot be probed, and what to do, if its configuration alone shows that."""
+    # Encoders such as BERT can be loaded with a causal head, but each token would see later ones.
+    if not auto_class(config, trust_remote_code) or type(config) in MODEL_FOR_MASKED_LM_MAPPING:
+        return "model. Name a causal language model."
+    text = config.get_text_config()
+    if config.is_encoder_decoder:
+        return "model with an encoder. Name a causal language model."
+    if getattr(text, "use_bidirectional_attention", None) in (True, "all"):
+        return "model whose tokens see later ones. Name a causal language model."
+    if any((getattr(text, name, None) or 0) > 1 for name in SEVERAL_STREAMS):
+        return "model with several residual streams. Name a model that has one."
+    if any((getattr(text, name, None) or 0) > 1 for name in LOOPS):
+        return "model that loops over its blocks. Name a model that runs each once."
+    if not all(getattr(text, n, None) for n in ("num_hidden_layers", "hidden_size", "vocab_size")):
+        return "model with no single stack of blocks. Name another language model."
+    return None
+
+
+def has_trees(config: PreTrainedConfig) -> bool:
+    text = config.get_text_config()
+    is_passed_on = text is config or config.model_type in TREE_WRAPPERS
+    return is_passed_on and text.model_type in TREE_ARCHITECTURES
 
 
 def sliding_window(config: PreTrainedConfig) -> int | None:
@@ -82,8 +141,21 @@ def remembers_length(config: PreTrainedConfig) -> bool:
     return _rope(config, "dynamic") is not None
 
 
+def language_model(network: "PreTrainedModel") -> nn.Module:
+    """The part of a network that holds the blocks that text runs through."""
+    decoder: nn.Module = network.get_decoder()
+    # ModernBERT's decoder gives that name to its LM head.
+    return network if isinstance(decoder, nn.Linear) else decoder
+
+
 def find_blocks(network: "PreTrainedModel") -> nn.ModuleList:
-    return blocks_within(network.get_decoder(), network.config.get_text_config().num_hidden_layers)
+    depth = network.config.get_text_config().num_hidden_layers
+    return blocks_within(language_model(network), depth)
+
+
+def is_for_images(block: nn.Module) -> bool:
+    """Whether text goes round the block, so that its layer is the same as the one before."""
+    return type(block).__name__ == "MllamaCrossAttentionDecoderLayer"
 
 
 def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
@@ -95,10 +167,12 @@ def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
 
 def check_blocks(config: PreTrainedConfig) -> int:
     """How many of the first blocks hold one of each kind, and one that follows another."""
+    if any(getattr(config, name, None) for name in TIED_TO_DEPTH):
+        return int(config.num_hidden_layers)
     firsts = [
         each.index(kind) + 1
-        for each in _by_layer(config).values()
-        if isinstance(each[0], str)
+        for name, each in _by_layer(config).items()
+        if isinstance(each[0], str) or name == "no_rope_layers"
         for kind in each
     ]
     return min(max([2, *firsts]), int(config.num_hidden_layers))

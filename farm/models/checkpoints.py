@@ -6,15 +6,16 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import GatedRepoError
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    AutoConfig,
-    PreTrainedConfig,
-)
+from transformers import AutoConfig, PreTrainedConfig
 
 from farm.errors import FarmError, first_line
-from farm.models.architectures import check_blocks, check_length, context_length
+from farm.models.architectures import (
+    check_blocks,
+    check_length,
+    context_length,
+    has_trees,
+    obstacle,
+)
 from farm.models.fingerprints import ADAPTER, recall_hash
 from farm.models.model import Checkpoint, Tuning
 
@@ -40,6 +41,7 @@ def find_checkpoint(
         config = AutoConfig.from_pretrained(
             name, revision="main" if is_folder else folder.name, trust_remote_code=trust_remote_code
         )
+        why_not = obstacle(config, trust_remote_code)
     except Exception as error:  # Each architecture checks its configuration in its own way.
         if "trust_remote_code" in str(error):
             raise FarmError(
@@ -47,14 +49,8 @@ def find_checkpoint(
                 "model, or pass --trust-remote-code."
             ) from error
         raise FarmError(f"{name}: transformers cannot read it ({first_line(error)}).") from error
-    kind = type(config)
-    has_own_head = trust_remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    # Encoders such as BERT can be loaded with a causal head, but each token would see later ones.
-    if (
-        not (has_own_head or kind in MODEL_FOR_CAUSAL_LM_MAPPING)
-        or kind in MODEL_FOR_MASKED_LM_MAPPING
-    ):
-        raise FarmError(f"{name} is a {config.model_type} model. Name a causal language model.")
+    if why_not:
+        raise FarmError(f"{name} is a {config.model_type} {why_not}")
     text = config.get_text_config()
     return Checkpoint(
         source=name,
@@ -68,6 +64,7 @@ def find_checkpoint(
         check_blocks=check_blocks(text),
         check_tokens=check_length(text, CHECK_TOKENS),
         is_float16=str(config.dtype or text.dtype).removeprefix("torch.") == "float16",
+        has_trees=has_trees(config),
         trust_remote_code=trust_remote_code,
     )
 

@@ -1,5 +1,7 @@
 """Greedy generation under an edit."""
 
+from unittest.mock import patch
+
 import torch
 from transformers import GenerationConfig, PreTrainedModel
 
@@ -25,7 +27,11 @@ def generate(network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int) 
     greedy = GenerationConfig(
         max_new_tokens=most, do_sample=False, eos_token_id=stop, pad_token_id=0
     )
-    with hooked(find_blocks(network), change, stop_after=None):
+    with (
+        # Whatever is left unset would come from the checkpoint, such as a repetition penalty.
+        patch.object(network, "generation_config", greedy),
+        hooked(find_blocks(network), change, stop_after=None, is_one_pass=False),
+    ):
         whole = network.generate(tokens, greedy, attention_mask=torch.ones_like(tokens))  # type: ignore[operator]
     new: list[int] = whole[0, tokens.shape[1] :].tolist()
     return new

@@ -32,7 +32,16 @@ class Checkpoint:
     """A check reads at most so many of a prompt, which is past its window and RoPE limits."""
     is_float16: bool
     """Whether it was saved so."""
+    has_trees: bool
+    """Whether prefix trees are known to be exact for its architecture."""
     trust_remote_code: bool = False
+
+    @property
+    def padding_remark(self) -> str:
+        """What a user is told, under transformers, if it gets no prefix trees."""
+        if self.has_trees:
+            return ""
+        return f"It runs in padded batches, as {self.family[0]} gets no prefix trees."
 
     @property
     def pinned_revision(self) -> str:
@@ -79,7 +88,9 @@ class Model:
     truncate: bool = False
     """Whether long prompts lose their start. Keys cover that through their tokens."""
     tuning_dtype: Dtype | None = None
-    """What its fine-tunes are trained and run in, if that is not `dtype`."""
+    """What its fine-tunes are run in, if that is not `dtype`."""
+    training_dtype: Dtype | None = None
+    """What they are trained in, if that is not what they are run in."""
 
     @property
     def weights(self) -> Checkpoint | Tuning:
@@ -99,7 +110,8 @@ class Model:
 
     def in_training(self) -> Self:
         """As it is loaded to be fine-tuned, which vLLM cannot do."""
-        return replace(self.for_tuning(), backend="transformers")
+        dtype = self.training_dtype or self.for_tuning().dtype
+        return replace(self, dtype=dtype, backend="transformers")
 
     @property
     def load_key(self) -> str:

@@ -4,13 +4,12 @@ import gc
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
-from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.memory import keep_freed_memory
 from farm.models.adapters import attach
-from farm.models.architectures import keep_first_blocks
+from farm.models.architectures import auto_class, keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
@@ -34,21 +33,21 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
     # What transformers would only warn of is an error below.
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    source = model.weights.source
+    source, trust = model.weights.source, model.checkpoint.trust_remote_code
     try:
         config = read_config(model.checkpoint, model.weights)
-        if blocks:
+        if blocks and blocks < model.checkpoint.layers:
             keep_first_blocks(config, blocks)
         ask_for_no_kernel(config)
         with no_hub_kernels():
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = auto_class(config, trust).from_pretrained(
                 source,
                 config=config,
                 dtype=getattr(torch, model.weights_dtype),
                 device_map=device,
                 output_loading_info=True,
                 revision=model.weights.pinned_revision,
-                trust_remote_code=model.checkpoint.trust_remote_code,
+                trust_remote_code=trust,
                 use_kernels=False,
             )
     except torch.OutOfMemoryError as error:

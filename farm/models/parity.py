@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from farm.errors import FarmError, OutOfMemoryError
+from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Model
 from farm.models.network import Device, best_device, free_memory, load_network
 from farm.models.passes import Backend, Pass
 from farm.models.reference import TOLERANCE, Reference
+from farm.models.sizes import fits_in_float32
+
+CPU = torch.device("cpu")
 
 # An engine cannot be compared in another dtype than it runs in. What can go wrong in one (a wrong
 # row, or half of the residual stream) shows far above this.
@@ -39,15 +42,37 @@ def check_transformers(
     model: Model, device: Device, passes: Sequence[Pass], blocks: int
 ) -> list[Verdict]:
     """Prefix trees, then padded batches if those fail; in float32, which hides no fault."""
-    network = load_network(replace(model, dtype="float32"), device, blocks=blocks)
-    reference, verdicts = Reference.of(network, passes), []
-    for trees in dict.fromkeys([TransformersBackend(network).trees, False]):
-        # Flex attention and compiled blocks are checked on the weights that they run with.
-        errors = reference.errors(TransformersBackend(network, trees=trees, fast=False))
-        verdicts.append(Verdict("prefix trees" if trees else "padded batches", blocks, errors))
-        if verdicts[-1].holds:
+    reference, verdicts = Reference.of(model, device, passes, blocks), []
+    for trees in dict.fromkeys([model.checkpoint.has_trees, False]):
+        _free(device)
+        errors = _errors(reference, trees)
+        verdict = Verdict("prefix trees" if trees else "padded batches", blocks, errors)
+        if not verdict.holds:
+            _free(device)
+            verdict = replace(verdict, tolerance=reference.tolerance)
+        verdicts.append(verdict)
+        if verdict.holds:
             break
     return verdicts
+
+
+def _errors(reference: Reference, trees: bool) -> dict[Pass, float]:
+    model = replace(reference.model, dtype="float32")
+    network = load_network(model, reference.device, blocks=reference.blocks)
+    try:
+        # Flex attention and compiled blocks are checked on the weights that they run with.
+        return reference.errors(TransformersBackend(network, trees=trees, fast=False))
+    except (FarmError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # An architecture can be built in any way.
+        raise FarmError(
+            f"{model.label}: its layers cannot be read ({first_line(error)}). Use another model."
+        ) from error
+
+
+def _free(device: Device) -> None:
+    if device != CPU:
+        free_memory()
 
 
 def check_vllm(
@@ -55,13 +80,10 @@ def check_vllm(
 ) -> tuple[Backend, Verdict]:
     from farm.models.backends.vllm.engine import VllmBackend
 
-    exact = replace(model, dtype="float32")
-    reference = Reference.of(load_network(exact, device, blocks=blocks), passes)
+    reference = Reference.of(model, device, passes, blocks)
     without_adapter = None
     if model.weights_dtype != "float32" and model.adapter:
-        without_adapter = Reference.of(
-            load_network(replace(exact, tuning=None), device, blocks=blocks), passes
-        )
+        without_adapter = Reference.of(replace(model, tuning=None), device, passes, blocks)
     free_memory()
     engine = VllmBackend(model, gpus=gpus, longest=longest)
     errors = reference.errors(engine, answers=blocks == model.checkpoint.layers)
@@ -74,19 +96,32 @@ def check_vllm(
 
 def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tuple[bool, str]:
     """The cheap form of the check, on the first blocks; and what a user should know of it."""
-    blocks = model.checkpoint.check_blocks
+    checkpoint = model.checkpoint
     try:
-        *failed, last = check_transformers(model, device, passes, blocks)
-    except (OutOfMemoryError, torch.OutOfMemoryError):
-        # The whole model can leave too little room on its GPU for these blocks in float32.
-        *failed, last = check_transformers(model, torch.device("cpu"), passes, blocks)
-    if device != torch.device("cpu"):
-        free_memory()
+        *failed, last = _check_where_it_fits(model, device, passes, checkpoint.check_blocks)
+    except FarmError:
+        # Some architectures do not load, or do not run, without their later blocks.
+        if checkpoint.check_blocks == checkpoint.layers or not fits_in_float32(checkpoint, gpus=0):
+            raise
+        *failed, last = _check_where_it_fits(model, device, passes, checkpoint.layers)
+    _free(device)
     if not last.holds:
         raise FarmError(
             f"{model.label}: {last}, so none of its vectors is used. Use another model."
         )
+    if not checkpoint.has_trees:
+        return False, f" {checkpoint.padding_remark}"
     return not failed, "".join(f" It runs in padded batches, as {each}." for each in failed)
+
+
+def _check_where_it_fits(
+    model: Model, device: Device, passes: Sequence[Pass], blocks: int
+) -> list[Verdict]:
+    try:
+        return check_transformers(model, device, passes, blocks)
+    except (OutOfMemoryError, torch.OutOfMemoryError):
+        # The whole model can leave too little room on its GPU for these blocks in float32.
+        return check_transformers(model, CPU, passes, blocks)
 
 
 def open_vllm(model: Model, passes: Sequence[Pass], gpus: int, longest: int) -> Backend:

@@ -1,28 +1,28 @@
-"""Plain transformers, one prompt at a time in float32, as the measure of every fast path."""
+"""The prompts that a fast path is checked on, and its distance from plain transformers."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
-from jaxtyping import Float
 
-from farm.models.architectures import find_blocks
-from farm.models.backends.hf.hooks import hooked
-from farm.models.devices import tf32
-from farm.models.kernels import no_hub_kernels
-from farm.models.model import Checkpoint
+from farm.models.model import Checkpoint, Model
 from farm.models.passes import Backend, Pass
+from farm.models.plain import Taken, run_plainly
 from farm.models.tokens import Encoding
 from farm.models.trie import shared_length
 from farm.prompts import Span
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel
+    from farm.models.network import Device
 
 TOLERANCE = 1e-4
+# Two right ways differ by a few times a model's own noise.
+NOISES = 4
+# However noisy a model is, a wrong mask must show.
+MOST_TOLERANCE = 5e-3
 
 
 def pick_check_prompts(encodings: Iterable[Encoding]) -> list[Encoding]:
@@ -58,47 +58,43 @@ class Samples:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """For passes that `check_pass` made."""
+    """What plain transformers gives for some passes, on a model's first blocks."""
 
-    vectors: dict[Pass, Float[np.ndarray, "layer read width"]]
-    log_probs: dict[Pass, float]
+    model: Model
+    device: "Device"
+    blocks: int
+    taken: dict[Pass, Taken]
 
     @classmethod
-    @torch.inference_mode()
-    @tf32(False)
-    @no_hub_kernels()
-    def of(cls, network: "PreTrainedModel", passes: Sequence[Pass]) -> Self:
-        vectors, log_probs = {}, {}
-        taken: list[torch.Tensor] = []
-
-        def take(_layer: int, stream: torch.Tensor) -> None:
-            taken.append(torch.stack([stream[0, slice(*span)].mean(0) for span in one.reads]).cpu())
-
-        for one in passes:
-            tokens = torch.tensor([one.tokens], device=network.device)
-            # Dynamic RoPE keeps the frequencies of a long prompt until a short one comes.
-            network(tokens[:, :1], use_cache=False)
-            taken.clear()
-            kept = len(one.tokens) - one.reads[0].start + 1
-            with hooked(find_blocks(network), take, stop_after=None):
-                logits = network(tokens, use_cache=False, logits_to_keep=kept).logits[0]
-            vectors[one] = torch.stack(taken).numpy()
-            for at, _ in one.answers:
-                log_probs[one] = float(logits[-kept].log_softmax(dim=0)[one.tokens[at]])
-        return cls(vectors, log_probs)
+    def of(cls, model: Model, device: "Device", passes: Sequence[Pass], blocks: int) -> Self:
+        return cls(model, device, blocks, run_plainly(model, device, passes, blocks))
 
     def errors(self, backend: Backend, *, answers: bool = True) -> dict[Pass, float]:
-        """Each pass's largest relative error, over its layers, reads and answer."""
-        layers = range(len(next(iter(self.vectors.values()))))
-        outputs = backend.run(list(self.vectors), layers)
-        found, errors = iter(outputs.log_probs), {}
-        for number, one in enumerate(outputs.passes):
-            expected = self.vectors[one]
-            gaps = np.linalg.norm(
-                outputs.vectors[:, 2 * number : 2 * number + 2] - expected, axis=2
-            )
-            errors[one] = float((gaps / np.linalg.norm(expected, axis=2).clip(1e-12)).max())
-            if one.answers and answers:
-                gap = abs(next(found) - self.log_probs[one]) / max(1, -self.log_probs[one])
-                errors[one] = max(errors[one], float(gap))
-        return errors
+        """Each pass's largest relative error, over its layers, reads and answers."""
+        outputs = backend.run(list(self.taken), range(self.blocks + 1))
+        reads = np.cumsum([len(one.reads) for one in outputs.passes])
+        scored = np.cumsum([len(one.answers) for one in outputs.passes])
+        vectors, log_probs = (
+            np.split(outputs.vectors, reads, 1),
+            np.split(outputs.log_probs, scored),
+        )
+        return {
+            one: _error(Taken(vectors[n], log_probs[n]), self.taken[one], answers)
+            for n, one in enumerate(outputs.passes)
+        }
+
+    @cached_property
+    def tolerance(self) -> float:
+        """Follows how far float32's own rounding moves this model. It costs another load."""
+        shaken = run_plainly(self.model, self.device, list(self.taken), self.blocks, shaken=True)
+        noise = max(_error(shaken[one], taken, True) for one, taken in self.taken.items())
+        return min(max(TOLERANCE, NOISES * noise), MOST_TOLERANCE)
+
+
+def _error(found: Taken, expected: Taken, answers: bool) -> float:
+    norms = np.linalg.norm(expected.vectors, axis=2).clip(1e-12)
+    errors = (np.linalg.norm(found.vectors - expected.vectors, axis=2) / norms).flatten()
+    if answers:
+        gaps = np.abs(found.log_probs - expected.log_probs) / np.maximum(1, -expected.log_probs)
+        errors = np.concatenate([errors, gaps])
+    return float(errors.max())

@@ -2,9 +2,11 @@
 
 from functools import cache
 
+import psutil
 import torch
-from transformers import AutoModelForCausalLM
 
+from farm.errors import FarmError, first_line
+from farm.models.architectures import auto_class
 from farm.models.checkpoints import read_config
 from farm.models.model import Checkpoint, Model
 
@@ -18,10 +20,23 @@ FIXED_BYTES = 2 * 10**9
 @cache
 def parameter_count(checkpoint: Checkpoint) -> int:
     config, trust = read_config(checkpoint), checkpoint.trust_remote_code
-    with torch.device("meta"):
-        return int(
-            AutoModelForCausalLM.from_config(config, trust_remote_code=trust).num_parameters()
-        )
+    try:
+        with torch.device("meta"):
+            empty = auto_class(config, trust).from_config(config, trust_remote_code=trust)
+    except Exception as error:  # Such as a package that only this architecture needs.
+        raise FarmError(
+            f"{checkpoint.source}: transformers cannot build it ({first_line(error)}). "
+            "Mend that, or use another model."
+        ) from error
+    return int(empty.num_parameters())
+
+
+def fits_in_float32(checkpoint: Checkpoint, gpus: int) -> bool:
+    """Whether the whole model takes under half of what is free on those GPUs, or on the host."""
+    free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
+    return (
+        4 * parameter_count(checkpoint) < (free if gpus else psutil.virtual_memory().available) / 2
+    )
 
 
 def working_bytes(model: Model) -> int:

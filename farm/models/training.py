@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from transformers import PreTrainedModel
 from farm.errors import FarmError, first_line
 from farm.keys import seed
 from farm.models import devices
+from farm.models.architectures import language_model
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Schedule
 from farm.models.passes import Pass
@@ -57,7 +59,8 @@ class Training:
         self._tuned = _with_adapter(network, schedule) if is_lora else network.requires_grad_()
         self._backend = TransformersBackend(network, MICRO_BATCH_TOKENS, trees=trees, tf32=tf32)
         self._tf32 = tf32
-        self._weights = {name: p for name, p in self._tuned.named_parameters() if p.requires_grad}
+        self._in_network = {n: p for n, p in self._tuned.named_parameters() if p.requires_grad}
+        self._weights = {name: _master_of(p) for name, p in self._in_network.items()}
         self._optimiser = torch.optim.AdamW(
             self._weights.values(), schedule.lr, betas=(0.9, 0.95), weight_decay=0.1
         )
@@ -77,6 +80,7 @@ class Training:
             raise FarmError(f"Fine-tuning gave NaN at step {self.step + 1}. Lower its `lr`.")
         self._optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.step)
         self._optimiser.step()
+        self._round_masters()
         self.step += 1
         if self.step.bit_count() == 1 or self.step == schedule.steps:
             with torch.no_grad():
@@ -88,7 +92,9 @@ class Training:
             self.history.append((self.step, loss))
 
     def save_best(self, folder: Path) -> None:
-        """Ends the training, and writes a PEFT adapter or a whole model."""
+        """Ends the training, and writes a PEFT adapter or a whole model, in float32."""
+        for name, weight in self._in_network.items():
+            weight.data = self._weights[name].data
         self._tuned.load_state_dict(self._best, strict=False)
         for config in getattr(self._tuned, "peft_config", {}).values():
             # PEFT would write this set in an order that differs by process, and so would the hash.
@@ -117,6 +123,12 @@ class Training:
             self._optimiser.state[weight] = {
                 part: value if part == "step" else value.to(weight) for part, value in parts.items()
             }
+        self._round_masters()
+
+    def _round_masters(self) -> None:
+        for name, weight in self._in_network.items():
+            if weight is not self._weights[name]:
+                weight.data.copy_(self._weights[name].data)
 
     def _batch(self) -> list[Pass]:
         """The next rows of an endless series of shuffled epochs."""
@@ -131,8 +143,37 @@ class Training:
             yield -self._backend.forward(batch, layers=())[1].sum()
 
 
+def _master_of(weight: nn.Parameter) -> nn.Parameter:
+    """The float32 weight that takes its gradients. Most updates are below a step of bfloat16."""
+    if weight.dtype == torch.float32:
+        return weight
+    master = nn.Parameter(weight.detach().float())
+
+    def hand_over(narrow: Tensor) -> None:
+        assert narrow.grad is not None
+        master.grad = narrow.grad.float() if master.grad is None else master.grad.add_(narrow.grad)
+        narrow.grad = None
+
+    weight.register_post_accumulate_grad_hook(hand_over)
+    return master
+
+
+def _outside_language_model(network: PreTrainedModel) -> str | None:
+    """A pattern for the names of a wrapper's other modules, such as its vision tower's."""
+    if network.config.get_text_config() is network.config:
+        return None
+    parts = language_model(network), network.get_output_embeddings()
+    names = [name for name, module in network.named_modules() if module in parts]
+    return None if "" in names else rf"(?!({'|'.join(map(re.escape, names))})(\.|$)).*"
+
+
 def _with_adapter(network: PreTrainedModel, schedule: Schedule) -> PreTrainedModel:
-    names = {name.rpartition(".")[2] for name, _ in network.named_modules()}
+    outside = _outside_language_model(network)
+    names = {
+        name.rpartition(".")[2]
+        for name, _ in network.named_modules()
+        if not (outside and re.fullmatch(outside, name))
+    }
     published = next((sorted(each) for each in PUBLISHED_TARGETS if each <= names), "all-linear")
     targets = published if schedule.targets == "published" else schedule.targets
     if not isinstance(targets, str) and (unknown := set(targets) - names):
@@ -141,6 +182,7 @@ def _with_adapter(network: PreTrainedModel, schedule: Schedule) -> PreTrainedMod
         r=schedule.rank,
         lora_alpha=schedule.alpha,
         target_modules=targets if isinstance(targets, str) else list(targets),
+        exclude_modules=outside,
     )
     try:
         tuned: PreTrainedModel = get_peft_model(network, config)  # type: ignore[assignment]

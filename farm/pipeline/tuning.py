@@ -55,7 +55,10 @@ class TuningPlan:
             )
         base, rows, held_out = base.for_tuning(), passes(request.rows), passes(request.held_out)
         tokens = [[one.tokens for one in part] for part in (rows, held_out)]
-        key = digest(base.key, astuple(request.schedule), tokens)
+        trained = base.in_training()
+        # A store may hold a fine-tune that had no master weights, and so lost most of its updates.
+        masters = ["float32 masters"] * has_masters(request.schedule, trained)
+        key = digest(trained.key, astuple(request.schedule), tokens, *masters)
         return cls(key, base, request.schedule, rows, held_out)
 
     @property
@@ -76,6 +79,11 @@ class TuningPlan:
     def _histories(self, folder: Folder) -> dict[str, dict[str, list[Any]]]:
         """One is committed after each folder of weights, and under its name."""
         return folder.intact(self.name, lambda file: file.read().to_pydict())
+
+
+def has_masters(schedule: Schedule, trained: Model) -> bool:
+    """Whether the fine-tune keeps float32 copies of narrower weights."""
+    return schedule.method == "full" and trained.weights_dtype != "float32"
 
 
 def on_this_node(folder: Folder, model: Model) -> Model:
@@ -110,7 +118,7 @@ class TuningJob:
             plan.rows,
             plan.held_out,
             trees=trees,
-            tf32=plan.base.dtype == "tf32",
+            tf32=plan.base.in_training().dtype == "tf32",
         )
         if folder.exists(self._state):
             folder.read_or_discard(self._state, self._restore)

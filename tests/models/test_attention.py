@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers.integrations import flex_attention as integration
 
-from farm.models.architectures import TREE_ARCHITECTURES
 from farm.models.backends.hf import tree_attention
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.hf.batches import Batch
@@ -24,7 +23,9 @@ from tests import literal, tiny
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 
 CPU = torch.device("cpu")
-TREE_CASES = [case for case in tiny.CONFIGS if case.partition("+")[0] in TREE_ARCHITECTURES]
+TREE_CASES = list(tiny.TREE_CONFIGS)
+# No fused kernel has their soft cap, or their sinks.
+EAGER = ("gemma2", "gpt_oss")
 
 
 def deep_passes(seed=0, length=500, count=6):
@@ -87,8 +88,9 @@ def test_flex_attention_skips_the_blocks_beyond_a_window():
     assert (mask.kv_num_blocks + mask.full_kv_num_blocks).max() == 3
 
 
+# Only a GPU runs flex attention with sinks.
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
-@pytest.mark.parametrize("case", TREE_CASES)
+@pytest.mark.parametrize("case", [case for case in TREE_CASES if case != "gpt_oss+window"])
 def test_flex_attention_on_its_lists_of_blocks_equals_one_prompt_at_a_time(case, monkeypatch):
     masks = []
 
@@ -110,7 +112,9 @@ def test_flex_attention_on_its_lists_of_blocks_equals_one_prompt_at_a_time(case,
     assert [bool(each.full_kv_num_blocks.any()) for each in masks] == [True] * tiny.DEPTH
 
 
-@pytest.mark.parametrize("case", ["llama", "gpt2", "mistral+window", "gemma2+window"])
+@pytest.mark.parametrize(
+    "case", ["llama", "gpt2", "mistral+window", "gemma2+window", "gpt_oss+window", "deepseek_v3"]
+)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_deep_tree_in_groups_of_runs_equals_one_prompt_at_a_time(case, seed, monkeypatch):
     monkeypatch.setattr(tree_attention, "MASK_ENTRIES", 40_000)
@@ -134,7 +138,7 @@ def test_rows_that_share_nothing_take_causal_attention_where_that_is_exact(case)
     backend = TransformersBackend(network, 400)
     if not case.endswith("dynamic-rope"):
         shapes = [batch.tokens.shape for batch in backend.lay_out(passes) if batch.tree is None]
-        assert shapes == ([] if case.startswith("gemma2") else [(4, 100), (6, 60)])
+        assert shapes == ([] if case.startswith(EAGER) else [(4, 100), (6, 60)])
     outputs = backend.run(passes, LAYERS)
     expected, _ = expected_outputs(network, outputs.passes)
     assert literal.relative_error(outputs.vectors, expected) < 1e-4
@@ -163,7 +167,7 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("case", ["llama", "mistral+window", "gemma2+window"])
+@pytest.mark.parametrize("case", ["llama", "mistral+window", "gemma2+window", "deepseek_v3"])
 @pytest.mark.parametrize("fork", [None, 0.5, 0.99])
 def test_no_tensor_grows_with_the_square_of_a_texts_length(case, fork, monkeypatch):
     monkeypatch.setattr(tree_attention, "MASK_ENTRIES", 2**16)
@@ -192,7 +196,7 @@ def test_a_batch_is_launched_without_reading_anything_back(case):
     passes = [*branching_passes(), Pass("", (3, 4, 5), (Span(2, 3),), edit=edit, edited=(1,))]
     backend = TransformersBackend(widely_windowed(case).bfloat16().to("meta"), 100)
     batches = backend.lay_out(passes) + backend.lay_out(unshared([50, 50]))
-    assert case.startswith("gemma2") or {b.tree is None for b in batches} == {True, False}
+    assert case.startswith(EAGER) or {b.tree is None for b in batches} == {True, False}
     wait = backend.launch(batches, LAYERS)
     with pytest.raises(NotImplementedError, match="meta tensor"):
         wait()

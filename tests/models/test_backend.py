@@ -1,6 +1,7 @@
 """The fast path against plain transformers, one prompt at a time."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from farm.errors import FarmError
-from farm.models.architectures import TREE_ARCHITECTURES
+from farm.models.architectures import TREE_ARCHITECTURES, TREE_WRAPPERS
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.passes import Pass
 from farm.prompts import Span
 from tests import literal, tiny
+from tests.helpers import ROOT
 
 LAYERS = range(tiny.DEPTH + 1)
 BUDGET = 100
@@ -53,7 +55,9 @@ def expected_outputs(network, passes):
 def test_batches_equal_one_prompt_at_a_time(case):
     """Short prompts beside long ones, past sliding windows and the limits of scaled RoPE."""
     network, passes = tiny.network(case), branching_passes()
-    outputs = TransformersBackend(network, BUDGET).run(passes, LAYERS)
+    backend = TransformersBackend(network, BUDGET)
+    assert backend.trees == (case in tiny.TREE_CONFIGS)
+    outputs = backend.run(passes, LAYERS)
     vectors, log_probs = expected_outputs(network, outputs.passes)
     assert sorted(one.name for one in outputs.passes) == sorted(one.name for one in passes)
     assert literal.relative_error(outputs.vectors, vectors) < 1e-4
@@ -69,8 +73,13 @@ def test_the_mask_is_right_under_eager_attention(case):
     assert literal.relative_error(outputs.vectors, vectors) < 1e-4
 
 
-def test_every_architecture_that_gets_trees_is_tested():
-    assert set(TREE_ARCHITECTURES) <= {case.partition("+")[0] for case in tiny.CONFIGS}
+def test_every_architecture_that_gets_trees_is_tested_and_documented():
+    configs = [*map(tiny.config, tiny.TREE_CONFIGS)]
+    tested = {each.model_type for c in configs for each in (c, c.get_text_config())}
+    assert tested == {*TREE_ARCHITECTURES, *TREE_WRAPPERS}
+    page = (ROOT / "docs/sweeps.md").read_text()
+    rows = re.findall(r"^\| [^|]*prefix trees[^|]*\|(.*)\|$", page, re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", "".join(rows))) == tested
 
 
 def test_the_comparison_notices_a_window_that_is_ignored(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from platformdirs import user_cache_path
 from safetensors.torch import load_file, save_file
-from transformers import BertConfig, PreTrainedModel
+from transformers import AutoConfig, BertConfig, PreTrainedModel
 from transformers.quantizers import AutoQuantizationConfig
 
 import farm
@@ -28,6 +28,25 @@ def test_a_folder_is_known_by_its_weights_and_not_its_path(tmp_path):
 def test_an_encoder_is_refused(tmp_path):
     BertConfig().save_pretrained(tmp_path)
     with pytest.raises(FarmError, match="is a bert model"):
+        find_checkpoint(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "reason"),
+    [
+        *(
+            (kind, {}, "several residual")
+            for kind in ("gemma3n_text", "gemma3n", "qwen4", "deepseek_v4")
+        ),
+        ("dory", {}, "loops over its blocks"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "tokens see later ones"),
+        ("paligemma", {}, "tokens see later ones"),
+        ("whisper", {}, "with an encoder"),
+    ],
+)
+def test_what_cannot_be_probed_is_refused_from_its_configuration(tmp_path, kind, keys, reason):
+    AutoConfig.for_model(kind, **keys).save_pretrained(tmp_path)
+    with pytest.raises(FarmError, match=f"is a {kind} model .*{reason}"):
         find_checkpoint(str(tmp_path))
 
 

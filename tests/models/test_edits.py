@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from farm.errors import FarmError
 from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
+from farm.models.generation import generate
 from farm.models.passes import Pass
+from farm.models.tokens import Tokenizer
 from farm.models.trie import in_prefix_order, new_nodes
 from farm.prompts import Span
 from tests import literal, tiny
@@ -113,6 +117,63 @@ def test_no_hook_survives_an_exception():
             by_pass(network, [edited(ADD)])
     assert not any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
     np.testing.assert_array_equal(by_pass(network, [CLEAN])[0][0], before)
+
+
+@pytest.mark.parametrize("skipped", range(tiny.DEPTH))
+def test_a_block_for_images_hands_on_its_input_and_takes_edits(skipped):
+    network = tiny.network("mllama", cross_attention_layers=[skipped])
+    before, after = (edited(replace(ADD, layers=(n,)), at=(3,)) for n in (skipped, skipped + 1))
+    (clean, _), (early, answer), (late, same) = by_pass(network, [CLEAN, before, after])
+    np.testing.assert_array_equal(clean[skipped + 1], clean[skipped])
+    np.testing.assert_array_equal(late[skipped], clean[skipped])
+    np.testing.assert_allclose(late[skipped + 1, 0], clean[skipped, 0] + 2 * DIRECTION, atol=1e-6)
+    assert literal.relative_error(late[skipped + 1 :], early[skipped + 1 :]) < 1e-5
+    assert same == pytest.approx(answer, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("order", "layers", "message"),
+    [
+        ((0, 2), [2], "skips block 2"),
+        ((0, 2), [3], "skips block 2"),
+        ((0, 1), [3], "skips block 3"),
+        ((1, 2), [0], "skips block 1"),
+        ((0, 1, 1, 2), [3], "runs block 2 again"),
+    ],
+)
+def test_a_layer_or_an_edit_that_is_not_visited_once_is_an_error(order, layers, message):
+    class Reordered(torch.nn.ModuleList):
+        def __getitem__(self, at):
+            return [self[n] for n in order] if isinstance(at, slice) else super().__getitem__(at)
+
+    network = tiny.network()
+    network.model.layers.__class__ = Reordered
+    with pytest.raises(FarmError, match=message):
+        TransformersBackend(network).run([replace(edited(ADD), answers=())], layers)
+
+
+def test_a_block_that_gives_several_streams_is_an_error():
+    network = tiny.network()
+    network.model.layers[1].register_forward_hook(lambda *args: torch.stack([args[2]] * 2))
+    with pytest.raises(FarmError, match="no single stream at layer 2"):
+        by_pass(network, [CLEAN])
+
+
+@pytest.mark.parametrize("case", ["llama", "mllama", "qwen3_vl"])
+def test_generation_is_greedy_whatever_the_checkpoint_asks_for(model_folder, case):
+    network = tiny.network(case)
+    (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode([prompt("The city is")])
+    tokens = list(encoding.tokens)
+    while len(tokens) < len(encoding.tokens) + 30:
+        tokens.append(int(literal.run_alone(network, tokens)[1][-1].argmax()))
+    greedy = tokens[len(encoding.tokens) :]
+    asked = {"repetition_penalty": 5.0, "num_beams": 2, "suppress_tokens": greedy[:1]}
+    network.generation_config.update(eos_token_id=None, **asked)
+    assert generate(network, encoding, replace(ADD, strength=0), 30) == greedy
+    network.generation_config.eos_token_id = greedy[3]
+    stopped = generate(network, encoding, replace(ADD, strength=0), 30)
+    assert stopped == greedy[: greedy.index(greedy[3]) + 1]
+    assert network.generation_config.repetition_penalty == 5
 
 
 def test_each_edit_is_stored_under_keys_of_its_own(tmp_path, model_folder):

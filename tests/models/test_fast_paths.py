@@ -87,6 +87,11 @@ def test_compiled_blocks_fall_back_with_one_line(uncompiled, monkeypatch, change
     assert "\n" not in line
 
 
+def test_sinks_are_never_dropped_where_flex_attention_cannot_take_them(uncompiled):
+    (line,) = run(tiny.network("gpt_oss+window"), branching_passes(), compiled=False)
+    assert line.startswith(f"{NO_FLEX} (Attention sinks")
+
+
 def test_a_flex_mask_that_ignores_a_window_is_caught_in_bfloat16(uncompiled, monkeypatch):
     network, lines = tiny.network("mistral+window").bfloat16(), []
 

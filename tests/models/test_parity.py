@@ -1,20 +1,24 @@
 """The check against plain transformers catches what is planted, and passes what is right."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, PeftModel, get_peft_model
 
 import farm
+from farm.models import parity, plain
 from farm.models.architectures import TREE_ARCHITECTURES
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.hf.batches import Batch
-from farm.models.checkpoints import find_checkpoint
+from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
+from farm.models.reference import MOST_TOLERANCE, TOLERANCE
 from farm.models.tokens import Tokenizer
 from tests import literal, tiny
-from tests.helpers import open_backend, prompts
+from tests.helpers import open_backend, prompts, write_sweep
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 
 TEXTS = ("A", "The city is in South Korea", "The city is in South Africa", "1 2 3 4 5 6 7 8 9 " * 3)
@@ -28,7 +32,16 @@ def opened(folder, dtype="bfloat16"):
 @pytest.mark.parametrize("case", tiny.CONFIGS)
 def test_a_sound_model_keeps_its_fast_path(tmp_path, case):
     backend, remark = opened(tiny.save(tmp_path, tiny.network(case)))
-    assert (backend.trees, remark) == (case.partition("+")[0] in TREE_ARCHITECTURES, "")
+    padded = f" It runs in padded batches, as {case.partition('+')[0]} gets no prefix trees."
+    assert (backend.trees, remark) == ((True, "") if case in tiny.TREE_CONFIGS else (False, padded))
+
+
+def test_a_plan_says_which_models_are_padded_and_counts_their_prompts_whole(tmp_path):
+    models = [tiny.save(tmp_path / case, tiny.network(case)) for case in ("llama", "bloom")]
+    trees, padded = farm.plan(write_sweep(tmp_path / "sweep.yaml", models, {})).to_dicts()
+    assert "padded" not in trees["remark"]
+    assert padded["remark"].startswith("It runs in padded batches, as bloom gets no prefix trees.")
+    assert padded["tokens"] > 1.5 * trees["tokens"]
 
 
 def test_a_wrong_mask_in_a_late_kind_of_block_is_caught_in_bfloat16(tmp_path, monkeypatch, cli):
@@ -62,6 +75,71 @@ def test_a_model_that_no_way_gets_right_is_stopped(model_folder, monkeypatch, cl
     with pytest.raises(farm.FarmError, match="none of its vectors is used"):
         opened(model_folder)
     assert "does not agree" in cli("check", model_folder).status
+
+
+def test_a_fault_in_loading_is_not_shared_by_the_reference(model_folder, monkeypatch):
+    def spoil(network):
+        network.model.layers[0].mlp.up_proj.weight.data *= 1.1
+
+    monkeypatch.setattr("farm.models.network.use_onednn", spoil)
+    assert not farm.check(model_folder, gpus=0)["agrees"].any()
+
+
+def test_a_fault_in_the_hooks_is_not_shared_by_the_reference(model_folder, monkeypatch):
+    def off_by_one(layer_hook, layer):
+        return lambda block, args, _output: layer_hook(layer, block, args, args[0])
+
+    monkeypatch.setattr("farm.models.backends.hf.hooks.partial", off_by_one)
+    assert not farm.check(model_folder, gpus=0)["agrees"].any()
+
+
+def test_the_reference_is_pefts_own_model_with_nothing_merged(tmp_path):
+    """A merge into an LM head that is tied would change the input embeddings too."""
+    folder, adapter = tiny.save(tmp_path / "base", tiny.network("gemma")), tmp_path / "adapter"
+    lora = LoraConfig(r=2, target_modules=["v_proj", "lm_head"], init_lora_weights=False)
+    with pytest.warns(UserWarning, match="tie|embedding"):
+        get_peft_model(tiny.network("gemma"), lora).save_pretrained(adapter)
+    checkpoint = find_checkpoint(str(folder))
+    model = Model("m", checkpoint, "float32", tuning=find_tuning(str(adapter), checkpoint))
+    passes = branching_passes()
+    taken = plain.run_plainly(model, torch.device("cpu"), passes, tiny.DEPTH).values()
+    with warnings.catch_warnings(action="ignore"):
+        own = PeftModel.from_pretrained(tiny.network("gemma"), adapter)
+    vectors, log_probs = expected_outputs(own, passes)
+    assert literal.relative_error(np.hstack([each.vectors for each in taken]), vectors) < 1e-5
+    assert np.hstack([each.log_probs for each in taken]) == pytest.approx(log_probs, rel=1e-5)
+
+
+def test_a_quiet_model_is_held_to_the_least_tolerance(model_folder, monkeypatch):
+    def spoil(network):
+        network.model.embed_tokens.weight.data *= 1 + 3 * TOLERANCE
+
+    monkeypatch.setattr("farm.models.network.use_onednn", spoil)
+    rows = farm.check(model_folder, gpus=0)
+    assert (set(rows["tolerance"]), rows["agrees"].any()) == ({TOLERANCE}, False)
+
+
+@pytest.mark.slowest
+def test_a_noisy_model_agrees_and_a_wrong_mask_in_it_still_fails(monkeypatch):
+    rows = farm.check("EleutherAI/pythia-160m", gpus=0)
+    assert (set(rows["way"]), rows["agrees"].all()) == ({"prefix trees"}, True)
+    assert TOLERANCE < rows["tolerance"].max() <= MOST_TOLERANCE
+    # The mildest of wrong masks: the long prompt's last tokens do not see its first.
+    monkeypatch.setattr("farm.models.backends.hf.inputs.sliding_window", lambda _: 590)
+    monkeypatch.setattr("farm.models.backends.hf.batches.sliding_window", lambda _: 590)
+    rows = farm.check("EleutherAI/pythia-160m", gpus=0)
+    assert rows.filter(~rows["agrees"]).select("way", "prompt").rows() == [("prefix trees", "long")]
+
+
+def test_a_model_that_does_not_load_in_part_is_checked_whole(tmp_path, monkeypatch):
+    folder = tiny.save(tmp_path, tiny.network("gemma4_text+per-layer-inputs"))
+    assert find_checkpoint(str(folder)).check_blocks == tiny.DEPTH
+    monkeypatch.setattr("farm.models.architectures.TIED_TO_DEPTH", ())
+    assert find_checkpoint(str(folder)).check_blocks == 2
+    assert "gets no prefix trees" in opened(folder)[1]
+    monkeypatch.setattr(parity, "fits_in_float32", lambda *_, **__: False)
+    with pytest.raises(farm.FarmError, match="plain transformers does not run it"):
+        opened(folder)
 
 
 def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch):

@@ -152,15 +152,15 @@ def test_other_weights_load_only_once_the_last_are_gone(bench, base, tmp_path, m
 
 
 def test_a_check_with_no_room_beside_the_model_runs_on_the_cpu(base, monkeypatch):
-    devices, load = [], parity.load_network
+    devices, check = [], parity.check_transformers
 
-    def crowded(model, device, **options):
+    def crowded(model, device, *rest):
         devices.append(device)
         if device == "balanced":
             raise OutOfMemoryError("It does not fit.")
-        return load(model, device, **options)
+        return check(model, device, *rest)
 
-    monkeypatch.setattr(parity, "load_network", crowded)
+    monkeypatch.setattr(parity, "check_transformers", crowded)
     samples = Samples.of(Tokenizer(base.checkpoint).encode(prompts("A")), base.checkpoint)
     assert parity.trees_are_safe(base, "balanced", samples.passes) == (True, "")
     assert devices == ["balanced", torch.device("cpu")]

@@ -1,8 +1,9 @@
 """Fine-tuning against a plain loop, and as a stage that is stored and resumed."""
 
 import json
+import re
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from farm.errors import FarmError
+from farm.keys import digest
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model, Schedule
@@ -24,7 +26,9 @@ from farm.pipeline import tuning
 from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
 from farm.prompts import Span
 from farm.requests import FineTune
+from farm.resolve import ResolvedModel
 from farm.store.folder import Folder
+from farm.sweep import ModelSettings
 from tests import literal, tiny
 from tests.helpers import prompt
 
@@ -155,6 +159,59 @@ def test_a_fine_tunes_key_covers_its_model_rows_and_schedule(tmp_path, model_fol
     ]
     assert len(set(keys)) == len(keys)
     assert plan_of(shutil.copytree(model_folder, tmp_path / "copy")).key == keys[0]
+
+
+@pytest.mark.parametrize("schedule", [LORA, FULL], ids=["lora", "full"])
+@pytest.mark.parametrize("dtype", ["float32", "tf32", "bfloat16"])
+def test_only_a_fine_tune_that_lacked_master_weights_has_a_new_key(model_folder, schedule, dtype):
+    plan = plan_of(model_folder, schedule, dtype=dtype)
+    tokens = [[one.tokens for one in part] for part in (plan.rows, plan.held_out)]
+    model_key = digest(plan.base.checkpoint.commit, dtype, "transformers")
+    is_kept = plan.key == digest(model_key, astuple(schedule), tokens)
+    assert is_kept == ((schedule, dtype) != (FULL, "bfloat16"))
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_another_back_end_runs_the_same_fine_tune(tmp_path, model_folder, on_gpu):
+    def plan(backend):
+        settings = ModelSettings.of({"name": model_folder, "backend": backend})
+        found = ResolvedModel.of(settings, planning=True)
+        request = FineTune("tuned", replace(LORA, steps=1), rows(), rows(), "answer")
+        return TuningPlan.of(request, found.model(on_gpu=on_gpu), found.tokenizer)
+
+    trained, other = train(tmp_path, plan("transformers")).model, plan("vllm")
+    assert other.base.in_training().key == plan("transformers").base.key
+    served = other.result(Folder(tmp_path), "tuned").model
+    assert (served.tuning, served.backend) == (trained.tuning, "vllm")
+    assert served.dtype == ("bfloat16" if on_gpu else "float32")
+
+
+def test_a_full_fine_tune_in_bfloat16_moves_its_weights_as_one_in_float32_does(tmp_path):
+    """Each update is far below a step of bfloat16."""
+    folder = tiny.save(tmp_path / "base", tiny.network().bfloat16())
+    start = load_file(folder / "model.safetensors")
+
+    def change(dtype):
+        plan = plan_of(folder, replace(FULL, lr=2e-5), dtype=dtype)
+        end = load_file(f"{train(tmp_path / dtype, plan).model.tuning.source}/model.safetensors")
+        return torch.cat([(end[name] - start[name].float()).flatten() for name in start])
+
+    exact, narrow = change("float32"), change("bfloat16")
+    assert (narrow != 0).float().mean() > 0.99
+    assert (narrow - exact).norm() < 0.25 * exact.norm()
+
+
+@pytest.mark.parametrize("targets", ["published", "all-linear", ("q_proj",)], ids=str)
+@pytest.mark.parametrize("case", ["gemma3+window", "mistral3+window", "qwen3_vl", "mllama"])
+def test_only_the_language_model_of_a_wrapper_gets_a_lora(tmp_path, case, targets):
+    folder = tiny.save(tmp_path / "base", tiny.network(case))
+    plan = plan_of(folder, replace(LORA, steps=4, targets=targets))
+    tuned = train(tmp_path / "store", plan)
+    names = load_file(f"{tuned.model.tuning.source}/adapter_model.safetensors")
+    assert all(re.match(r"base_model\.model\.model\.(language_model\.)?layers\.", n) for n in names)
+    answers = TransformersBackend(load_network(tuned.model, CPU)).run(plan.held_out, []).log_probs
+    assert -answers.mean() == pytest.approx(min(tuned.losses.values()), rel=1e-4)
+    assert tuned.losses[4] < tuned.losses[1]
 
 
 def test_the_same_adapter_is_the_same_files_in_any_process(tmp_path, model_folder):

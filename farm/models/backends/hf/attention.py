@@ -38,10 +38,14 @@ def causal_attention(
         # Given grouped heads in float32, a GPU falls back to a kernel with quadratic memory.
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
         group = 1
+    channels = value.shape[3]
+    if channels < query.shape[3] and query.device.type == "cpu":
+        # So does a CPU, given values that are narrower than the queries, as DeepSeek's are.
+        value = torch.nn.functional.pad(value, (0, query.shape[3] - channels))
     mixed = torch.nn.functional.scaled_dot_product_attention(
         query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=group > 1
     )
-    return mixed.transpose(1, 2).contiguous()
+    return mixed[..., :channels].transpose(1, 2).contiguous()
 
 
 def on_its_device(attentions: Mapping[torch.device, Attention]) -> Attention:

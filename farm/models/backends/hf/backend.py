@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from farm.errors import FarmError, OutOfMemoryError, first_line
-from farm.models.architectures import TREE_ARCHITECTURES, find_blocks, remembers_length
+from farm.models.architectures import find_blocks, has_trees, remembers_length
 from farm.models.backends.hf.attention import own_attention
 from farm.models.backends.hf.batches import Batch, pack
 from farm.models.backends.hf.fast_paths import PLAIN, FastPaths, Path
@@ -52,11 +52,11 @@ class TransformersBackend(Backend):
         if network.dtype != torch.float32 and not isinstance(head, torch.nn.Linear):
             # Its logits are worked out again in float32, from its own weights alone.
             raise FarmError("An adapter on the LM head needs `dtype: float32`. Set that.")
-        self.trees = trees and network.config.model_type in TREE_ARCHITECTURES
+        self.trees = trees and has_trees(network.config)
         self._network, self._tf32 = network.eval(), tf32
         self._text_config = network.config.get_text_config()
         # Other threads lay batches out while a pass has another attention in the model's own.
-        self._config = deepcopy(network.config)
+        self._config = deepcopy(self._text_config)
         self._blocks = find_blocks(network)
         self._device = network.device
         self._devices = list(dict.fromkeys(each.device for each in self._blocks.parameters()))
@@ -109,12 +109,14 @@ class TransformersBackend(Backend):
         with (
             tf32(False),
             self._paths.on(path),
-            own_attention(network.config) if self.trees else nullcontext(),
+            own_attention(self._text_config) if self.trees else nullcontext(),
             hooked(self._blocks, edits.change, reads.take, switch_tf32, stop_after=last),
             head.register_forward_pre_hook(answers.select_rows),
             head.register_forward_hook(answers.upcast_logits),
         ):
-            log_probs = answers.log_probs(network(**inputs, use_cache=False).logits)
+            logits = network(**inputs, use_cache=False).logits
+            if answers:
+                log_probs = answers.log_probs(logits)
         return reads.vectors(), log_probs
 
     def _in_memory(self, batch: Batch, layers: Sequence[int], compiled: bool) -> Iterator[Launched]:

@@ -95,9 +95,9 @@ def pack(
     passes: Sequence[Pass], config: PreTrainedConfig, tokens: int, *, as_trees: bool
 ) -> Iterator[Batch]:
     """Batches of about so many tokens, that depend on the set of passes and not on their order."""
-    regimes, text_config = defaultdict(list), config.get_text_config()
+    regimes = defaultdict(list)
     for one in in_prefix_order(passes):
-        regimes[rope_regime(text_config, len(one.tokens))].append(one)
+        regimes[rope_regime(config, len(one.tokens))].append(one)
     for alike in regimes.values():
         if as_trees:
             rows, rest = _set_rows_apart(alike, config, tokens)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from farm.errors import FarmError
+from farm.models.architectures import is_for_images
 from farm.models.backends.hf.batches import Batch
 from farm.models.devices import send
 
@@ -24,30 +25,51 @@ class _PassIsDone(Exception):
 
 @contextmanager
 def hooked(
-    blocks: nn.ModuleList, *visitors: Callable[[int, Stream], None], stop_after: int | None
+    blocks: nn.ModuleList,
+    *visitors: Callable[[int, Stream], None],
+    stop_after: int | None,
+    is_one_pass: bool = True,
 ) -> Iterator[None]:
     """Shows `visitors` the residual stream at each layer, and ends the pass after `stop_after`.
 
     Layer 0 enters the first block and layer ℓ leaves block ℓ, so none has had the final norm.
+    Each layer is shown once and in order, or it is an error: no read or edit is ever left out.
     """
+    due, depth = 0, len(blocks)
 
     def at(layer: int, stream: Stream) -> None:
+        nonlocal due
+        if layer != (due if is_one_pass else due % (depth + 1)):
+            raise _out_of_turn(due, layer)
+        if not isinstance(stream, Tensor) or stream.dim() != 3:
+            raise FarmError(f"The model has no single stream at layer {layer}. Use another model.")
+        due = layer + 1
         for visit in visitors:
             visit(layer, stream)
         if layer == stop_after:
             raise _PassIsDone
+        if layer < depth and is_for_images(blocks[layer]):
+            at(layer + 1, stream)
 
     def before(_block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         at(0, args[0] if args else kwargs["hidden_states"])
 
     def after(layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
-        at(layer, output[0] if isinstance(output, tuple) else output)
+        at(layer, output[0] if isinstance(output, tuple | list) else output)
 
     with ExitStack() as hooks, suppress(_PassIsDone):
-        hooks.enter_context(blocks[0].register_forward_pre_hook(before, with_kwargs=True))
+        first = next((block for block in blocks if not is_for_images(block)), blocks[0])
+        hooks.enter_context(first.register_forward_pre_hook(before, with_kwargs=True))
         for layer, block in enumerate(blocks, start=1):
             hooks.enter_context(block.register_forward_hook(partial(after, layer)))
         yield
+        if due <= depth:
+            raise _out_of_turn(due, depth + 1)
+
+
+def _out_of_turn(due: int, came: int) -> FarmError:
+    fault = f"skips block {max(due, 1)}" if came > due else f"runs block {max(came, 1)} again"
+    return FarmError(f"The model {fault} on text, so its layers cannot be read. Use another model.")
 
 
 class EditHook:
@@ -87,8 +109,6 @@ class ReadHook:
         if not len(self._nodes) or not self._layers:
             shape = len(self._layers), len(self._lengths), self._width
             return torch.empty(shape, device=self._nodes.device)
-        if skipped := set(self._layers).difference(self._taken):
-            raise FarmError(f"The model skips block {min(skipped)} on text. Name other `layers`.")
         return torch.stack([self._taken[layer] for layer in self._layers])
 
 

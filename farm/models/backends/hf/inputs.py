@@ -22,7 +22,7 @@ def model_inputs(
     batch: Batch, network: "PreTrainedModel", devices: Sequence[torch.device], *, flex: bool
 ) -> dict[str, Any]:
     """For `own_attention`, on an architecture that runs as trees. Its blocks are on `devices`."""
-    config, device = network.config, network.device
+    config, device = network.config.get_text_config(), network.device
     if batch.tree is None:
         return {
             "input_ids": send(batch.tokens, device),

@@ -1,0 +1,131 @@
+"""Plain transformers, one prompt at a time in float32, as the measure of every fast path.
+
+It loads and hooks a model in its own way, as a fault in code that both sides shared would not show.
+"""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from inspect import signature
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from transformers.utils import logging
+
+from farm.errors import FarmError, first_line
+from farm.models.architectures import auto_class, find_blocks, keep_first_blocks
+from farm.models.checkpoints import read_config
+from farm.models.devices import tf32
+from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
+from farm.models.model import Model
+from farm.models.passes import Pass
+
+if TYPE_CHECKING:
+    from farm.models.network import Device
+
+
+class Taken(NamedTuple):
+    """One pass's reads and answers."""
+
+    vectors: Float[np.ndarray, "layer read width"]
+    log_probs: Float[np.ndarray, " answer"]
+
+
+@tf32(False)
+@no_hub_kernels()
+def run_plainly(
+    model: Model, device: "Device", passes: Sequence[Pass], blocks: int, *, shaken: bool = False
+) -> dict[Pass, Taken]:
+    """Runs the first `blocks`. If `shaken`, each layer is moved by a rounding after it is read."""
+    generator = torch.Generator().manual_seed(0) if shaken else None
+    try:
+        network = _load(model, device, blocks)
+        adapted = _with_adapter(network, model)
+        return {one: _run(network, adapted, one, generator) for one in passes}
+    except (FarmError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # Each architecture fails in its own way.
+        raise FarmError(
+            f"{model.label}: plain transformers does not run it on text ({first_line(error)}). "
+            "Check its files, or use another model."
+        ) from error
+
+
+def _load(model: Model, device: "Device", blocks: int) -> Any:
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    config, trust = read_config(model.checkpoint, model.weights), model.checkpoint.trust_remote_code
+    if blocks < model.checkpoint.layers:
+        keep_first_blocks(config, blocks)
+    ask_for_no_kernel(config)
+    return auto_class(config, trust).from_pretrained(
+        model.weights.source,
+        config=config,
+        dtype=torch.float32,
+        device_map=device,
+        revision=model.weights.pinned_revision,
+        trust_remote_code=trust,
+        use_kernels=False,
+    )
+
+
+def _with_adapter(network: Any, model: Model) -> Any:
+    """PEFT's own model, with nothing merged."""
+    if not model.adapter:
+        return network
+    # Imported here, as PEFT takes seconds to load and most processes never need it.
+    from peft import NoMatchingPeftModuleError, PeftModel
+
+    source, revision = model.adapter.source, model.adapter.pinned_revision
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return PeftModel.from_pretrained(
+                network, source, revision=revision, strict_adapter_check="ignore"
+            )
+    except NoMatchingPeftModuleError:  # All that it changes is in later blocks.
+        return network
+
+
+@torch.inference_mode()
+def _run(network: Any, adapted: Any, one: Pass, generator: torch.Generator | None) -> Taken:
+    layers: dict[int, Tensor] = {}
+
+    def read(layer: int, stream: Tensor) -> None:
+        layers[layer] = torch.stack([stream[0, slice(*span)].mean(0) for span in one.reads]).cpu()
+        if generator:
+            noise = torch.randn(stream.shape, generator=generator).to(stream.device)
+            stream += stream * noise * torch.finfo(torch.float32).eps
+
+    def entering(_block: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+        if not layers:
+            read(0, args[0] if args else kwargs["hidden_states"])
+
+    def leaving(layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
+        read(layer, output[0] if isinstance(output, tuple | list) else output)
+
+    tokens, blocks = torch.tensor([one.tokens], device=network.device), find_blocks(network)
+    # Dynamic RoPE keeps the frequencies of a long prompt until a short one comes.
+    adapted(input_ids=tokens[:, :1], use_cache=False)
+    # Every token's logits would take gigabytes. Given a count, Gemma 4 would cut its stream too.
+    first = min((span.start - 1 for span in one.answers), default=len(one.tokens) - 1)
+    kept = torch.arange(first, len(one.tokens))
+    can_keep = "logits_to_keep" in signature(network.forward).parameters
+    with ExitStack() as hooks:
+        for layer, block in enumerate(blocks, start=1):
+            hooks.enter_context(block.register_forward_pre_hook(entering, with_kwargs=True))
+            hooks.enter_context(block.register_forward_hook(partial(leaving, layer)))
+        keep = {"logits_to_keep": kept} if can_keep else {}
+        logits = adapted(input_ids=tokens, use_cache=False, **keep).logits[0, -len(kept) :]
+    for layer in range(1, len(blocks) + 1):
+        # A block that was never called has left the stream as it was.
+        layers.setdefault(layer, layers[layer - 1])
+    logs = logits.double().log_softmax(dim=1).cpu()
+    log_probs = [
+        sum(float(logs[at - 1 - first, one.tokens[at]]) for at in range(*span))
+        for span in one.answers
+    ]
+    return Taken(torch.stack([layers[n] for n in sorted(layers)]).numpy(), np.array(log_probs))
