@@ -206,7 +206,8 @@ class Probe:
             yield from (found[one] for one in passes)
 
     def _checked_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
-        model = self._model
+        # As in a run, the attention is checked with no adapter.
+        model = replace(self._model, tuning=None) if self._model.adapter else self._model
         trees, _ = trees_are_safe(
             model, self._device, Samples.of(encodings, model.checkpoint).passes
         )
@@ -233,6 +234,7 @@ class Probe:
             )
         if self.card.layer > checkpoint.layers or card.width != checkpoint.width:
             raise FarmError(f"The probe's layer or width does not fit {name}. Export it again.")
+        tuning = tuning and replace(tuning, is_always_merged=self._is_format_1)
         return Model(name, checkpoint, card.dtype, tuning=tuning)
 
     @cached_property

@@ -52,7 +52,9 @@ def attach(
     if not isinstance(tuned.active_peft_config, LoraConfig):
         raise FarmError(f"{tuning.source} is not a LoRA adapter. Merge it into a whole model.")
     is_in_blocks = ends == (network.get_input_embeddings(), network.get_output_embeddings())
-    # Merging is faster, but it spoils shared weights, and narrow ones would round much of it away.
-    merge = network.dtype == torch.float32 and not (is_shared and is_in_blocks)
+    # Merging is faster. But it spoils shared weights, it changes both the embeddings and a head
+    # that is tied to them, and 16 bits would round much of it away.
+    may_merge = tuning.is_always_merged or (is_in_blocks and not is_shared)
+    merge = may_merge and network.dtype == torch.float32
     adapted: PreTrainedModel = tuned.merge_and_unload() if merge else tuned.get_base_model()
     return adapted

@@ -1,6 +1,7 @@
 """Finds a model on the Hub or in a folder, without loading its weights."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from farm.models.architectures import (
     obstacle,
 )
 from farm.models.fingerprints import ADAPTER, recall_hash
-from farm.models.model import Checkpoint, Tuning
+from farm.models.model import Checkpoint, Tuning, targets_embeddings
 
 CHECK_TOKENS = 2048
 
@@ -88,12 +89,13 @@ def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tun
     with suppress(FarmError):
         folder = folder or _hub_snapshot(name, revision, ADAPTER)
     if folder and (folder / ADAPTER).is_file():
-        made_from = _base_of_adapter(folder)
+        made_from, is_on_embeddings = _read_adapter(folder)
         # A folder's name says nothing of its weights, and a mirror keeps only the last part.
         comparable = made_from and not base.is_folder and not made_from.startswith(("/", "."))
         if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
             raise refusal
-        return Tuning("lora", name, recall_hash(folder) if is_folder else folder.name)
+        commit = recall_hash(folder) if is_folder else folder.name
+        return Tuning("lora", name, commit, is_on_embeddings)
     whole = find_checkpoint(
         name, None if is_folder else revision, trust_remote_code=base.trust_remote_code
     )
@@ -102,10 +104,13 @@ def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tun
     return Tuning("full", name, whole.commit)
 
 
-def _base_of_adapter(folder: Path) -> str:
+def _read_adapter(folder: Path) -> tuple[str, bool]:
+    """The model that it was made from, and whether it changes embeddings."""
     try:
-        return str(json.loads((folder / ADAPTER).read_bytes()).get("base_model_name_or_path") or "")
-    except (OSError, ValueError, AttributeError) as error:
+        config = json.loads((folder / ADAPTER).read_bytes())
+        made_from = str(config.get("base_model_name_or_path") or "")
+        return made_from, targets_embeddings(config.get("target_modules"))
+    except (OSError, ValueError, AttributeError, TypeError, re.error) as error:
         raise FarmError(f"{folder / ADAPTER} does not read ({first_line(error)}).") from error
 
 

@@ -1,5 +1,7 @@
 """What identifies a model, and so the numbers that come out of it."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -57,10 +59,24 @@ class Tuning:
     source: str
     """A Hub id, or the absolute path of a folder."""
     commit: str
+    is_on_embeddings: bool = False
+    """Whether an adapter changes the input embeddings or the LM head, which may be one matrix."""
+    is_always_merged: bool = False
+    """As it was for the probes of format 1, in float32, though that changes both of a tied pair."""
 
     @property
     def pinned_revision(self) -> str:
         return "main" if Path(self.source).is_absolute() else self.commit
+
+
+def targets_embeddings(targets: str | Iterable[str] | None) -> bool:
+    """`targets` are names of modules, or a pattern for their paths, as PEFT takes them."""
+    ends = ("lm_head", "embed_out", "model.embed_tokens", "gpt_neox.embed_in", "transformer.wte")
+    if isinstance(targets, str):
+        return any(re.fullmatch(targets, path) for path in ends)
+    return any(
+        each.rpartition(".")[2] == end.rpartition(".")[2] for each in targets or () for end in ends
+    )
 
 
 @dataclass(frozen=True)
@@ -123,4 +139,11 @@ class Model:
     @property
     def key(self) -> str:
         tuning = [self.tuning.commit] if self.tuning else []
-        return digest(self.checkpoint.commit, self.dtype, self.backend, *tuning)
+        return digest(self.checkpoint.commit, self.dtype, self.backend, *tuning, *self._mends)
+
+    @property
+    def _mends(self) -> list[str]:
+        """Set its key apart from one under which version 0.1.0 stored wrong vectors."""
+        was_merged = self.dtype == "float32" and self.adapter and self.adapter.is_on_embeddings
+        mends = {"unmerged": was_merged, "every block": self.checkpoint.family[0] == "mllama"}
+        return [name for name, applies in mends.items() if applies]

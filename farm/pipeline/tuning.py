@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.fingerprints import hash_weights
-from farm.models.model import Model, Schedule, Tuning
+from farm.models.model import Model, Schedule, Tuning, targets_embeddings
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Prompt, Span
@@ -72,7 +72,8 @@ class TuningPlan:
         # Vectors are keyed by the weights that came out, as each device rounds its own way.
         name, history = next(iter(self._histories(folder).items()))
         weights = name.removesuffix(".parquet")
-        tuning = Tuning(self.schedule.method, f"{folder.root}/{weights}", Path(weights).name)
+        method, on_embeddings = self.schedule.method, targets_embeddings(self.schedule.targets)
+        tuning = Tuning(method, f"{folder.root}/{weights}", Path(weights).name, on_embeddings)
         losses = dict(zip(history["step"], history["loss"], strict=True))
         return Tuned(replace(self.base, label=label, tuning=tuning), losses)
 

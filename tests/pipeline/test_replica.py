@@ -11,10 +11,12 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from farm.errors import FarmError, OutOfMemoryError
+from farm.keys import digest
 from farm.models import parity
 from farm.models.adapters import checksums
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
+from farm.models.network import load_network
 from farm.models.passes import Pass
 from farm.models.reference import Samples
 from farm.models.tokens import Tokenizer
@@ -132,6 +134,27 @@ def test_an_adapter_that_changes_other_weights_never_reaches_the_next_model(
     clean, expected = bench.vector(base), plain_vector(tmp_path / "adapter", network())
     assert literal.relative_error(bench.vector(adapted), expected) < 1e-5
     np.testing.assert_array_equal(bench.vector(base), clean)
+
+
+def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(bench, tmp_path):
+    def network():
+        return tiny.network(tie_word_embeddings=True)
+
+    base = Model("m", find_checkpoint(str(tiny.save(tmp_path / "base", network()))), "float32")
+    config = LoraConfig(r=2, target_modules=["lm_head", "v_proj"], init_lora_weights=False)
+    get_peft_model(network(), config).save_pretrained(tmp_path / "adapter")
+    tuning = find_tuning(str(tmp_path / "adapter"), base.checkpoint)
+    adapted, expected = replace(base, tuning=tuning), plain_vector(tmp_path / "adapter", network())
+    assert literal.relative_error(bench.vector(adapted), expected) < 1e-5
+
+    def error(model):
+        alone = plain_vector(network=load_network(model, torch.device("cpu")))
+        return literal.relative_error(alone, expected)
+
+    assert error(adapted) < 1e-5
+    # What version 0.1.0 stored is never reused, and the probes that it fitted keep their vectors.
+    assert adapted.key != digest(base.checkpoint.commit, "float32", "transformers", tuning.commit)
+    assert error(replace(base, tuning=replace(tuning, is_always_merged=True))) > 0.01
 
 
 def test_other_weights_load_only_once_the_last_are_gone(bench, base, tmp_path, monkeypatch):
