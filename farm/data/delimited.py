@@ -20,6 +20,12 @@ def parse_delimited(source: str, text: str, needs: Needs, remedy: str) -> Table:
     lines = io.StringIO(text).readlines()
     candidates = list(_candidates(lines))
     matching = [each for each in candidates if not unmet(each[2], needs)]
+    # NumPy writes a header as a comment.
+    matching = matching or [
+        (start, mark, names)
+        for start, mark, row in candidates
+        if row and not unmet(names := [row[0].removeprefix("# "), *row[1:]], needs)
+    ]
     if not matching:
         raise no_header(source, [header for *_, header in candidates], needs, remedy)
     (start, separator, header), *others = sorted(matching, key=lambda c: (c[0], -len(c[2])))
@@ -59,8 +65,6 @@ def _candidates(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
                 spaced = _is_spaced(top[start], separator)
                 reader = csv.reader(top[start:], delimiter=separator)
                 header = next(reader)
-                # NumPy writes a header as a comment.
-                header[:1] = [name.removeprefix("# ") for name in header[:1]]
                 # In `a, "b"` the quotes follow a space, and so would be read as text.
                 yield start, separator, [_unquoted(name) if spaced else name for name in header]
 

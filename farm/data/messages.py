@@ -18,6 +18,7 @@ MORE_ROLES = {
     **dict.fromkeys(["model", "bot", "ai", "function_call"], "assistant"),
     **dict.fromkeys(["observation", "function", "ipython", "function_response"], "tool"),
 }
+ARGUMENTS = ("arguments", "parameters", "args", "input")
 REASONING = ("reasoning_content", "thinking", "reasoning")
 
 
@@ -70,16 +71,20 @@ def _given(record: Record, column: str) -> Iterator[Message]:
 
 def _standard(given: Message, origin: str) -> Message:
     message = dict(given)
-    thoughts = [message.pop(key) for key in REASONING if key in message][:1]
+    thoughts = [message.pop(key) for key in REASONING if key in message]
+    details = message.pop("reasoning_details", ())
+    thoughts = [*filter(None, thoughts)] or [d.get("text") or d.get("summary") for d in details]
+    thoughts = list(dict.fromkeys(filter(None, thoughts)))
     calls = list(_nested(message.pop("tool_calls", None)) or ())
-    calls += [_nested(message.pop("function_call"))] if "function_call" in message else []
-    if "content" not in message and not (calls or thoughts):
-        message["content"] = message.pop("refusal")
+    calls += filter(None, [_nested(message.pop("function_call", None))])
+    refusal = message.pop("refusal", "")
+    if "content" not in message and not (calls or thoughts or refusal):
+        raise TypeError
     content = message.get("content", "")
     if isinstance(content, list):
         texts = []
         for part in content:
-            kind = "text" if "text" in part else part.get("type")
+            kind = "text" if part.get("text") is not None else part.get("type")
             if kind in ("text", "refusal"):
                 texts.append(part[kind])
             elif kind in REASONING:
@@ -96,28 +101,33 @@ def _standard(given: Message, origin: str) -> Message:
             calls, message["calls_as_text"], content = listed, content, ""
     message["role"] = MORE_ROLES.get(message["role"], message["role"])
     if message["role"] == "tool":
+        if isinstance(content, dict):
+            content = json.dumps(content, ensure_ascii=False)
         if isinstance(message.get("function"), str):
             message["name"] = message.pop("function")
         if isinstance(error := message.get("error"), dict):
             content = "\n".join(filter(None, [content, f"Error: {error['message']}"]))
     if not isinstance(content, str):
         raise TypeError
-    message["content"] = content
+    message["content"] = "\n".join(filter(None, [content, refusal]))
     if (reasoning := "\n".join(thoughts)).strip():
         message["reasoning"] = reasoning
     if calls:
-        message["tool_calls"] = [*map(_call, calls)]
+        message["tool_calls"] = [_call(each, origin) for each in calls]
     return message
 
 
-def _call(given: Mapping[str, Any]) -> Message:
+def _call(given: Mapping[str, Any], origin: str) -> Message:
     """Its `arguments` are an object, unless they are a text that is not one."""
     function = given.get("function", given)
     if isinstance(function, str):
-        function = {"name": function, "arguments": given.get("arguments")}
+        function = {key: given[key] for key in ARGUMENTS if key in given} | {"name": function}
     if not isinstance(function["name"], str):
         raise TypeError
-    arguments = function.get("arguments") or {}
+    arguments = next(filter(None, map(function.get, ARGUMENTS)), None) or {}
+    unread = [key for key, value in function.items() if value and key not in ("id", "type", "name")]
+    if not arguments and unread:
+        raise FarmError(f'{origin}: a call has "{unread[0]}" and no "arguments". Rename the key.')
     if isinstance(parsed := _nested(arguments), dict):
         arguments = parsed
     elif not isinstance(arguments, str):

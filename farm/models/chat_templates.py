@@ -9,6 +9,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from farm.keys import digest
+
 Message = Mapping[str, Any]
 
 REFUSALS = (TemplateError, TypeError, ValueError)
@@ -55,7 +57,17 @@ class ChatTemplate:
                 message["content"] = f"<think>\n{reasoning}\n</think>\n\n{message['content']}"
         if "tool_calls" in message and self._takes_arguments_as_text:
             message["tool_calls"] = [*map(_with_json_arguments, message["tool_calls"])]
+        if self._needs_short_ids:
+            if message["role"] == self._roles["tool"]:
+                message["tool_call_id"] = _short(message.get("tool_call_id", ""))
+            if calls := message.get("tool_calls"):
+                message["tool_calls"] = [{**c, "id": _short(c.get("id", ""))} for c in calls]
         return message
+
+    @cached_property
+    def _needs_short_ids(self) -> bool:
+        """Mistral's templates insist on nine letters or digits."""
+        return bool(self._with_a_call({})) and not self._with_a_call({}, "call_0123456789")
 
     @cached_property
     def takes_calls(self) -> bool:
@@ -73,10 +85,9 @@ class ChatTemplate:
             content="Yes.", reasoning_content="pq_key", thinking="pq_key"
         )
 
-    def _with_a_call(self, arguments: object) -> str:
+    def _with_a_call(self, arguments: object, name: str = "abcdefghi") -> str:
         function = {"name": "pq_name", "arguments": arguments}
-        # Mistral's templates insist on an id of nine characters.
-        call = {"id": "abcdefghi", "type": "function", "function": function}
+        call = {"id": name, "type": "function", "function": function}
         return self._trial(content="", tool_calls=[call])
 
     def _trial(self, **answer: object) -> str:
@@ -91,6 +102,10 @@ class ChatTemplate:
         names = (n for n in (role, *STAND_INS[role]) if re.search(f"['\"]{n}['\"]", self._source))
         # A template that names no role writes any, but its model was never taught `developer`.
         return next(names, "system" if role == "developer" else role)
+
+
+def _short(name: str) -> str:
+    return name if len(name) == 9 and name.isalnum() else digest(name)[:9]
 
 
 def _with_json_arguments(call: Message) -> Message:

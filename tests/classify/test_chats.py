@@ -193,6 +193,54 @@ def test_reasoning_goes_in_a_templates_own_field(read):
     assert read("gpt-oss", ASKED, thinking).endswith("<analysis>Hm.<final>It is.</>")
 
 
+@pytest.mark.parametrize(
+    ("more", "written"),
+    [
+        ({"content": "", "refusal": "I cannot."}, "I cannot."),
+        ({"content": "So.", "reasoning_content": "", "reasoning": "Hm."}, "Hm."),
+        ({"content": "So.", "reasoning_details": [{"text": "Hm."}]}, "Hm."),
+        ({"content": [{"type": "reasoning", "reasoning": "Hm.", "text": None}]}, "Hm."),
+        ({"content": "So.", "function_call": ""}, "So."),
+        ({"tool_calls": [{"name": "rm", "args": {"at": 1}}]}, 'rm {"at": 1}'),
+        (
+            {"role": "function_call", "content": '{"name": "rm", "parameters": {"at": 1}}'},
+            'rm {"at": 1}',
+        ),
+        ({"role": "tool", "content": {"at": 1}}, '<tool>{"at": 1}'),
+    ],
+)
+def test_other_spellings_of_a_message_lose_nothing(read, more, written):
+    assert written in read("qwen3", ASKED, {"role": "assistant"} | more)
+
+
+def test_arguments_under_an_unknown_key_are_not_left_out(read):
+    with pytest.raises(farm.FarmError, match='a call has "with" and no "arguments"'):
+        read("qwen3", ASKED, turn("assistant", "", tool_calls=[{"name": "rm", "with": {"at": 1}}]))
+
+
+def test_ids_are_shortened_for_a_template_that_insists(read, monkeypatch):
+    strict = (
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}"
+        "{% if c.id | length != 9 %}{{ raise_exception('Nine') }}{% endif %}"
+        "{{ c.function | tojson }}|{{ c.id }}|{% endfor %}"
+        "{% if m.role == 'tool' %}|{{ m.tool_call_id }}|{% endif %}{% endfor %}"
+    )
+    monkeypatch.setitem(TEMPLATES, "strict", strict)
+    for chat in (INSPECT, SHAREGPT):
+        _, call, _, result, _ = read("strict", *chat).split("|")
+        assert (len(call), call) == (9, result)
+
+
+def test_rows_that_are_alike_up_to_a_position_share_a_split(tmp_path):
+    rows = [
+        {"messages": [turn("user", f"Ask {n // 4}"), turn("assistant", f"Say {n}")], "label": n % 2}
+        for n in range(240)
+    ]
+    for positions, groups in [("last", 240), (["last", "prompt-end"], 60)]:
+        study = study_of(tmp_path, rows, positions=positions)
+        assert len({(each.group_id, each.split) for each in study.prompts}) == groups
+
+
 def test_a_part_that_is_no_text_is_named(read):
     with pytest.raises(farm.FarmError, match='message 1: its part of type "image" is not text'):
         read("qwen3", turn("user", [{"type": "image", "image": "a.png"}]))

@@ -168,6 +168,13 @@ def test_a_title_that_cannot_be_told_from_a_header_is_refused(tmp_path, text):
         read_table(tmp_path / "t.csv", [["text"]], "")
 
 
+@pytest.mark.parametrize("text", ["# votes,text\n1,a\n", "# text,label\n# votes,text\n1,a\n"])
+def test_a_hash_is_a_comment_only_where_no_header_is_found_with_it(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    (record,) = read_table(tmp_path / "t.csv", [["text"]], "").records
+    assert record.cells == {"# votes": "1", "text": "a"}
+
+
 def test_a_single_column_keeps_its_commas(tmp_path):
     (tmp_path / "t.csv").write_text('text\nCall, text, or write\nOne, two\n"Three, ""four"""\n')
     records = read_table(tmp_path / "t.csv", [["text"]], "").records

@@ -8,8 +8,8 @@ from typing import Self
 from farm.data.rows import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError
-from farm.prompts import Prompt
-from farm.studies.classify.forms import REMEDY, SYSTEM, TOOLS, Form, needs_of, prompts_of
+from farm.prompts import Position, Prompt
+from farm.studies.classify.forms import REMEDY, SYSTEM, TOOLS, Form, needs_of, prompts_of, seen_from
 from farm.studies.classify.labels import labels_of, name_of
 from farm.studies.classify.settings import ClassifySettings, FileSettings
 from farm.studies.classify.splits import WORDS, Member, assign
@@ -39,13 +39,13 @@ class File:
         )
         form = form or Form.usual(table)
         column = table.column(label, REMEDY)
-        read = [*form.fields, *((SYSTEM, TOOLS) if form.kind == "messages" else ())]
+        read = [*form.fields, *((SYSTEM, *TOOLS) if form.kind == "messages" else ())]
         if column in map(table.find, read):
             raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
         prompts = list(prompts_of(table, form, spans, settings.dataset))
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
-    def members(self) -> Iterator[Member]:
+    def members(self, positions: Sequence[Position]) -> Iterator[Member]:
         groups = self._words(self.settings.group, ["group", "group_id"], "--group")
         splits = self._words("none" if self.is_test else self.settings.split, ["split"], "--split")
         for prompt, group, split in zip(self.prompts, groups, splits, strict=True):
@@ -54,7 +54,9 @@ class File:
                     f'{prompt.origin}: split "{split:.60}" is not train, validation or test. '
                     "Fix the row, or ignore the column with --split none."
                 )
-            yield Member(prompt.origin, prompt.text, group, WORDS.get(split or ""))
+            # Rows that are alike up to where one is read have the same vector there.
+            text = min((seen_from(prompt, each) for each in positions), key=len)
+            yield Member(prompt.origin, text, group, WORDS.get(split or ""))
 
     def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
         column = None if named == "none" else self.table.find(*([named] if named else usual))
@@ -78,12 +80,18 @@ class Corpus:
     notes: Sequence[str]
 
     @classmethod
-    def read(cls, settings: ClassifySettings, spans: Sequence[str]) -> Self:
+    def read(cls, settings: ClassifySettings, positions: Sequence[Position]) -> Self:
+        spans = list(dict.fromkeys(each.span for each in positions if each.span))
         files = [
             File.read(f, settings, spans) for f in (*settings.files, *(settings.test_files or ()))
         ]
         fitted, tested = (
-            [member for file in files if file.is_test == is_test for member in file.members()]
+            [
+                member
+                for file in files
+                if file.is_test == is_test
+                for member in file.members(positions)
+            ]
             for is_test in (False, True)
         )
         placed, labels = assign(fitted, tested), _labels(files)

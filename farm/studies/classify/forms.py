@@ -16,7 +16,7 @@ from farm.prompts import Position, Prompt, Side, Span, Turn
 TEXTS = ("text", "statement")
 CHATS = ("messages", "conversations")
 # The columns that a chat's template reads beside its messages.
-SYSTEM, TOOLS = "system", "tools"
+SYSTEM, TOOLS = "system", ("tools", "functions")
 ASSISTANT, LAST_ASSISTANT = "assistant", "last-assistant"
 PROMPT_END = Position("prompt-end")
 ANSWER = "answer"
@@ -95,9 +95,9 @@ class _Draft:
 
     def add_chat(self, table: Table, record: Record, column: str) -> None:
         messages = list(read_messages(record, column))
-        if (name := table.find(TOOLS)) and (tools := read_tools(record, name)):
+        if (name := table.find(*TOOLS)) and (tools := read_tools(record, name)):
             self.tools = tools
-            self.add(f"{TOOLS}: {_json(tools)}")
+            self.add(f"tools: {_json(tools)}")
         if (name := table.find(SYSTEM)) and (words := _cell(record, name, True)).strip():
             system = {"role": SYSTEM, "content": words}
             messages = [system] * (messages[0] != system) + messages

@@ -52,9 +52,7 @@ class Classify(Study):
     def __init__(self, settings: ClassifySettings) -> None:
         self.name, self._settings = settings.name, settings
         self._positions = [position_called(name) for name in settings.positions]
-        corpus = Corpus.read(
-            settings, list(dict.fromkeys(p.span for p in self._positions if p.span))
-        )
+        corpus = Corpus.read(settings, self._positions)
         self.notes: list[str] = list(corpus.notes)
         self._singles = corpus.prompts
         self._rows = Rows.of(corpus.prompts, [file.dataset for file in settings.files], self.notes)
