@@ -59,7 +59,7 @@ def verify(
         bool, typer.Option("--repair", help="Delete what is damaged and can be computed again.")
     ] = False,
 ) -> None:
-    """Read every file against its checksums, and look for missing shards."""
+    """Read every file against its checksums, and look for missing ones."""
     from farm.cli.output import print_table
     from farm.store import Store
 

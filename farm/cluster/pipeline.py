@@ -57,13 +57,13 @@ def run_studies(
             with suppress(FarmError):  # It takes many missed beats to seem dead.
                 beat()
         running.result()
+        return run.end(folder, executor.counts)
     except (Exception, KeyboardInterrupt) as error:
         running.cancel()
         cause = _root(error)
         with suppress(FarmError):  # On a full disk, the first error is the one to tell.
             run.end(folder, executor.counts, first_line(getattr(cause, "cause", cause)))
         raise cause from cause.__cause__
-    return run.end(folder, executor.counts)
 
 
 class _Pipeline:

@@ -1,42 +1,42 @@
-"""Lays DuckDB views over the Parquet files of some runs."""
+"""Lays DuckDB views over the Parquet files of some runs.
+
+A missing or damaged file fails the queries that need it, and no others.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import duckdb
 
+from farm.errors import FarmError
+from farm.store import shards
+from farm.store.expected import Expected
+from farm.store.filesystem import PREFIX, CheckedFiles
 from farm.store.folder import Folder
-from farm.store.runs import Run
+from farm.store.listing import table_of
+from farm.store.queries import in_one_line
+from farm.store.runs import UNKNOWN_SWEEP, Run, shown_runs
 from farm.store.schema import empty_database, table_schemas, views
 
 
 def connect(
     folder: Folder, every: Sequence[Run], shown: Sequence[Run]
 ) -> duckdb.DuckDBPyConnection:
-    database = empty_database()
-    if not isinstance(folder.root, Path):
-        from farm.store.remote import RemoteFiles
+    database, files = empty_database(), CheckedFiles(folder)
+    database.register_filesystem(files)
+    database.execute(f"CREATE MACRO store_file(name) AS {_quote(PREFIX)} || name")
 
-        database.register_filesystem(RemoteFiles(folder.medium.files))
-    base = folder.medium.url(folder.path(""))
-    database.execute(f"CREATE MACRO store_file(name) AS {_quote(f'{base}/')} || name")
-
-    files: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    scans = _Scans(database, folder, files)
+    by_table = defaultdict(list, runs=scans.records(every))
     for run in shown:
-        for entry in folder.walk(f"runs/{run.run}"):
-            if entry.name.endswith(".parquet") and not entry.is_hidden:
-                files[entry.name.split("/")[2]][run.run].append(entry.name)
-    # A run's parts have the same columns, so DuckDB need not open each one to find them.
-    scans = {table: [_scan(folder, n) for n in runs.values()] for table, runs in files.items()}
-    if every:
-        scans["runs"] = [_scan(folder, [run.record for run in every], ", union_by_name = true")]
-    for table in filter(scans.get, table_schemas()):
-        _replace_table(database, table, scans[table])
+        for table, scan in scans.tables(run).items():
+            by_table[table].append(scan)
+    for table in filter(by_table.get, table_schemas()):
+        _replace_table(database, table, by_table[table])
 
     for prefix in ("", "edited_"):
-        vectors = _vectors(database, folder, f"stored.{prefix}reads")
-        database.execute(f"CREATE VIEW stored.{prefix}vectors AS {vectors}")
+        vectors = scans.vectors(f"stored.{prefix}reads")
+        database.execute(f"CREATE VIEW stored.{prefix}vectors AS FROM {vectors}")
     for view in views():
         database.execute(view.sql)
     return database
@@ -54,29 +54,76 @@ def _replace_table(database: duckdb.DuckDBPyConnection, table: str, scans: Seque
     database.execute(f"DROP TABLE stored.{table}; CREATE VIEW stored.{table} AS {union}")
 
 
-def _vectors(database: duckdb.DuckDBPyConnection, folder: Folder, reads: str) -> str:
-    """A query for the shards that a table of reads names. A lost shard fails this query alone."""
-    nothing = "SELECT 0 AS layer, '' AS key, []::FLOAT[] AS vector, '' AS file"
-    users = database.sql(f"SELECT shard, min(sweep) FROM {reads} GROUP BY ALL ORDER BY ALL")
-    if not (sweeps := dict(users.fetchall())):
-        return f"{nothing} WHERE false"
-    # DuckDB guesses the row count from the first file. If that is a small one, it builds the
-    # join's hash table on the vectors and runs out of memory.
-    scan = _scan(folder, sweeps, ", filename = 'file', explicit_cardinality = 1e12")
-    present = {n for model in {s.rpartition("/")[0] for s in sweeps} for n in folder.files(model)}
-    lost = next((shard for shard in sweeps if shard not in present), None)
-    if lost is None:
+class _Scans:
+    """Writes what follows FROM, for each kind of file."""
+
+    def __init__(
+        self, database: duckdb.DuckDBPyConnection, folder: Folder, files: CheckedFiles
+    ) -> None:
+        self._database, self._folder, self._files = database, folder, files
+
+    def records(self, runs: Sequence[Run]) -> list[str]:
+        whole = [run.record for run in runs if run.status != "damaged"]
+        scans = [_scan(whole, ", union_by_name = true")] if whole else []
+        latest = shown_runs(runs, ())
+        for run in (run for run in runs if run.status == "damaged"):
+            if run in latest:
+                scans.append(self._failing("runs", run, FarmError(str(run.error))))
+            else:
+                known = ("run", "sweep", "status", "error")
+                row = ", ".join(f"{_quote(getattr(run, name))} AS {name}" for name in known)
+                scans.append(f"(SELECT {row})")
+        return scans
+
+    def tables(self, run: Run) -> dict[str, str]:
         try:
-            database.execute(f"DESCRIBE FROM {scan}")
-            return f"FROM {scan}"
-        except duckdb.Error:
-            lost = next(iter(sweeps))
-    message = f'{folder.root}/{lost} is missing or damaged. Run the sweep "{sweeps[lost]}" again.'
-    return f"{nothing} WHERE error({_quote(message)})"
+            parts = run.parts(self._folder)
+        except FarmError as error:
+            return {t: self._failing(t, run, error) for t in table_schemas() if t != "runs"}
+        by_table = defaultdict(list)
+        for part in parts:
+            by_table[table_of(part.name)].append(part)
+        return {t: self._table(t, run, by_table[t]) for t in table_schemas() if t in by_table}
+
+    def vectors(self, reads: str) -> str:
+        """The shards that a table of reads names. None is opened until a query wants vectors."""
+        query = f"SELECT shard, min(sweep) FROM {reads} GROUP BY ALL ORDER BY ALL"
+        remedy = 'Run the sweep "{}" again, after `farm store verify --repair`.'
+        try:
+            with in_one_line():
+                users = self._database.sql(query).fetchall()
+            names = self._files.expect(
+                Expected(self._folder, shard, remedy.format(sweep)) for shard, sweep in users
+            )
+        except FarmError as error:
+            names = [self._files.failing(error)]
+        # DuckDB guesses the row count from the first file. If that is a small one, it builds the
+        # join's hash table on the vectors and runs out of memory.
+        options = ", filename = 'file', explicit_cardinality = 1e12"
+        return _scan([self._files.blank(shards.SCHEMA), *names], options)
+
+    def _table(self, table: str, run: Run, parts: Sequence[Expected]) -> str:
+        # A run's parts have the same columns, so DuckDB opens only the first to find them.
+        scan = _scan(self._files.expect(parts))
+        try:
+            with in_one_line():
+                self._database.sql(f"FROM {scan}")
+        except FarmError as error:
+            return self._failing(table, run, error)
+        return scan
+
+    def _failing(self, table: str, run: Run, error: FarmError) -> str:
+        """Rows that raise `error` when they are read. SQL's own error() can be optimised away."""
+        scan = _scan([self._files.blank(table_schemas()[table]), self._files.failing(error)])
+        # As constants, these let a query for another run or sweep pass the rows by.
+        known = [f"{_quote(run.run)} AS run"]
+        known += [f"{_quote(run.sweep)} AS sweep"] * (run.sweep != UNKNOWN_SWEEP)
+        known += ["'damaged' AS status"] * (table == "runs")
+        return f"(SELECT * REPLACE ({', '.join(known)}) FROM {scan})"
 
 
-def _scan(folder: Folder, names: Iterable[str], options: str = "") -> str:
-    paths = ", ".join(_quote(folder.medium.pattern(folder.path(name))) for name in names)
+def _scan(names: Iterable[str], options: str = "") -> str:
+    paths = ", ".join(_quote(PREFIX + name) for name in names)
     return f"read_parquet([{paths}], hive_partitioning = false{options})"
 
 

@@ -16,7 +16,9 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from farm.errors import DamagedError, FarmError, first_line
+from farm.store.checks import UNREADABLE, Unsealed, open_parquet
 from farm.store.media import S3, Medium, medium_of
+from farm.store.seals import Seal, add_seal
 
 FORMAT = 1
 MARKER = "farm.json"
@@ -100,8 +102,13 @@ class Folder:
 
     @property
     def medium(self) -> Medium:
-        with self._trying("reach", ""):
+        with self.trying("reach", ""):
             return medium_of(self.root)
+
+    @property
+    def readers(self) -> int:
+        """How many small files are worth reading at once."""
+        return 16 if isinstance(self.root, str) else 1
 
     def path(self, name: str) -> str:
         return f"{self.medium.base}/{name}".removesuffix("/")
@@ -109,11 +116,13 @@ class Folder:
     @contextmanager
     def commit(self, name: str) -> Iterator[pa.NativeFile]:
         """A file that takes its name, replacing any other, only once it is whole and durable."""
-        with self._trying("write", name), self.medium.commit(self.path(name)) as file:
+        finish = add_seal if name.endswith(".parquet") else None
+        with self.trying("write", name), self.medium.commit(self.path(name), finish) as file:
             yield file
 
     def write_bytes(self, name: str, data: bytes = b"\n") -> None:
-        with self.commit(name) as file:
+        """Commits exactly these bytes, so a copy of a damaged file is never sealed as whole."""
+        with self.trying("write", name), self.medium.commit(self.path(name), None) as file:
             file.write(data)
 
     def write(self, name: str, table: pa.Table) -> None:
@@ -121,12 +130,16 @@ class Folder:
             pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
     def delete(self, name: str) -> None:
-        with self._trying("delete", name), suppress(FileNotFoundError):
+        with self.trying("delete", name), suppress(FileNotFoundError):
             self.medium.files.delete_file(self.path(name))
+
+    def open_file(self, name: str) -> pa.NativeFile:
+        with self.trying("read", name):
+            return self.medium.files.open_input_file(self.path(name))
 
     @contextmanager
     def stream(self, name: str) -> Iterator[pa.NativeFile]:
-        with self._trying("read", name), self.medium.files.open_input_file(self.path(name)) as file:
+        with self.trying("read", name), self.open_file(name) as file:
             yield file
 
     def read_bytes(self, name: str) -> bytes:
@@ -136,7 +149,7 @@ class Folder:
     @contextmanager
     def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
         with self.stream(name) as file:
-            yield pq.ParquetFile(file, page_checksum_verification=True)
+            yield open_parquet(file)
 
     def read(self, name: str) -> pa.Table:
         with self.parquet(name) as file:
@@ -148,7 +161,7 @@ class Folder:
             with self.parquet(name) as file:
                 return read(file)
         except FarmError as error:
-            if self.exists(name) and not self.is_damaged(name):
+            if not self.is_lost(name):
                 raise
             if self.discards:
                 self.delete(name)
@@ -163,7 +176,7 @@ class Folder:
             except DamagedError:
                 return {}
 
-        with ThreadPoolExecutor(16 if isinstance(self.root, str) else 1) as threads:
+        with ThreadPoolExecutor(self.readers) as threads:
             return {
                 n: c for found in threads.map(attempt, self.files(folder)) for n, c in found.items()
             }
@@ -172,15 +185,16 @@ class Folder:
         """The file is fetched first, so that a network's fault is never taken for damage."""
         data = pa.BufferReader(self.read_bytes(name))
         try:
-            file = pq.ParquetFile(data, page_checksum_verification=True)
-            for group in range(file.num_row_groups):
-                file.read_row_group(group)
-        except (OSError, pa.ArrowException, UnicodeError):
+            (Seal.of(data) or Unsealed(data)).check_all(data)
+        except UNREADABLE:
             return True
         return False
 
+    def is_lost(self, name: str) -> bool:
+        return not self.exists(name) or self.is_damaged(name)
+
     def exists(self, name: str) -> bool:
-        with self._trying("reach", ""):
+        with self.trying("reach", ""):
             return bool(self.medium.files.get_file_info(self.path(name)).is_file)
 
     def files(self, folder: str) -> list[str]:
@@ -201,14 +215,15 @@ class Folder:
 
     def _list(self, folder: str, *, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=recursive)
-        with self._trying("list", folder):
+        with self.trying("list", folder):
             return list(self.medium.files.get_file_info(selector))
 
     @contextmanager
-    def _trying(self, verb: str, name: str) -> Iterator[None]:
+    def trying(self, verb: str, name: str) -> Iterator[None]:
+        """Tells a failure of the storage, or of a file, in one line."""
         try:
             yield
-        except (OSError, pa.ArrowException) as error:
+        except UNREADABLE as error:
             is_local = isinstance(self.root, Path)
             suspects = "space and permissions" if is_local else "bucket, credentials and endpoint"
             remedy = ", or run `farm store verify`" * (verb == "read")

@@ -1,9 +1,8 @@
 """What a store's files lie on, and how a file there comes to exist whole or not at all."""
 
-import glob
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -14,8 +13,9 @@ import pyarrow as pa
 from pyarrow import fs
 
 S3 = "s3://"
-# DuckDB's own s3:// needs an extension that it would have to download.
-S3_IN_DUCKDB = "farms3://"
+
+Finish = Callable[[Path], None]
+"""Changes a whole draft, on this node's disk, before it is committed."""
 
 
 class Medium(Protocol):
@@ -23,13 +23,7 @@ class Medium(Protocol):
     base: str
     """The store's path in `files`."""
 
-    def commit(self, path: str) -> AbstractContextManager[pa.NativeFile]: ...
-
-    def url(self, path: str) -> str:
-        """As DuckDB reports it."""
-
-    def pattern(self, path: str) -> str:
-        """As DuckDB must be given it."""
+    def commit(self, path: str, finish: Finish | None) -> AbstractContextManager[pa.NativeFile]: ...
 
 
 @cache
@@ -46,24 +40,20 @@ class Disk:
         self.files, self.base = fs.LocalFileSystem(), str(root)
 
     @contextmanager
-    def commit(self, path: str) -> Iterator[pa.NativeFile]:
+    def commit(self, path: str, finish: Finish | None) -> Iterator[pa.NativeFile]:
         draft = draft_of(Path(path))
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
             with pa.OSFile(str(draft), "wb") as file:
                 yield file
                 file.flush()
+                if finish:
+                    finish(draft)
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             with suppress(OSError):
                 draft.unlink()
-
-    def url(self, path: str) -> str:
-        return path
-
-    def pattern(self, path: str) -> str:
-        return glob.escape(path)
 
 
 class Bucket:
@@ -81,18 +71,15 @@ class Bucket:
         )
 
     @contextmanager
-    def commit(self, path: str) -> Iterator[pa.NativeFile]:
+    def commit(self, path: str, finish: Finish | None) -> Iterator[pa.NativeFile]:
         # An upload cannot be called off: closing it publishes it. So it starts from a whole file.
         with NamedTemporaryFile(prefix="farm-") as draft:
             with pa.OSFile(draft.name, "wb") as file:
                 yield file
+            if finish:
+                finish(Path(draft.name))
             with (
                 pa.memory_map(draft.name) as whole,
                 self.files.open_output_stream(path, compression=None) as upload,
             ):
                 upload.write(whole.read_buffer())
-
-    def url(self, path: str) -> str:
-        return S3_IN_DUCKDB + path
-
-    pattern = url

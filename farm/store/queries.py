@@ -14,6 +14,8 @@ from farm.errors import FarmError
 HARMLESS = ("SELECT", "EXPLAIN", "SET", "CREATE", "MULTI")
 # COPY can stand inside a SELECT, and with OVERWRITE it empties the folder that it is aimed at.
 WRITER = re.compile(rb'copy\b|"?enable_(logging|profiling)\b', re.IGNORECASE)
+# DuckDB wraps what a file system raises in its type and its traceback.
+WRAPPED = re.compile(r"\b(?:Farm|Lost)Error: (.*)")
 
 
 def query_frame(
@@ -36,6 +38,8 @@ def in_one_line() -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, pl.exceptions.PolarsError) as error:
+        if ours := WRAPPED.search(str(error)):
+            raise FarmError(ours[1]) from error
         # What follows the blank line is a copy of the query, marked up for a terminal.
         raise FarmError(" ".join(str(error).partition("\n\nLINE")[0].split())) from error
 

@@ -3,15 +3,18 @@
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 
 from farm.errors import FarmError
+from farm.store.expected import Expected, LostError
 from farm.store.folder import Folder
+from farm.store.listing import expected_parts, list_parts, present_parts
 from farm.store.schema import table_schemas
 
 LIBRARIES = [
@@ -27,6 +30,9 @@ LIBRARIES = [
     "polars",
     "duckdb",
 ]
+ID_TIME = "%Y%m%d-%H%M%S"
+UNKNOWN_SWEEP = "?"
+"""Of a run that has tables, none of which reads, and no record that does."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +53,16 @@ class Counts:
 class Run:
     run: str
     sweep: str
-    status: Literal["unfinished", "finished", "failed"]
+    status: Literal["unfinished", "finished", "failed", "damaged"]
+    """A damaged run is one whose record is lost. Its `error` says so."""
     started: datetime
     finished: datetime | None
     error: str | None
     settings: str
     versions: str
     counts: Counts
+    files: str | None = field(default=None, repr=False)
+    """The list of a finished run's files. The first release kept none."""
 
     @property
     def report(self) -> str:
@@ -62,12 +71,25 @@ class Run:
 
     @property
     def record(self) -> str:
-        return _record_of(f"runs/{self.run}")
+        return _record_of(self.run)
+
+    @property
+    def remedy(self) -> str:
+        """For the loss of one of its files."""
+        if self.sweep in ("", UNKNOWN_SWEEP):
+            return f"Delete runs/{self.run}, and run its sweep again."
+        return f'Run the sweep "{self.sweep}" again, or delete runs/{self.run}.'
+
+    def parts(self, folder: Folder) -> list[Expected]:
+        """The files of its tables, whether or not they are there."""
+        if self.status == "damaged":
+            raise LostError(str(self.error))
+        return expected_parts(folder, self.run, self.files, self.remedy)
 
     @classmethod
     def start(cls, folder: Folder, sweep: str, settings: str) -> Self:
         now = datetime.now(UTC)
-        run = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        run = f"{now:{ID_TIME}}-{secrets.token_hex(3)}"
         versions = json.dumps({library: version(library) for library in LIBRARIES})
         started = cls(run, sweep, "unfinished", now, None, None, settings, versions, Counts())
         return started._commit(folder)
@@ -79,6 +101,7 @@ class Run:
             finished=datetime.now(UTC),
             error=error,
             counts=counts,
+            files=None if error else list_parts(folder, self.run, self.remedy),
         )._commit(folder)
 
     def _commit(self, folder: Folder) -> Self:
@@ -113,23 +136,61 @@ def write_tables(
 
 def read_runs(folder: Folder) -> list[Run]:
     """Every run, oldest first."""
-    runs = []
-    for name in filter(folder.exists, map(_record_of, folder.entries("runs"))):
-        (row,) = folder.read(name).to_pylist()
-        # A record may be from a release that had fewer columns, or more.
-        counts = Counts(**{count: row[count] for count in vars(Counts()) if count in row})
-        known = (each.name for each in fields(Run) if each.name != "counts")
-        runs.append(Run(**{name: row[name] for name in known}, counts=counts))
-    return sorted(runs, key=lambda run: run.started)
+    runs = (_read_run(folder, name.removeprefix("runs/")) for name in folder.entries("runs"))
+    return sorted(filter(None, runs), key=lambda run: run.started)
 
 
-def _record_of(run_folder: str) -> str:
-    return f"{run_folder}/runs/record.parquet"
+def _read_run(folder: Folder, run: str) -> Run | None:
+    record = Expected(folder, _record_of(run), "")
+    # A record comes before its run's tables, so tables with no record have lost it.
+    if not (folder.exists(record.name) or present_parts(folder, run)):
+        return None
+    try:
+        with record.reading():
+            rows = folder.read(record.name).to_pylist()
+    except LostError:
+        return _damaged_run(run, record)
+    # A record may be from a release that had fewer columns, or more.
+    row: dict[str, Any] = {"files": None} | (rows[0] if len(rows) == 1 else {})
+    known = [each.name for each in fields(Run) if each.name != "counts"]
+    if not row.keys() >= set(known) or row["run"] != run:
+        return _damaged_run(run, record)
+    counts = Counts(**{count: row[count] for count in vars(Counts()) if count in row})
+    return Run(**{name: row[name] for name in known}, counts=counts)
+
+
+def _damaged_run(run: str, record: Expected) -> Run | None:
+    """What its id and tables tell of it, which decides whether a later run has taken its place."""
+    try:
+        second = datetime.strptime(run.rpartition("-")[0], ID_TIME).replace(tzinfo=UTC)
+    except ValueError:
+        return None
+    # As late as it can have started, so that an older run never passes for a newer one.
+    started = second.replace(microsecond=999_999)
+    sweep = _sweep_of(record.folder, run)
+    found = Run(run, sweep, "damaged", started, None, None, "{}", "{}", Counts())
+    return replace(found, error=str(replace(record, remedy=found.remedy).error))
+
+
+def _sweep_of(folder: Folder, run: str) -> str:
+    """Empty for a run with no tables, whose loss changes no view."""
+    names = present_parts(folder, run)
+    for name in names:
+        with suppress(FarmError, KeyError), folder.parquet(name) as file:
+            return str(file.read_row_group(0, ["sweep"])["sweep"][0].as_py())
+    return UNKNOWN_SWEEP if names else ""
+
+
+def _record_of(run: str) -> str:
+    return f"runs/{run}/runs/record.parquet"
 
 
 def shown_runs(runs: Sequence[Run], named: Sequence[str]) -> list[Run]:
-    """The named runs, or else the latest finished run of each sweep."""
-    finished = {run.run: run for run in runs if run.status == "finished"}
+    """The named runs, or else the latest finished run of each sweep.
+
+    A damaged run may have finished, so it is shown, as an error, and never an older one for it.
+    """
+    finished = {r.run: r for r in runs if r.status in ("finished", "damaged") and r.sweep}
     for name in named:
         if name not in finished:
             raise FarmError(f'No finished run is called "{name}". The view `runs` lists them all.')

@@ -88,7 +88,7 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
 
 
 def is_mislabelled(folder: Folder, name: str) -> bool:
-    """No checksum covers the footer, which tells a shard's layers. Its name does."""
+    """A shard's name covers its keys, and the layers that its footer tells."""
     with folder.parquet(name) as file:
         return not name.endswith(_file_name(*_contents(file)))
 
@@ -100,8 +100,9 @@ def _file_name(keys: Sequence[str], layers: Sequence[int]) -> str:
 
 def _contents(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    layers = tuple(getattr(group.column(0).statistics, "min", -1) for group in groups)
-    return file.read_row_group(0, ["key"])["key"].to_pylist(), layers
+    told = (group.column(0).statistics for group in groups)
+    layers = tuple(each.min if each and each.min == each.max else -1 for each in told)
+    return file.read_row_group(0, ["key"], use_threads=False)["key"].to_pylist(), layers
 
 
 class Index:

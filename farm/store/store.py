@@ -9,7 +9,7 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.errors import FarmError
-from farm.store import database, upkeep
+from farm.store import database, upkeep, verification
 from farm.store.folder import Folder, Root, store_path
 from farm.store.queries import in_one_line, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
@@ -33,7 +33,10 @@ class Store:
         return f"<Store {self.path}>"
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        """A DuckDB connection with the views, as the store stands now."""
+        """A DuckDB connection with the views, as the store stands now.
+
+        A query that needs a damaged or missing file raises DuckDB's error, which names the file.
+        """
         runs = read_runs(self._folder)
         with in_one_line():
             return database.connect(self._folder, runs, shown_runs(runs, self._named))
@@ -71,7 +74,7 @@ class Store:
 
     def verify(self, *, repair: bool = False) -> pl.DataFrame:
         """The damaged and missing files. `repair` deletes those that a run can compute again."""
-        return upkeep.verify(self._folder, repair=repair)
+        return verification.verify(self._folder, repair=repair)
 
     def prune(
         self,
@@ -89,5 +92,5 @@ class Store:
 
     def unseen_runs(self) -> list[Run]:
         """Each sweep's newest run, where the views pass over it because it has not finished."""
-        newest = {run.sweep: run for run in read_runs(self._folder)}
+        newest = {run.sweep: run for run in read_runs(self._folder) if run.sweep}
         return [run for run in newest.values() if run.status != "finished" and not self._named]

@@ -1,19 +1,16 @@
-"""A store's size, its integrity, and the freeing of activations."""
+"""A store's size, and the freeing of activations."""
 
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import polars as pl
 
 from farm.errors import FarmError
 from farm.store import claims
+from farm.store.expected import LostError
 from farm.store.folder import Entry, Folder
+from farm.store.listing import READS, present_parts, pruned_mark, table_of
 from farm.store.runs import Run, read_runs, shown_runs
-from farm.store.shards import is_mislabelled
-
-RECOMPUTABLE = ("activations/", "answers/", "fits/", "finetunes/")
-READS = ("reads", "edited_reads")
 
 
 def status(folder: Folder) -> pl.DataFrame:
@@ -30,37 +27,6 @@ def status(folder: Folder) -> pl.DataFrame:
         parts[f"activations of {run.sweep}"] = [entry for entry in entries if entry.name in used]
     rows = [(part, len(each), sum(entry.size for entry in each)) for part, each in parts.items()]
     return pl.DataFrame(rows, ["part", "files", "bytes"], orient="row")
-
-
-def verify(folder: Folder, *, repair: bool = False) -> pl.DataFrame:
-    """A row for each fault. `repair` deletes the damaged files that a run can compute again."""
-    names = [e.name for e in folder.walk() if e.name.endswith(".parquet") and not e.is_hidden]
-
-    def is_faulty(name: str) -> bool:
-        is_shard = name.startswith("activations/")
-        return folder.is_damaged(name) or (is_shard and is_mislabelled(folder, name))
-
-    with ThreadPoolExecutor(4) as threads:
-        verdicts = zip(names, threads.map(is_faulty, names), strict=True)
-        faults = {name: "damaged" for name, is_damaged in verdicts if is_damaged}
-    users: dict[str, list[str]] = {}
-    if not any(name.startswith("runs/") for name in faults):
-        for run in shown_runs(read_runs(folder), ()):
-            for shard in shards_of(folder, run):
-                users.setdefault(shard, []).append(run.sweep)
-    faults |= dict.fromkeys(sorted(users.keys() - set(names)), "missing")
-    rows = []
-    for name, fault in faults.items():
-        remedy = f"run again: {', '.join(users[name])}" if name in users else "none is needed"
-        if not name.startswith(RECOMPUTABLE):
-            remedy = f"delete runs/{name.split('/')[1]}, and run its sweep again"
-        elif fault == "damaged" and repair:
-            folder.delete(name)
-            fault = "damaged, and now deleted"
-        elif fault == "damaged":
-            remedy = "verify with --repair"
-        rows.append((name, fault, remedy))
-    return pl.DataFrame(rows, dict.fromkeys(["file", "fault", "remedy"], pl.String), orient="row")
 
 
 @dataclass(frozen=True)
@@ -85,10 +51,13 @@ def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -
     spared = {
         key for run in _open_runs(folder, runs, drop) for key in claims.claimed(folder, run.run)
     }
+    pruned = (run for run in runs if folder.exists(pruned_mark(run.run)))
+    left_by_a_kill = {name for run in pruned for name in _reads_of(folder, run)}
     files = [
         entry
         for entry in entries
-        if (
+        if entry.name in left_by_a_kill
+        or (
             entry.name.endswith(".tmp") and entry.age > claims.SILENT_SECONDS_TO_DEATH
             if entry.is_hidden
             else entry.name.startswith("activations/")
@@ -97,9 +66,9 @@ def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -
             and entry.name.split("/")[1] not in spared
         )
     ]
-    freed = {entry.name for entry in files}
+    freed = {entry.name for entry in files if entry.name.startswith("activations/")}
     finished = (run for run in runs if run.status == "finished")
-    return Pruning(files, [run for run in finished if freed & shards_of(folder, run)])
+    return Pruning(files, [run for run in finished if freed and _may_use(folder, run, freed)])
 
 
 def prune(folder: Folder, keep: Collection[str], drop: Collection[str], told: Pruning) -> Pruning:
@@ -110,6 +79,9 @@ def prune(folder: Folder, keep: Collection[str], drop: Collection[str], told: Pr
             [e for e in now.files if e.name in agreed], [r for r in now.runs if r in told.runs]
         )
         # The views let go of shards first, so a prune that is killed leaves no view broken.
+        for run in done.runs:
+            beat()
+            folder.write_bytes(pruned_mark(run.run))
         reads = [name for run in done.runs for name in _reads_of(folder, run)]
         for name in [*reads, *(entry.name for entry in done.files)]:
             beat()
@@ -118,15 +90,25 @@ def prune(folder: Folder, keep: Collection[str], drop: Collection[str], told: Pr
 
 
 def shards_of(folder: Folder, run: Run) -> set[str]:
+    """Raises LostError where a lost file leaves that unknown."""
     shards: set[str] = set()
-    for name in _reads_of(folder, run):
-        with folder.parquet(name) as file:
-            shards.update(file.read(["shard"])["shard"].unique().to_pylist())
+    for part in run.parts(folder):
+        if table_of(part.name) in READS:
+            part.seal()
+            with part.reading(), folder.parquet(part.name) as file:
+                shards.update(file.read(["shard"], use_threads=False)["shard"].unique().to_pylist())
     return shards
 
 
+def _may_use(folder: Folder, run: Run, shards: set[str]) -> bool:
+    try:
+        return bool(shards & shards_of(folder, run))
+    except LostError:
+        return True
+
+
 def _reads_of(folder: Folder, run: Run) -> list[str]:
-    return [name for table in READS for name in folder.files(f"runs/{run.run}/{table}")]
+    return [name for name in present_parts(folder, run.run) if table_of(name) in READS]
 
 
 def _open_runs(folder: Folder, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:
@@ -134,6 +116,7 @@ def _open_runs(folder: Folder, runs: Sequence[Run], drop: Collection[str]) -> It
     done = {run.sweep: run.started for run in shown_runs(runs, ())}
     for run in runs:
         is_resumable = run.sweep not in drop and run.started >= done.get(run.sweep, run.started)
-        is_running = run.status == "unfinished" and claims.is_alive(folder, f"runs/{run.run}")
+        may_run = run.status in ("unfinished", "damaged")
+        is_running = may_run and claims.is_alive(folder, f"runs/{run.run}")
         if run.status != "finished" and (is_resumable or is_running):
             yield run

@@ -3,10 +3,12 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from farm.models.fingerprints import hash_weights
 from farm.store.folder import Folder
 
 BYTES_AT_ONCE = 2**24
@@ -28,7 +30,21 @@ def fetch_weights(folder: Folder, name: str, is_sound: Callable[[Path], bool]) -
         if is_sound(path):
             return path
         shutil.rmtree(path, ignore_errors=True)
-        for file in folder.entries(name):
-            with folder.stream(file) as original, cache.commit(file) as copy:
-                shutil.copyfileobj(original, copy, BYTES_AT_ONCE)
+        _copy(folder, cache, name)
         return path if is_sound(path) else None
+
+
+def have_changed(folder: Folder, name: str) -> bool:
+    """Whether the store's own weights, and no node's copy, differ from the hash in their name."""
+    with TemporaryDirectory(prefix="farm-") as scratch:
+        local = folder if isinstance(folder.root, Path) else Folder(Path(scratch))
+        if local is not folder:
+            _copy(folder, local, name)
+        path = Path(local.path(name))
+        return hash_weights(path, may_lack=True) != path.name
+
+
+def _copy(source: Folder, target: Folder, name: str) -> None:
+    for file in source.entries(name):
+        with source.stream(file) as original, target.commit(file) as copy:
+            shutil.copyfileobj(original, copy, BYTES_AT_ONCE)

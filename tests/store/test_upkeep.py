@@ -8,6 +8,7 @@ import pytest
 
 import farm
 from farm.store import claims
+from farm.store.filesystem import PREFIX
 from farm.store.folder import Folder
 from farm.store.runs import Counts, Run
 from farm.store.shards import Index, write_shard
@@ -116,7 +117,7 @@ def test_many_threads_read_large_shards_from_s3_exactly(bucket):
     folder = Folder.create(f"{bucket}/large")
     vectors = np.random.default_rng(0).integers(100, size=(16, 256, 1024)).astype(np.float32)
     shard = write_shard(folder, "m", list(map(str, range(256))), tuple(range(16)), vectors)
-    url = folder.medium.url(folder.path(shard.name))
+    url = PREFIX + shard.name
     for _ in range(5):
         with farm.Store(folder.root).connect() as connection:
             connection.execute("SET threads = 8")

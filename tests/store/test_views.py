@@ -164,6 +164,9 @@ def test_truth_judgment_stores_the_position_that_it_probes(farmed):
 def test_runs_with_fewer_columns_or_more_open_beside_todays(farmed, tmp_path):
     store = farm.Store(shutil.copytree(farmed.path, tmp_path / "copy"))
     old, new = (store.path / "runs" / run["run"] for run in farmed.runs[1:])
+    for record in (run / "runs/record.parquet" for run in (old, new)):
+        # Their lists of files would notice what follows.
+        pq.write_table(pq.read_table(record).drop_columns("files"), record)
     for table, column in [("runs", "model_loads"), ("metrics", "n"), ("prompts", "extra")]:
         for part in old.glob(f"{table}/*.parquet"):
             pq.write_table(pq.read_table(part).drop_columns(column), part)

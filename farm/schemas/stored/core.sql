@@ -5,7 +5,8 @@
 CREATE TABLE stored.runs (
     run VARCHAR,
     sweep VARCHAR,
-    status VARCHAR,            -- finished, failed, or unfinished (still running, or killed)
+    status VARCHAR,            -- finished, failed, unfinished (still running, or killed), or
+                               -- damaged (its record is lost, so most of its row is null)
     started TIMESTAMPTZ,
     finished TIMESTAMPTZ,
     error VARCHAR,             -- why it failed
@@ -17,7 +18,8 @@ CREATE TABLE stored.runs (
     probes_fitted BIGINT,
     probes_reused BIGINT,
     steps_trained BIGINT,
-    model_loads BIGINT         -- how many times whole weights were loaded; null in older runs
+    model_loads BIGINT,        -- how many times whole weights were loaded; null in older runs
+    files JSON                 -- of a finished run's tables, with checksums; null in older runs
 );
 
 CREATE TABLE stored.studies (

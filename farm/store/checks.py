@@ -1,0 +1,109 @@
+"""Reads a Parquet file against its seal or, if it has none, against what it says of itself."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from farm.store.seals import MismatchError, Seal
+
+UNREADABLE = (OSError, pa.ArrowException, UnicodeError, OverflowError)
+"""What reading a damaged file can raise."""
+
+
+def open_parquet(file: pa.NativeFile) -> pq.ParquetFile:
+    if seal := Seal.of(file):
+        reader = Reader(partial(seal.read, file), seal.size, file.close)
+        return pq.ParquetFile(pa.PythonFile(reader, "r"), pre_buffer=False)
+    return Unsealed(file).open(file)
+
+
+class Unsealed:
+    """The checks of a file with no seal: its pages' checksums, and a footer that fits the pages."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self.size: int = file.size()
+        self._footer = footer = pq.read_metadata(file)
+        groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
+        # A column whose name has changed would pass for one that an older run lacks.
+        names = [footer.schema.column(n).path for n in range(footer.num_columns)]
+        if footer.num_rows != sum(group.num_rows for group in groups) or any(
+            [chunk.path_in_schema for chunk in _chunks(group)] != names for group in groups
+        ):
+            raise MismatchError("its footer contradicts itself")
+        self._unchecked = {n: _extent(group) for n, group in enumerate(groups)}
+
+    def open(self, file: pa.NativeFile) -> pq.ParquetFile:
+        return pq.ParquetFile(file, metadata=self._footer, page_checksum_verification=True)
+
+    def read(self, file: pa.NativeFile, start: int, stop: int) -> bytes:
+        """Checks each row group the first time that any of it is read."""
+        for group, extent in self._unchecked.copy().items():
+            if extent.start < stop and start < extent.stop:
+                self._check(file, group)
+        return bytes(file.read_at(stop - start, start))
+
+    def check_all(self, file: pa.NativeFile) -> None:
+        for group in self._unchecked.copy():
+            self._check(file, group)
+
+    def _check(self, file: pa.NativeFile, group: int) -> None:
+        rows = self.open(file).read_row_group(group, use_threads=False)
+        rows.validate(full=True)
+        told = self._footer.row_group(group)
+        flat = (chunk for chunk in _chunks(told) if chunk.path_in_schema in rows.column_names)
+        if len(rows) != told.num_rows or not all(_fits(c, rows[c.path_in_schema]) for c in flat):
+            raise MismatchError("its footer contradicts its rows")
+        self._unchecked.pop(group, None)
+
+
+def _fits(chunk: pq.ColumnChunkMetaData, values: pa.ChunkedArray) -> bool:
+    """DuckDB skips rows, and answers some queries, by a footer's statistics alone."""
+    if (told := chunk.statistics) is None:
+        return True
+    if told.has_null_count and told.null_count != values.null_count:
+        return False
+    return not told.has_min_max or pc.min_max(values).as_py() == {"min": told.min, "max": told.max}
+
+
+def _chunks(group: pq.RowGroupMetaData) -> list[pq.ColumnChunkMetaData]:
+    return [group.column(n) for n in range(group.num_columns)]
+
+
+def _extent(group: pq.RowGroupMetaData) -> range:
+    chunks = _chunks(group)
+    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+    stops = [start + c.total_compressed_size for start, c in zip(starts, chunks, strict=True)]
+    return range(min(starts, default=0), max(stops, default=0))
+
+
+class Reader:
+    """A file whose bytes come from `read(start, stop)`.
+
+    DuckDB's threads seek and read one file at once, so each has a position of its own.
+    """
+
+    closed = False
+
+    def __init__(
+        self, read: Callable[[int, int], bytes], size: int, close: Callable[[], None]
+    ) -> None:
+        self._read, self._size, self.close = read, size, close
+        # By id, as threading.local forgets a thread that Python did not start between calls.
+        self._positions: dict[int, int] = {}
+
+    def tell(self) -> int:
+        return self._positions.get(threading.get_ident(), 0)
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> None:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self.tell(), os.SEEK_END: self._size}[whence]
+        self._positions[threading.get_ident()] = origin + position
+
+    def read(self, size: int) -> bytes:
+        data = self._read(self.tell(), min(self.tell() + size, self._size))
+        self.seek(len(data), os.SEEK_CUR)
+        return data

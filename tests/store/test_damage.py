@@ -1,0 +1,234 @@
+"""A damaged or missing file gives an error that names it, and never a number."""
+
+import shutil
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import farm
+from farm.store import claims
+from farm.store.folder import Folder
+from farm.store.runs import Counts, Run, read_runs, write_tables
+from farm.store.shards import write_shard
+from tests.helpers import contents
+from tests.store.damage import cut_short, flip, flip_values, sealed_store, unsealed_store
+
+AGAIN = 'is missing or damaged. Run the sweep "kept" again'
+SUM = "SELECT sum(dot(vector, vector)) FROM activations"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return farm.Store(sealed_store(tmp_path / "store"))
+
+
+@pytest.fixture(params=[sealed_store, unsealed_store], ids=["sealed", "unsealed"])
+def either(request, tmp_path):
+    return farm.Store(request.param(tmp_path / "store"))
+
+
+def in_run(store, name):
+    (path,) = store.path.glob(f"runs/20270101-035549-*/{name}")
+    return path
+
+
+def faults(store):
+    return [(store.path / file, fault) for file, fault, _ in store.verify().rows()]
+
+
+def classify_shard(store):
+    query = "SELECT shard FROM stored.reads WHERE study = 'classify-cities' AND layers[-1] = 2"
+    return store.path / store.sql(query)["shard"][0]
+
+
+def add_run(store, sweep, layers=(1,), rows=2):
+    """A finished run with a metric, and with vectors that are whole numbers."""
+    run = Run.start(folder := Folder(store.path), sweep, "{}")
+    keys = [f"{run.run}-{n}" for n in range(rows)]
+    vectors = np.random.default_rng(0).integers(999, size=(len(layers), rows, 512))
+    shard = write_shard(folder, "m", keys, layers, vectors.astype(np.float32))
+    reads = pl.DataFrame({"key": keys, "shard": shard.name, "layers": [list(layers)] * rows})
+    tables = {"reads": reads, "metrics": pl.DataFrame({"value": [0.25]})}
+    write_tables(folder, {"sweep": sweep, "run": run.run}, "0", tables)
+    return run.end(folder, Counts()), store.path / shard.name, vectors
+
+
+@pytest.mark.parametrize("part", ["000003", "000016"], ids=["first", "last"])
+def test_a_flipped_bit_in_a_table_stops_sql_report_and_export(either, part, cli, tmp_path):
+    flip_values(path := in_run(either, f"metrics/{part}.parquet"), "value")
+    for command in (
+        ["sql", "SELECT avg(value) FROM metrics"],
+        ["report", "--out", tmp_path / "report.html"],
+        ["export", "--out", tmp_path / "probe"],
+    ):
+        status = cli(*command, "--store", either.path).status
+        assert status == f"{path} {AGAIN}, or delete runs/{path.parts[-3]}."
+    assert list(tmp_path.iterdir()) == [either.path]
+    assert len(either.sql("FROM probes")) > 0
+    assert faults(either) == [(path, "damaged")]
+
+
+def swap(path):
+    shutil.copy(next(other for other in path.parent.iterdir() if other != path), path)
+
+
+def flip_last_layer(path):
+    flip_values(path, "vector", pl.read_parquet(path)["layer"].n_unique() - 1)
+
+
+@pytest.mark.parametrize("harm", [flip_last_layer, Path.unlink, swap])
+def test_a_lost_shard_stops_all_who_read_vectors(either, harm):
+    shard, open_before = classify_shard(either), either.connect()
+    assert either.sql(SUM).item() > 0  # No verdict of this query may outlast the harm.
+    harm(shard)
+    with pytest.raises(farm.FarmError, match=f"^{shard} {AGAIN}"):
+        either.activations(layer=2, study="classify-cities")
+    with pytest.raises(farm.FarmError, match=f"^{shard} {AGAIN}"):
+        either.sql(SUM)
+    with open_before, pytest.raises(duckdb.Error, match=f"{shard} {AGAIN}"):
+        open_before.sql(SUM).fetchall()
+    assert [path for path, _ in faults(either)] == [shard]
+
+
+@pytest.mark.parametrize("view", ["activations", "edited_activations"])
+def test_vectors_are_not_counted_as_none_when_every_shard_is_gone(either, view):
+    shutil.rmtree(either.path / "activations")
+    for where in ("true", "layer = 2"):
+        with pytest.raises(farm.FarmError, match=AGAIN):
+            either.sql(f"SELECT count(*) FROM {view} WHERE {where}")
+
+
+def test_a_query_reads_only_the_shards_and_layers_that_it_needs(store, monkeypatch):
+    run, shard, vectors = add_run(store, "wide", layers=(1, 2, 3, 4), rows=512)
+    flip(shard, shard.stat().st_size // 8)
+    alone = farm.Store(store.path, runs=[run.run])
+    for layer in (2, 3, 4):
+        assert alone.sql(f"{SUM} WHERE layer = {layer}").item() == (vectors[layer - 1] ** 2).sum()
+    with pytest.raises(farm.FarmError, match=shard.name):
+        alone.sql(f"{SUM} WHERE layer = 1")
+
+    opened, open_file = [], Folder.open_file
+    monkeypatch.setattr(Folder, "open_file", lambda f, n: opened.append(n) or open_file(f, n))
+    assert len(store.sql("FROM results")) > 0
+    assert {name.split("/")[0] for name in opened} == {"runs"}
+
+
+@pytest.mark.parametrize(
+    ("name", "view"),
+    [
+        ("controls", "results"),
+        ("reads", "activations"),
+        ("edited_reads", "edited_activations"),
+        ("metrics/000003.parquet", "metrics"),
+        ("metrics/000012.parquet", "metrics"),
+    ],
+)
+def test_a_file_that_a_run_lists_is_missed(store, name, view):
+    path = in_run(store, name)
+    lost = sorted(path.glob("*")) or [path]
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with pytest.raises(farm.FarmError, match=f"^{lost[0]} {AGAIN}"):
+        store.sql(f"FROM {view}")
+    assert faults(store) == [(each, "missing") for each in lost]
+    assert len(store.sql("FROM probes")) > 0
+
+
+def test_a_whole_part_in_anothers_place_or_beside_it_is_noticed(store):
+    first, second = (in_run(store, f"metrics/00000{n}.parquet") for n in (3, 4))
+    copy = shutil.copy(first, first.with_name("000003 (copy).parquet"))
+    with pytest.raises(farm.FarmError, match=r"\(copy\).parquet is not among the files"):
+        store.sql("FROM metrics")
+    assert faults(store) == [(copy, "unlisted")]
+    copy.replace(second)
+    with pytest.raises(farm.FarmError, match=f"^{second} {AGAIN}"):
+        store.sql("FROM metrics")
+    assert faults(store) == [(second, "damaged")]
+
+
+@pytest.mark.parametrize("harm", [cut_short, Path.unlink])
+def test_a_replaced_runs_lost_record_leaves_the_others_readable(either, harm, monkeypatch):
+    harm(record := in_run(either, "runs/record.parquet"))
+    old, (new, *_) = record.parts[-3], add_run(either, "kept")
+    assert either.sql("SELECT run, value FROM metrics").rows() == [(new.run, 0.25)]
+    assert either.sql("SELECT run, sweep, status FROM runs ORDER BY run").rows() == [
+        (old, "kept", "damaged"),
+        (new.run, "kept", "finished"),
+    ]
+    with pytest.raises(farm.FarmError, match=f"^{record} {AGAIN}"):
+        farm.Store(either.path, runs=[old]).sql("FROM metrics")
+    assert [path for path, _ in faults(either)] == [record]
+    monkeypatch.setattr(claims, "is_alive", lambda *_: False)
+    assert either.prune(bool).size > 0
+    assert either.sql("SELECT count(*) FROM activations").item() == 2
+
+
+@pytest.mark.parametrize("harm", [cut_short, Path.unlink])
+def test_an_older_run_never_stands_in_for_one_whose_record_is_lost(store, harm):
+    (latest, *_), (other, *_) = add_run(store, "kept"), add_run(store, "other")
+    harm(record := store.path / latest.record)
+    for view in ("metrics", "activations", "runs"):
+        with pytest.raises(farm.FarmError, match=f"^{record} {AGAIN}"):
+            store.sql(f"SELECT count(*) FROM {view}")
+    assert store.sql("SELECT count(*) FROM runs WHERE status = 'finished'").item() == 2
+    assert store.sql("SELECT run FROM stored.metrics WHERE sweep = 'other'").item() == other.run
+    assert len(farm.Store(store.path, runs=[other.run]).sql("FROM activations")) == 2
+
+
+def test_the_lost_record_of_a_run_with_no_tables_changes_no_view(store):
+    before = len(store.sql("FROM metrics"))
+    cut_short(store.path / Run.start(Folder(store.path), "kept", "{}").record)
+    assert len(store.sql("FROM metrics")) == before
+    assert sorted(store.sql("FROM runs")["status"]) == ["damaged", "finished"]
+
+
+@pytest.mark.parametrize("name", ["reads/000011.parquet", "runs/record.parquet"])
+@pytest.mark.parametrize("harm", [cut_short, Path.unlink])
+def test_pruning_frees_nothing_while_a_kept_runs_shards_are_unknown(store, name, harm):
+    harm(path := in_run(store, name))
+    before = contents(store.path)
+    with pytest.raises(farm.FarmError, match=f"^{path} {AGAIN}"):
+        store.prune(bool)
+    assert contents(store.path) == before
+
+
+@pytest.mark.parametrize("deletions", [0, 1, 5])
+def test_a_killed_prune_leaves_a_whole_store_and_the_next_ends_its_work(
+    either, deletions, monkeypatch
+):
+    delete, left = Folder.delete, iter(range(deletions))
+
+    def dying(folder, name):
+        if not name.startswith("pruning/") and next(left, None) is None:
+            raise KeyboardInterrupt
+        delete(folder, name)
+
+    metrics = len(either.sql("FROM metrics"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Folder, "delete", dying)
+        either.prune(bool, drop=["kept"])
+    assert either.sql("FROM activations").is_empty()
+    assert (faults(either), len(either.sql("FROM metrics"))) == ([], metrics)
+    either.prune(bool)
+    assert [*either.path.glob("activations/*/*"), *either.path.glob("runs/*/*reads/*")] == []
+    assert faults(either) == []
+
+
+def test_verify_finds_a_changed_fine_tune(root, tmp_path):
+    kept, folder = unsealed_store(tmp_path / "kept"), Folder.create(root)
+    for entry in Folder(kept).walk("finetunes"):
+        folder.write_bytes(entry.name, (kept / entry.name).read_bytes())
+    assert farm.Store(root).verify().is_empty()
+    (weights,) = kept.glob("finetunes/*/*/*.safetensors")
+    flip(weights, -1)
+    folder.write_bytes(str(weights.relative_to(kept)), weights.read_bytes())
+    assert farm.Store(root).verify()["file"].to_list() == [str(weights.parent.relative_to(kept))]
+
+
+def test_a_run_does_not_finish_with_a_damaged_table(store):
+    (run,) = read_runs(folder := Folder(store.path))
+    cut_short(path := in_run(store, "scores/000003.parquet"))
+    with pytest.raises(farm.FarmError, match=f"^{path} {AGAIN}"):
+        run.end(folder, Counts())

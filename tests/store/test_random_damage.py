@@ -1,0 +1,95 @@
+"""One seeded change or deletion anywhere in a store gives the right answer, or an error."""
+
+import random
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import farm
+from farm.report import document
+from farm.store.queries import query_frame
+from farm.store.schema import views
+from tests.helpers import contents
+from tests.store.damage import flip, sealed_store
+
+SEEDS = [pytest.param(n, marks=[pytest.mark.slowest] * (n >= 6)) for n in range(200)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _draw_each_figure_once():
+    """Altair is slow, and numbers its charts afresh each time. Other rows are drawn anew."""
+    drawn, lay_out = {}, document.lay_out
+
+    def remembered(figure, frame):
+        key = figure.sql, *sorted(map(repr, frame.rows()))
+        if key not in drawn:
+            drawn[key] = lay_out(figure, frame)
+        return drawn[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(document, "lay_out", remembered)
+        yield
+
+
+def answers(path):
+    """What each way of reading the store gives, or its error."""
+
+    def attempt(read):
+        try:
+            return read()
+        except farm.FarmError as error:
+            return error
+
+    def rows(connection, view):
+        return sorted(map(repr, query_frame(connection, f"FROM {view}").rows()))
+
+    def exported():
+        with tempfile.TemporaryDirectory() as out:
+            files = contents(farm.export(store, Path(out, "probe")))
+            return {file.name: data for file, data in files.items()}
+
+    def activations(study):
+        vectors, frame = store.activations(layer=2, study=study)
+        return vectors.tolist(), frame.rows()
+
+    if isinstance(store := attempt(lambda: farm.Store(path)), farm.FarmError):
+        return {"report": store}
+    with store.connect() as connection:
+        found = {view.name: attempt(partial(rows, connection, view.name)) for view in views()}
+    return found | {
+        "count": attempt(lambda: store.sql("SELECT count(*) FROM activations").item()),
+        "report": attempt(lambda: document.render_report(store)),
+        "export": attempt(exported),
+        "vectors": attempt(lambda: activations("classify-cities")),
+    }
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    path = sealed_store(tmp_path_factory.mktemp("random") / "store")
+    right = answers(path)
+    assert [name for name, each in right.items() if isinstance(each, Exception) or not each] == []
+    return path, right
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_right_answer_or_an_error_that_names_the_file(whole, seed):
+    (path, right), generator = whole, random.Random(seed)
+    files = contents(path)
+    victim = generator.choice(sorted(files))
+    try:
+        if seed % 4:
+            flip(victim, generator.randrange(len(files[victim])), generator.randrange(1, 256))
+        else:
+            victim.unlink()
+        found = answers(path)
+        if victim.suffix == ".parquet" and "runs" in victim.relative_to(path).parts:
+            assert [path / name for name in farm.Store(path).verify()["file"]] == [victim]
+    finally:
+        victim.write_bytes(files[victim])
+    errors = {name: str(each) for name, each in found.items() if isinstance(each, Exception)}
+    assert [name for name in found.keys() - errors.keys() if found[name] != right[name]] == []
+    named = str(path if victim.name == "farm.json" else victim)
+    assert [error for error in errors.values() if named not in error] == []

@@ -1,0 +1,93 @@
+"""A seal covers every byte, and other readers never see it."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from farm.errors import FarmError
+from farm.store import seals
+from farm.store.checks import UNREADABLE, Unsealed
+from farm.store.folder import Folder
+from farm.store.seals import Seal
+
+TABLE = pa.table({"n": np.arange(50), "x": np.random.default_rng(0).normal(size=50)})
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """Of a file of many blocks, whose tail is longer than one."""
+    monkeypatch.setattr(seals, "BLOCK", 64)
+    Folder(tmp_path).write("t.parquet", TABLE)
+    return (tmp_path / "t.parquet").read_bytes()
+
+
+def test_a_sealed_file_is_plain_parquet(root, tmp_path):
+    Folder(root).write("t.parquet", TABLE)
+    (path := tmp_path / "fetched.parquet").write_bytes(Folder(root).read_bytes("t.parquet"))
+    assert Seal.of(pa.OSFile(str(path)))
+    assert Folder(root).read("t.parquet") == pq.read_table(path) == TABLE
+    assert pl.read_parquet(path).rows() == pl.DataFrame(TABLE).rows()
+    assert duckdb.read_parquet(str(path)).fetchall() == pl.DataFrame(TABLE).rows()
+
+
+def test_any_range_is_read_exactly(data):
+    seal = Seal.of(file := pa.BufferReader(data))
+    edges = [0, 1, 63, 64, 65, 128, seal.length - 1, seal.length, seal.length + 1, len(data)]
+    for start in edges:
+        for stop in (stop for stop in edges if stop >= start):
+            assert seal.read(file, start, stop) == data[start:stop]
+
+
+def test_no_changed_byte_passes_as_sealed_or_changes_a_value(data, tmp_path):
+    read = 0
+    for at in range(len(data)):
+        changed = bytes([*data[:at], data[at] ^ 1 << at % 8, *data[at + 1 :]])
+        (tmp_path / "t.parquet").write_bytes(changed)
+        if Folder(tmp_path).is_damaged("t.parquet"):
+            with pytest.raises(FarmError, match=r"t\.parquet"):
+                Folder(tmp_path).read("t.parquet")
+        else:
+            assert Seal.of(pa.BufferReader(changed)) is None
+            assert Folder(tmp_path).read("t.parquet") == TABLE
+            read += 1
+    assert read == len(seals.MAGIC)
+
+
+def check_unsealed(table, change=lambda data: data):
+    pq.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
+    file = pa.BufferReader(change(sink.getvalue().to_pybytes()))
+    try:
+        Unsealed(file).check_all(file)
+    except UNREADABLE:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [float("nan"), 1.0, None],
+        [float("nan")] * 2,
+        [0.0, -0.0],
+        [float("inf"), -float("inf")],
+        pa.array([0.1, None], pa.float32()),
+        pa.array([None, None], pa.float64()),
+        ["a" * 5000, "b", "é" * 3000],
+        ["a" * 100, "", "😀" * 100],
+        [True, None],
+        [[1.0], [], None],
+        pa.array([], pa.int32()),
+    ],
+    ids=range(11),
+)
+def test_a_whole_file_with_no_seal_passes(values):
+    assert check_unsealed(pa.table({"x": values}))
+
+
+def test_a_file_with_no_seal_is_held_to_its_footers_names_and_statistics():
+    table = pa.table({"auroc": ["aaaa", "mmmm", "zzzz"]})
+    assert not check_unsealed(table, lambda data: data.replace(b"auroc", b"aurod", 1))
+    assert not check_unsealed(table, lambda data: b"yzzz".join(data.rsplit(b"zzzz", 1)))
