@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from farm.cluster.reach import refuse_scratch, refuse_unreachable
+from farm.cluster.signals import sigterm_as_ctrl_c
 from farm.errors import DamagedError, FarmError
 from farm.startup import started
 from farm.store import Store
@@ -24,7 +25,8 @@ class Outcome:
     record: Run
     store: Store
     """The store, with views that show this run alone."""
-    report: Path | str
+    report: Path | str | None
+    """None if it could not be drawn."""
 
     def headlines(self) -> dict[str, pl.DataFrame]:
         """The main results of each kind of study, by title."""
@@ -55,19 +57,15 @@ def run(
     root = store_path(store or sweep.store)
     refuse_scratch(root)
     sweep = sweep.model_copy(update={"name": name or sweep.name, "store": str(root)})
-    with started(sweep, root, address) as (pools, jobs):
+    with sigterm_as_ctrl_c(), started(sweep, root, address) as (pools, jobs):
         # Not at the top, where Ray would have to wait for torch to be imported.
         from farm.cluster.pipeline import run_studies
 
         refuse_unreachable(root)
         folder, settings = Folder.create(root), sweep.model_dump_json()
         record = _mending(lambda: run_studies(pools, folder, sweep.name, settings, jobs))
-    from farm.report import render_report
-
     shown = Store(root, runs=[record.run])
-    folder.write_bytes(record.report, render_report(shown).encode())
-    report = root / record.report if isinstance(root, Path) else f"{root}/{record.report}"
-    return Outcome(sweep, record, shown, report)
+    return Outcome(sweep, record, shown, _try_report(folder, record, shown))
 
 
 def probe(
@@ -81,6 +79,20 @@ def probe(
 ) -> Outcome:
     """Probes labelled files. `keys` are those of a `classify` study, or of a model."""
     return run(Sweep.of_files(files, model, **keys), store=store, name=name, address=address)
+
+
+def _try_report(folder: Folder, record: Run, shown: Store) -> Path | str | None:
+    """The run has finished and may have taken hours, so no failure here is the run's."""
+    try:
+        from farm.report import render_report
+
+        folder.write_bytes(record.report, render_report(shown).encode())
+    except Exception as error:
+        stands = f"Run {record.run} has finished and its results are stored, but it has no report."
+        print(stands, error, file=sys.stderr)
+        return None
+    root = folder.root
+    return root / record.report if isinstance(root, Path) else f"{root}/{record.report}"
 
 
 def _mending(attempt: Callable[[], Run]) -> Run:

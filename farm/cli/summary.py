@@ -27,7 +27,7 @@ def print_summary(outcome: Outcome) -> None:
     )
     if counts.steps_trained:
         print(f"It fine-tuned for {counts.steps_trained:,} steps.")
-    print(f"Report: {outcome.report}")
+    print(f"Report: {outcome.report or 'none, as it could not be drawn'}")
     where = "" if store.path == store_path(None) else f" --store {shlex.quote(str(store.path))}"
     print(f'Try:\n  farm sql{where} --run {record.run} "{outcome.sweep.studies[0].query_to_try}"')
     for (best,) in store.sql(_BEST_TO_EXPORT).rows():

@@ -10,7 +10,7 @@ import jinja2
 import polars as pl
 import vl_convert
 
-from farm.errors import FarmError
+from farm.errors import FarmError, first_line
 from farm.report import classify, quirky, truth_judgment
 from farm.report.charts import lay_out
 from farm.report.labels import Labels
@@ -38,6 +38,17 @@ def write_report(store: Store, path: str | Path) -> Path:
 
 
 def render_report(store: Store) -> str:
+    try:
+        return _render(store)
+    except FarmError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise FarmError(
+            f"The report cannot be drawn ({first_line(error)}). Query the results with `farm sql`."
+        ) from error
+
+
+def _render(store: Store) -> str:
     with store.connect() as connection:
 
         def query(sql: str) -> pl.DataFrame:
