@@ -1,18 +1,15 @@
 """Probing: read one layer, make the fits that the store lacks, score, and commit."""
 
-import hashlib
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any, Generic, Self
 
 import torch
 
-from farm import probes
 from farm.keys import digest, seed
 from farm.memory import keep_freed_memory
+from farm.pipeline.fit_keys import fit_key
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
 from farm.store.fits import Candidates, read_fits, write_fits
@@ -66,17 +63,23 @@ def probe_layer(
     slices = dict(zip(task.sizes, matrix.split([*task.sizes.values(), 0]), strict=False))
     fitted: dict[Any, list[Candidate]] = {}
     counts = Counts()
+    # Before any fit, as a fitter may keep what it has learned.
+    keys = {name: fit_key(fit) for fits in task.fits.values() for name, fit in fits.items()}
     for input_key, fits in task.fits.items():
         stored = read_fits(folder, input_key)
         fresh = {}
         for name, fit in fits.items():
-            key = digest(repr(fit.fitter), _code_of(type(fit.fitter)), fit.labels)
-            if key not in stored:
-                stored[key] = fresh[key] = _fit(fit, slices, seed(input_key))
-            fitted[name] = [_candidate(columns) for columns in stored[key]]
+            if (key := keys[name]) and key in stored:
+                found = stored[key]
+                counts += Counts(probes_reused=1)
+            else:
+                found = _fit(fit, slices, seed(input_key))
+                counts += Counts(probes_fitted=1)
+                if key:
+                    stored[key] = fresh[key] = found
+            fitted[name] = [_candidate(columns) for columns in found]
         if fresh:
             write_fits(folder, input_key, fresh)
-        counts += Counts(probes_fitted=len(fresh), probes_reused=len(fits) - len(fresh))
     tables, summary = task.score(Layer(task.layer, slices, fitted))
     write_tables(folder, stamps, part, tables)
     return summary, counts
@@ -93,10 +96,3 @@ def _fit(fit: Fit, slices: Mapping[str, Vectors], random_seed: int) -> Candidate
 def _candidate(columns: dict[str, Any]) -> Candidate:
     fields: dict[str, Any] = columns | {"probe": Probe.from_columns(columns["probe"])}
     return Candidate(**fields)
-
-
-@cache
-def _code_of(fitter: type) -> str:
-    """A hash of a fitter's module and of the objectives, so that a mended one is fitted again."""
-    files = [Path(inspect.getfile(fitter)), *sorted(Path(probes.__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
