@@ -7,7 +7,7 @@ import pytest
 
 import farm
 from farm.models.fingerprints import hash_weights
-from tests.helpers import ROOT, contents
+from tests.helpers import ROOT, command, contents, write_csv
 
 pytestmark = pytest.mark.parametrize(
     "kept", sorted(ROOT.glob("tests/formats/*")), ids=lambda path: path.name
@@ -27,6 +27,55 @@ def test_a_store_shows_all_that_it_showed(kept, tmp_path):
         (kept / "store" / path.relative_to(store.path)).read_bytes()
         for path in contents(store.path)
     ]
+
+
+@pytest.fixture
+def sweep(kept, tmp_path):
+    """The sweep that wrote the kept store, over a copy of that and of its model."""
+    store = farm.Store(shutil.copytree(kept / "store", tmp_path / "store"))
+    shutil.copytree(kept / "hub", tmp_path / "hub")
+    rows = store.sql(
+        "SELECT text, label FROM prompts WHERE dataset = 'cities' ORDER BY example_id::INT"
+    )
+    cities = write_csv(tmp_path / "cities.csv", rows.to_dicts())
+    settings = json.loads(store.sql("SELECT settings FROM runs").item())
+    classify, *others = settings["studies"]
+    studies = [classify | {"files": cities}, *others]
+    (path := tmp_path / "kept.yaml").write_text(
+        json.dumps(settings | {"store": "store", "studies": studies}, default=str)
+    )
+    return path
+
+
+def test_its_keys_still_find_every_clean_vector_answer_and_fine_tune(sweep, monkeypatch):
+    """A plan has only stand-ins for the directions of edits, so the next test covers those."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(sweep.parent / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    costs = farm.plan(sweep, gpu=False)
+    assert costs.select("tokens", "steps").rows() == [(0, 0)] * 3
+    assert costs["vectors_stored"].min() > 0
+
+
+@pytest.mark.slow
+def test_its_sweep_computes_no_vector_answer_or_fine_tune_again(sweep):
+    """Fits are keyed by today's code, so an edit along a direction that has moved is a new edit."""
+    path = sweep.parent / "store"
+    before = {kind: contents(path / kind) for kind in ("activations", "answers", "finetunes")}
+    offline = {"HF_HUB_CACHE": str(sweep.parent / "hub"), "HF_HUB_OFFLINE": "1"}
+    ran = command("farm", "run", sweep, env=offline | {"CUDA_VISIBLE_DEVICES": ""})
+    assert ran.returncode == 0, ran.stderr
+    old, new = farm.Store(path).sql("FROM runs ORDER BY started").to_dicts()
+    both = farm.Store(path, runs=[old["run"], new["run"]])
+    moved = both.sql(
+        "SELECT name, key, unnest(r.layers) AS layer FROM stored.edited_reads r JOIN edits e "
+        "USING (edit_id) WHERE direction NOT IN (SELECT direction FROM edits WHERE run = ?)",
+        [old["run"]],
+    ).unique()
+    assert set(moved["name"]) <= {"ccr"}  # Its descent rounds otherwise than it did.
+    assert (new["vectors_computed"], new["steps_trained"]) == (len(moved), 0)
+    assert contents(path / "activations").items() >= before.pop("activations").items()
+    assert {kind: contents(path / kind) for kind in before} == before
+    assert both.verify().is_empty()
 
 
 def test_a_fine_tune_has_the_hash_that_it_is_stored_under(kept):
