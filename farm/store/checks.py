@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,48 +16,58 @@ UNREADABLE = (OSError, pa.ArrowException, UnicodeError, OverflowError)
 """What reading a damaged file can raise."""
 
 
-def open_parquet(file: pa.NativeFile) -> pq.ParquetFile:
+def open_parquet(file: pa.NativeFile, name: str) -> pq.ParquetFile:
     if seal := Seal.of(file):
         reader = Reader(partial(seal.read, file), seal.size, file.close)
         return pq.ParquetFile(pa.PythonFile(reader, "r"), pre_buffer=False)
-    return Unsealed(file).open(file)
+    return Unsealed(file, name).open(file)
 
 
 class Unsealed:
     """The checks of a file with no seal: its pages' checksums, and a footer that fits the pages."""
 
-    def __init__(self, file: pa.NativeFile) -> None:
+    def __init__(self, file: pa.NativeFile, name: str = "") -> None:
+        """Checks all of it at once, unless it is a shard, whose name vouches for its footer."""
         self.size: int = file.size()
         self._footer = footer = pq.read_metadata(file)
         groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
-        # A column whose name has changed would pass for one that an older run lacks.
-        names = [footer.schema.column(n).path for n in range(footer.num_columns)]
-        if footer.num_rows != sum(group.num_rows for group in groups) or any(
-            [chunk.path_in_schema for chunk in _chunks(group)] != names for group in groups
-        ):
+        if footer.num_rows != sum(group.num_rows for group in groups):
             raise MismatchError("its footer contradicts itself")
-        self._unchecked = {n: _extent(group) for n, group in enumerate(groups)}
+        self._unchecked: dict[int, tuple[int, int]] = {}
+        if name.startswith("activations/"):
+            firsts = (group.column(0) for group in groups)
+            starts = [first.dictionary_page_offset or first.data_page_offset for first in firsts]
+            end = self.size - footer.serialized_size
+            self._unchecked = dict(enumerate(pairwise([*starts, end])))
+        else:
+            for group in range(len(groups)):
+                self._check(file, group)
 
     def open(self, file: pa.NativeFile) -> pq.ParquetFile:
         return pq.ParquetFile(file, metadata=self._footer, page_checksum_verification=True)
 
     def read(self, file: pa.NativeFile, start: int, stop: int) -> bytes:
         """Checks each row group the first time that any of it is read."""
-        for group, extent in self._unchecked.copy().items():
-            if extent.start < stop and start < extent.stop:
+        for group, (first, end) in self._unchecked.copy().items():
+            if first < stop and start < end:
                 self._check(file, group)
         return bytes(file.read_at(stop - start, start))
 
-    def check_all(self, file: pa.NativeFile) -> None:
-        for group in self._unchecked.copy():
-            self._check(file, group)
-
     def _check(self, file: pa.NativeFile, group: int) -> None:
+        # Reading comes first: it raises where asking for a column's metadata aborts the process.
         rows = self.open(file).read_row_group(group, use_threads=False)
         rows.validate(full=True)
         told = self._footer.row_group(group)
-        flat = (chunk for chunk in _chunks(told) if chunk.path_in_schema in rows.column_names)
-        if len(rows) != told.num_rows or not all(_fits(c, rows[c.path_in_schema]) for c in flat):
+        chunks = [told.column(n) for n in range(told.num_columns)]
+        # A column whose name has changed would pass for one that an older run lacks.
+        columns = map(self._footer.schema.column, range(self._footer.num_columns))
+        declared = [(column.path, column.physical_type) for column in columns]
+        flat = (chunk for chunk in chunks if chunk.path_in_schema in rows.column_names)
+        if (
+            len(rows) != told.num_rows
+            or [(chunk.path_in_schema, chunk.physical_type) for chunk in chunks] != declared
+            or not all(_fits(chunk, rows[chunk.path_in_schema]) for chunk in flat)
+        ):
             raise MismatchError("its footer contradicts its rows")
         self._unchecked.pop(group, None)
 
@@ -68,17 +79,6 @@ def _fits(chunk: pq.ColumnChunkMetaData, values: pa.ChunkedArray) -> bool:
     if told.has_null_count and told.null_count != values.null_count:
         return False
     return not told.has_min_max or pc.min_max(values).as_py() == {"min": told.min, "max": told.max}
-
-
-def _chunks(group: pq.RowGroupMetaData) -> list[pq.ColumnChunkMetaData]:
-    return [group.column(n) for n in range(group.num_columns)]
-
-
-def _extent(group: pq.RowGroupMetaData) -> range:
-    chunks = _chunks(group)
-    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
-    stops = [start + c.total_compressed_size for start, c in zip(starts, chunks, strict=True)]
-    return range(min(starts, default=0), max(stops, default=0))
 
 
 class Reader:

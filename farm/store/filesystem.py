@@ -87,21 +87,17 @@ class CheckedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
     def _checks_of(self, name: str) -> Seal | Unsealed:
         if name not in self._checks:
-            expected, is_shard = self._expected_of(name), name.startswith("activations/")
+            expected = self._expected_of(name)
             with expected.reading():
-                checks = expected.seal() or self._unsealed(name, is_shard=is_shard)
-                if is_shard and is_mislabelled(self._folder, name):
+                checks = expected.seal() or self._unsealed(name)
+                if name.startswith("activations/") and is_mislabelled(self._folder, name):
                     raise expected.error
             self._checks[name] = checks
         return self._checks[name]
 
-    def _unsealed(self, name: str, *, is_shard: bool) -> Unsealed:
+    def _unsealed(self, name: str) -> Unsealed:
         with self._folder.stream(name) as file:
-            checks = Unsealed(file)
-            # A shard's name vouches for its footer. A table's can only be held against its rows.
-            if not is_shard:
-                checks.check_all(file)
-        return checks
+            return Unsealed(file, name)
 
     def _expected_of(self, name: str) -> Expected:
         return self._expected.get(name) or Expected(self._folder, name, "Run `farm store verify`.")

@@ -149,7 +149,7 @@ class Folder:
     @contextmanager
     def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
         with self.stream(name) as file:
-            yield open_parquet(file)
+            yield open_parquet(file, name)
 
     def read(self, name: str) -> pa.Table:
         with self.parquet(name) as file:
@@ -185,7 +185,10 @@ class Folder:
         """The file is fetched first, so that a network's fault is never taken for damage."""
         data = pa.BufferReader(self.read_bytes(name))
         try:
-            (Seal.of(data) or Unsealed(data)).check_all(data)
+            if seal := Seal.of(data):
+                seal.check_all(data)
+            else:
+                Unsealed(data)
         except UNREADABLE:
             return True
         return False

@@ -99,8 +99,12 @@ def _file_name(keys: Sequence[str], layers: Sequence[int]) -> str:
 
 
 def _contents(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
+    if file.schema_arrow != SCHEMA:
+        return [], ()
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    told = (group.column(0).statistics for group in groups)
+    # pyarrow aborts the process if asked for statistics that are not of their column's type.
+    kind, chunks = file.schema.column(0).physical_type, (group.column(0) for group in groups)
+    told = (chunk.physical_type == kind and chunk.statistics for chunk in chunks)
     layers = tuple(each.min if each and each.min == each.max else -1 for each in told)
     return file.read_row_group(0, ["key"], use_threads=False)["key"].to_pylist(), layers
 

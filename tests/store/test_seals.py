@@ -1,5 +1,7 @@
 """A seal covers every byte, and other readers never see it."""
 
+import shutil
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from farm.store import seals
 from farm.store.checks import UNREADABLE, Unsealed
 from farm.store.folder import Folder
 from farm.store.seals import Seal
+from tests.store.damage import KEPT, flip
 
 TABLE = pa.table({"n": np.arange(50), "x": np.random.default_rng(0).normal(size=50)})
 
@@ -60,7 +63,7 @@ def check_unsealed(table, change=lambda data: data):
     pq.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
     file = pa.BufferReader(change(sink.getvalue().to_pybytes()))
     try:
-        Unsealed(file).check_all(file)
+        Unsealed(file)
     except UNREADABLE:
         return False
     return True
@@ -91,3 +94,14 @@ def test_a_file_with_no_seal_is_held_to_its_footers_names_and_statistics():
     table = pa.table({"auroc": ["aaaa", "mmmm", "zzzz"]})
     assert not check_unsealed(table, lambda data: data.replace(b"auroc", b"aurod", 1))
     assert not check_unsealed(table, lambda data: b"yzzz".join(data.rsplit(b"zzzz", 1)))
+
+
+def test_no_flipped_bit_in_an_unsealed_footer_ends_the_process(tmp_path):
+    """pyarrow aborts on some of these, unless it is asked in the right order."""
+    (kept,) = KEPT.glob("store/runs/*/controls/*.parquet")
+    footer = range(-8 - pq.read_metadata(kept).serialized_size, 0)
+    damaged = 0
+    for at in footer:
+        flip(shutil.copy(kept, tmp_path / "t.parquet"), at, 1 << at % 8)
+        damaged += Folder(tmp_path).is_damaged("t.parquet")
+    assert damaged > len(footer) / 2
