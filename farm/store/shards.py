@@ -88,7 +88,7 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
 
 
 def is_mislabelled(folder: Folder, name: str) -> bool:
-    """No checksum covers the footer, which tells a shard's layers. Its name does."""
+    """A shard's name covers its keys, and the layers that its footer tells."""
     with folder.parquet(name) as file:
         return not name.endswith(_file_name(*_contents(file)))
 
@@ -99,9 +99,14 @@ def _file_name(keys: Sequence[str], layers: Sequence[int]) -> str:
 
 
 def _contents(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
+    if file.schema_arrow != SCHEMA:
+        return [], ()
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    layers = tuple(getattr(group.column(0).statistics, "min", -1) for group in groups)
-    return file.read_row_group(0, ["key"])["key"].to_pylist(), layers
+    # pyarrow aborts the process if asked for statistics that are not of their column's type.
+    kind, chunks = file.schema.column(0).physical_type, (group.column(0) for group in groups)
+    told = (chunk.physical_type == kind and chunk.statistics for chunk in chunks)
+    layers = tuple(each.min if each and each.min == each.max else -1 for each in told)
+    return file.read_row_group(0, ["key"], use_threads=False)["key"].to_pylist(), layers
 
 
 class Index:
