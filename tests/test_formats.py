@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import farm
@@ -71,7 +72,17 @@ def test_its_sweep_computes_no_vector_answer_or_fine_tune_again(sweep):
         "USING (edit_id) WHERE direction NOT IN (SELECT direction FROM edits WHERE run = ?)",
         [old["run"]],
     ).unique()
-    assert set(moved["name"]) <= {"ccr"}  # Its descent rounds otherwise than it did.
+    # Which of the directions keep every bit depends on the processor.
+    then, now = (
+        np.array(
+            both.sql("SELECT direction FROM edits WHERE run = ?", [run["run"]])[
+                "direction"
+            ].to_list()
+        )
+        for run in (old, new)
+    )
+    gaps = np.linalg.norm(now[:, None] - then, axis=2).min(axis=1) / np.linalg.norm(now, axis=1)
+    assert gaps.max() < 1e-3
     assert (new["vectors_computed"], new["steps_trained"]) == (len(moved), 0)
     assert contents(path / "activations").items() >= before.pop("activations").items()
     assert {kind: contents(path / kind) for kind in before} == before
