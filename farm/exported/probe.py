@@ -207,7 +207,7 @@ class Probe:
 
     def _checked_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
         # As in a run, the attention is checked with no adapter.
-        model = replace(self._model, tuning=None) if self._model.adapter else self._model
+        model = self._model.without_adapter()
         trees, _ = trees_are_safe(
             model, self._device, Samples.of(encodings, model.checkpoint).passes
         )

@@ -121,6 +121,9 @@ class Model:
     def weights_dtype(self) -> str:
         return "float32" if self.dtype == "tf32" else self.dtype
 
+    def without_adapter(self) -> Self:
+        return replace(self, tuning=None) if self.adapter else self
+
     def for_tuning(self) -> Self:
         return replace(self, dtype=self.tuning_dtype or self.dtype)
 

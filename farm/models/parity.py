@@ -83,7 +83,7 @@ def check_vllm(
     reference = Reference.of(model, device, passes, blocks)
     without_adapter = None
     if model.weights_dtype != "float32" and model.adapter:
-        without_adapter = Reference.of(replace(model, tuning=None), device, passes, blocks)
+        without_adapter = Reference.of(model.without_adapter(), device, passes, blocks)
     free_memory()
     engine = VllmBackend(model, gpus=gpus, longest=longest)
     errors = reference.errors(engine, answers=blocks == model.checkpoint.layers)

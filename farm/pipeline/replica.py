@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
@@ -129,7 +129,9 @@ class Replica:
         else:
             base = self._load(local)
             if base.trees is None:
-                base.trees, remark = trees_are_safe(_bare(local), self._device, samples.passes)
+                base.trees, remark = trees_are_safe(
+                    local.without_adapter(), self._device, samples.passes
+                )
             network = base.network
             if local.adapter:
                 network = attach(self._lend(base), local.adapter, is_shared=True)
@@ -145,7 +147,7 @@ class Replica:
             torch.compiler.reset()
             free_memory()
         if not self._base:
-            self._base = _Base(model.load_key, load_network(_bare(model), self._device))
+            self._base = _Base(model.load_key, load_network(model.without_adapter(), self._device))
             self._loads += 1
         return self._base
 
@@ -176,7 +178,3 @@ class Replica:
             self._job = None
             free_memory()
         return step
-
-
-def _bare(model: Model) -> Model:
-    return replace(model, tuning=None) if model.adapter else model
