@@ -21,6 +21,12 @@ CHUNK = 2**24
 HUB = re.compile(r"hf://datasets/(?P<name>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<files>.+))?/?")
 # The Hub keeps a Parquet copy of every dataset here, as <config>/[partial-]<split>/<n>.parquet.
 CONVERTED = "refs/convert/parquet"
+# The commits of the studies' datasets, so that a change on the Hub changes no result.
+PINNED = {
+    "stanfordnlp/snli": "cdb5c3d5eed6ead6e5a341c8e56e669bb666725b",
+    "allenai/ai2_arc": "210d026faf9955653af8916fad021475a3f00453",
+    "ariesutiono/entailment-bank-v3": "2d1b8010d08c2e6ce17c4879447b9a3ce7531d5e",
+}
 
 
 def require(path: Path) -> Path:
@@ -107,7 +113,7 @@ def data_files(folder: Path) -> list[Path]:
 def hub_file(dataset: str, name: str, *, setting: str) -> Path:
     """A file of a Hub dataset. `setting` is the sweep key that names a local copy in its place."""
     try:
-        return Path(hf_hub_download(dataset, name, repo_type="dataset"))
+        return Path(hf_hub_download(dataset, name, repo_type="dataset", revision=PINNED[dataset]))
     except Exception as error:  # The client lets its HTTP library's errors through.
         raise FarmError(
             f"The Hub did not supply {name} of the dataset {dataset}. "

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from huggingface_hub import constants
 
+from farm.data.files import PINNED
 from farm.errors import FarmError
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.samples import VARIANTS, corrupt, render
@@ -64,7 +65,13 @@ def bank(tmp_path):
 def hub(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    return lambda name: hub_snapshot(tmp_path / "hub", name, "main", "a" * 40, "datasets")
+
+    def snapshot(name):
+        """The pinned commit, in a repository whose main branch has moved on."""
+        hub_snapshot(tmp_path / "hub", name, "main", "a" * 40, "datasets")
+        return hub_snapshot(tmp_path / "hub", name, "old", PINNED[name], "datasets")
+
+    return snapshot
 
 
 def test_snli_prompts_are_worded_as_published(tmp_path):
