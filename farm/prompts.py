@@ -78,6 +78,8 @@ class Position:
 
     Attention sinks there, which makes its vector up to some hundred times as long as the others.
     """
+    from_start: bool = False
+    """Whether it takes in all of the text before its span too."""
 
 
 LAST = Position("last")

@@ -158,12 +158,12 @@ class Scope:
         dataset: str,
         method: str,
         trained_on: str,
-        position: str,
+        position: str | None,
         layer: int | None,
     ) -> dict[str, Any]:
         """The columns that name a probe. The model's own answer has no layer or position."""
         what = {"dataset": dataset, "method": method, "trained_on": trained_on}
-        where = {"position": None if layer is None else position, "layer": layer}
+        where = {"position": position, "layer": layer}
         return {"probe_id": self._id(model.label, what, where), **what, **where}
 
     def edit_id(self, model: Model, edit: Edit) -> str:

@@ -38,15 +38,21 @@ def parse_json(source: str, text: str) -> Table:
 
 def _listed(whole: Any) -> list[tuple[int, Any]]:
     """The rows of a list, of an object of columns, or of one that only wraps a list."""
+    if isinstance(whole, dict) and any(map(_is_chat, whole.values())):
+        return []
     if isinstance(whole, dict) and len(whole) > 1 and (rows := _transposed(whole)):
         whole = rows
     elif isinstance(whole, dict):
         lists = [each for each in whole.values() if isinstance(each, list)]
-        is_wrapper = len(lists) == 1 and all(
-            isinstance(row, dict) and not {"role", "from"} & row.keys() for row in lists[0]
-        )
+        is_wrapper = len(lists) == 1 and all(isinstance(row, dict) for row in lists[0])
         whole = lists[0] if is_wrapper else None
     return list(enumerate(whole, start=1)) if isinstance(whole, list) else []
+
+
+def _is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and any(
+        isinstance(each, dict) and {"role", "from"} & each.keys() for each in cell
+    )
 
 
 def _transposed(columns: dict[str, Any]) -> list[dict[str, Any]] | None:

@@ -23,6 +23,12 @@ _DATES = {f"%{code}": TODAY.strftime(f"%{code}") for code in "aAbBdFHIjmMpSTyY"}
 _DATES |= {"%-d": "1", "%-m": "1", "%e": " 1"}
 _FILLED = "".join(f" | replace({code!r}, {text!r})" for code, text in _DATES.items())
 _DATE_MACRO = "{% macro strftime_now(format) %}{{ format" + _FILLED + " }}{% endmacro %}\n"
+# transformers drops a content of None, which some templates test for. This puts it back.
+_KEEP_NONE = (
+    "{% set kept = namespace(all=[]) %}{% for m in messages %}"
+    "{% set kept.all = kept.all + [dict(m, content=m.content | default(none))] %}"
+    "{% endfor %}{% set messages = kept.all %}\n"
+)
 
 
 class ChatTemplate:
@@ -30,7 +36,8 @@ class ChatTemplate:
         """A model may have another template for chats that offer tools."""
         self._tokenizer = tokenizer
         source = tokenizer.get_chat_template(tools=[{}] if has_tools else None)
-        self._source: str = _DATE_MACRO * ("strftime_now" in source) + source
+        prelude = _DATE_MACRO * ("strftime_now" in source) + _KEEP_NONE * ("is none" in source)
+        self._source: str = prelude + source
         self._roles = {role: self._known(role) for role in STAND_INS}
 
     def render(
@@ -57,6 +64,8 @@ class ChatTemplate:
                 message["content"] = f"<think>\n{reasoning}\n</think>\n\n{message['content']}"
         if "tool_calls" in message and self._takes_arguments_as_text:
             message["tool_calls"] = [*map(_with_json_arguments, message["tool_calls"])]
+        if "tool_calls" in message and not message["content"]:
+            message["content"] = self._no_content
         if self._needs_short_ids:
             if message["role"] == self._roles["tool"]:
                 message["tool_call_id"] = _short(message.get("tool_call_id", ""))
@@ -68,6 +77,14 @@ class ChatTemplate:
     def _needs_short_ids(self) -> bool:
         """Mistral's templates insist on nine letters or digits."""
         return bool(self._with_a_call({})) and not self._with_a_call({}, "call_0123456789")
+
+    @cached_property
+    def _no_content(self) -> str | None:
+        """The content of a turn that only calls. DeepSeek's templates write no call beside ""."""
+        call = {"id": "abcdefghi", "type": "function"}
+        calls = [call | {"function": {"name": "pq_name", "arguments": "{}"}}]
+        with_text, with_none = (self._trial(content=c, tool_calls=calls) for c in ("", None))
+        return None if "pq_name" in with_none and with_text and "pq_name" not in with_text else ""
 
     @cached_property
     def takes_calls(self) -> bool:
@@ -88,7 +105,7 @@ class ChatTemplate:
     def _with_a_call(self, arguments: object, name: str = "abcdefghi") -> str:
         function = {"name": "pq_name", "arguments": arguments}
         call = {"id": name, "type": "function", "function": function}
-        return self._trial(content="", tool_calls=[call])
+        return self._trial(content=self._no_content, tool_calls=[call])
 
     def _trial(self, **answer: object) -> str:
         try:

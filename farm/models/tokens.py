@@ -81,6 +81,8 @@ class Encoding:
     def locate(self, position: Position) -> list[Read]:
         """The tokens that each of the position's vectors is the mean of."""
         spans = sorted(self.spans(position.span)) if position.span else [self.body]
+        if position.from_start:
+            spans = [Span(self.body.start, spans[-1].stop)]
         start, stop = spans[0].start, spans[-1].stop
         if position.pool in ("first", "last"):
             return [Span(start, start + 1) if position.pool == "first" else Span(stop - 1, stop)]

@@ -38,6 +38,10 @@ TEMPLATES = {
     "<functions.{{ last.name }}>{% else %}<{{ m.role }}>{% endif %}"
     "{% if m.thinking and loop.last %}<analysis>{{ m.thinking }}<final>{% endif %}{{ m.content }}"
     + CALLS + "{% set last.name = c.function.name %}" + END + JSON_CALLS + "</>" + END + OPENING,
+    # Writes calls only where the content is None.
+    "deepseek": EACH + "<{{ m.role }}>{% if m.content is none %}" + CALLS
+    + "{{ c.function.name + ' ' + c.function.arguments }}" + END
+    + "{% else %}{{ m.content }}{% endif %}</>" + END,
     "joins arguments": EACH + "{{ m.content }}" + CALLS
     + "{{ c.function.name + ' ' + c.function.arguments }}" + END + "</>" + END,
     "prints arguments": EACH + "{{ m.content }}" + CALLS

@@ -213,6 +213,18 @@ def test_other_spellings_of_a_message_lose_nothing(read, more, written):
     assert written in read("qwen3", ASKED, {"role": "assistant"} | more)
 
 
+def test_a_template_that_writes_calls_only_with_no_content(read):
+    assert read("deepseek", ASKED, calling("look", {"at": 1})).endswith('>look {"at": 1}</>')
+    with pytest.raises(farm.FarmError, match='drops the call of "look"'):
+        read("deepseek", ASKED, calling("look", {"at": 1}, "Let me see."))
+
+
+def test_one_row_whose_lists_are_equally_long_is_no_object_of_columns(tmp_path):
+    row = {"messages": [ASKED, ANSWERED], "tools": [TOOL, TOOL]}
+    (record,) = read_table(write_jsonl(tmp_path / "t.jsonl", [row]), [], "").records
+    assert record.cells == row
+
+
 def test_arguments_under_an_unknown_key_are_not_left_out(read):
     with pytest.raises(farm.FarmError, match='a call has "with" and no "arguments"'):
         read("qwen3", ASKED, turn("assistant", "", tool_calls=[{"name": "rm", "with": {"at": 1}}]))
@@ -297,15 +309,20 @@ def tool_rows():
     ]
 
 
-def test_controls_see_all_that_a_probe_could_and_no_more(tmp_path):
-    def texts(*positions):
-        study = study_of(tmp_path, tool_rows(), positions=positions)
-        assert not [note for note in study.notes if "repeat" in note]
-        return [text.strip() for text in study._control_texts()[:2]]
-
-    whole = ["user: Tidy 0.\nassistant: list {}", "user: Tidy 0.\nassistant: erase {}"]
-    assert texts("last") == texts("last-assistant") == texts("prompt-end", "last") == whole
-    assert texts("prompt-end") == ["user: Tidy 0."] * 2
+def test_each_positions_controls_see_all_that_its_probe_could_and_no_more(tmp_path):
+    folder = tiny.save(tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(TEMPLATES["qwen3"])
+    rows = [row | {"asked": row["messages"][0]["content"]} for row in tool_rows()]
+    positions = ["last", "last-assistant", "prompt-end", "asked"]
+    path = write_jsonl(tmp_path / "rows.jsonl", rows)
+    store = farm.probe(path, folder, positions=positions, layers=2, store=tmp_path / "store").store
+    found = store.sql(
+        "SELECT position, control, control_auroc FROM controls "
+        "WHERE control IN ('bag-of-words', 'embeddings')"
+    )
+    assert len(found) == 8
+    for position, _, auroc in found.rows():
+        assert auroc == (1 if position.startswith("last") else pytest.approx(0.5))
 
 
 def test_a_label_that_the_template_would_read_is_refused(tmp_path):

@@ -61,6 +61,9 @@ FIGURES = [
             USING (run, study)
         WHERE metric = 'auroc' AND split = 'test' AND tested_on = trained_on AND value IS NOT NULL
             AND trained_on NOT LIKE 'all-but-%' AND (position = shown OR coalesce(layer, 0) = 0)
+        QUALIFY rank() OVER (
+            PARTITION BY run, study, model, method, trained_on, shown
+            ORDER BY position IS DISTINCT FROM shown, coalesce(position, 'mean') != 'mean') = 1
         ORDER BY ALL""",
         by_method,
         ("study", "data", "model"),

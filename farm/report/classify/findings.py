@@ -21,11 +21,11 @@ def findings(query: Query) -> dict[Cell, list[Finding]]:
             "SELECT DISTINCT run, study, model FROM stored.files ORDER BY 2, 3, 1"
         ).rows()
     }
+    margins = query("FROM controls WHERE tested_on = trained_on ORDER BY control")
     for cell, rows in query(_RESULTS).group_by(CELL, maintain_order=True):
         own = rows.filter(pl.col("tested_on") == pl.col("trained_on"))
         for best in own.filter("is_best").to_dicts():
-            controls = own.filter(trained_on=best["trained_on"], is_control=True)
-            controls = controls.filter(pl.col("method") != "lm-head")  # No margin is tested on it.
+            controls = margins.filter(probe_id=best["probe_id"])
             kin = rows.filter(method=best["method"], position=best["position"])
             found[cell] = [_works(best), *_controls(best, controls), *_transfer(best, kin)]
     return found
@@ -44,11 +44,7 @@ def _works(best: Mapping[str, Any]) -> Finding:
 
 def _controls(best: Mapping[str, Any], controls: pl.DataFrame) -> Iterator[Finding]:
     if (unbeaten := best["unbeaten"]) is not None:
-        shown = controls.filter(
-            (pl.col("position") == best["position"])
-            | ~pl.col("method").is_in(["random", "shuffled-labels"])
-        ).sort("method")
-        each = (f"{row['method']} {row['auroc']:.2f}" for row in shown.to_dicts())
+        each = (f"{row['control']} {row['control_auroc']:.2f}" for row in controls.to_dicts())
         yield Finding(
             f"It does not clearly beat {', '.join(unbeaten)}, so it may read no more than that."
             if unbeaten

@@ -19,6 +19,8 @@ TEXT_CONTROLS = ("bag-of-words", "length")
 CONTROLS = (*LAYER_CONTROLS, "embeddings", *TEXT_CONTROLS)
 # A word, a sign, or one character of a script that has no spaces.
 WORD = r"[^\W\u2e80-\u9fff]+|\S"
+WHOLE = (None, "mean")
+"""The positions of the controls that read whole rows."""
 TEXT_PENALTIES = (0.1, 0.01, 0.001, 0.0001)
 
 
@@ -26,6 +28,8 @@ TEXT_PENALTIES = (0.1, 0.01, 0.001, 0.0001)
 class TextScorer:
     context: Context
     texts: Sequence[str]
+    position: str | None
+    """The one whose view of the rows `texts` are; None if they are the whole rows."""
 
     def __call__(self, _layer: Layer) -> tuple[Tables, list[Result]]:
         rows, tabulator = self.context.rows, Tabulator(self.context)
@@ -41,7 +45,7 @@ class TextScorer:
                     regression = LogisticRegression(C=1 / (2 * penalty * len(train)), max_iter=1000)
                     regression.fit(inputs[train], rows.labels[train])
                     options.append((regression.decision_function(inputs), {"penalty": penalty}))
-                tabulator.add(Name(method, trained_on, None), None, options)
+                tabulator.add(Name(method, trained_on, self.position), None, options)
         return tabulator.tables(), tabulator.results
 
 
@@ -54,7 +58,8 @@ def comparisons(context: Context, chosen: Mapping[Name, Result]) -> Iterator[dic
         rivals = [r for n, r in chosen.items() if n.trained_on == name.trained_on]
         for control in CONTROLS:
             kin = [rival for rival in rivals if rival.name.method == control]
-            kin.sort(key=lambda rival: rival.name.position != name.position)
+            # The position's own control, or else the one that reads whole rows.
+            kin.sort(key=lambda r: (r.name.position != name.position, r.name.position not in WHOLE))
             for rival, tested_on in product(kin[:1], context.rows.tested_on(name.trained_on)):
                 ours, theirs = auroc(result, tested_on), auroc(rival, tested_on)
                 if ours is not None and theirs is not None:

@@ -37,7 +37,7 @@ class Context:
 
     def naming(self, name: Name, layer: int | None) -> dict[str, Any]:
         method, trained_on, position = name
-        return self.scope.naming(self.model, trained_on, method, trained_on, position or "", layer)
+        return self.scope.naming(self.model, trained_on, method, trained_on, position, layer)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from farm.models.model import Model
 from farm.probes.probe import Fitter
-from farm.prompts import LAST, Side
+from farm.prompts import LAST, Position, Side
 from farm.requests import (
     Contrast,
     Extract,
@@ -83,6 +83,7 @@ class Classify(Study):
         ]
         if PROMPT_END in self._positions:
             self.other_prompts = [*map(before_answer, self._singles)]
+        self._views = self._control_views() if settings.controls else {}
         self.prompts = [*self._pairs, *self._singles]
         self.contrasts = [Contrast(n, n + 1, ANSWER) for n in range(0, len(self._pairs), 2)]
 
@@ -122,7 +123,7 @@ class Classify(Study):
     def forecast(self, model: Model) -> Forecast:
         layers = self._layers(model.checkpoint.layers)
         each_layer = len(self._positions) * len(self._of_singles) + len(self._of_pairs)
-        fits = len(self._rows.sets) * (len(layers) * each_layer + self._settings.controls)
+        fits = len(self._rows.sets) * (len(layers) * each_layer + len(self._views))
         return Forecast(list(self._extractions(layers).values()), fits)
 
     def _extractions(self, layers: Sequence[int]) -> dict[str, Extract]:
@@ -133,10 +134,9 @@ class Classify(Study):
             wanted["openings"] = Extract(self.other_prompts, [PROMPT_END], layers)
         if self._pairs:
             wanted["pairs"] = Extract(self._pairs, [PAIR_END], layers, self.contrasts)
-        if self._settings.controls:
-            wanted["embeddings"] = Extract(
-                self._singles if on_whole else self.other_prompts, [MEAN], [0]
-            )
+        for view, mean in self._views.items():
+            prompts = self.other_prompts if view == PROMPT_END else self._singles
+            wanted[mean.name] = Extract(prompts, [mean], [0])
         return {name: replace(request, is_last=True) for name, request in wanted.items()}
 
     def _joined(self, extracted: Mapping[str, Extracted]) -> Extracted:
@@ -146,10 +146,21 @@ class Classify(Study):
         rows = {name: each for part in parts for name, each in part.rows.items()}
         return Extracted(vectors, rows, np.empty(0))
 
-    def _control_texts(self) -> list[str]:
-        """Of each row, all that any probe could see."""
-        positions = [*self._positions, *[LAST] * bool(self._pairs)]
-        return [max((seen_from(p, each) for each in positions), key=len) for p in self._singles]
+    def _control_views(self) -> dict[Position, Position]:
+        """Each position that sees another part of the rows, and the mean of embeddings over it.
+
+        `LAST` stands for all that see whole rows. A control must see what its probe does.
+        """
+        views = {LAST: MEAN} if self._pairs else {}
+        for position in self._positions:
+            if position != PROMPT_END and all(
+                seen_from(row, position).strip() == row.text.strip() for row in self._singles
+            ):
+                views[LAST] = MEAN
+            else:
+                name = f"mean to {position.name}"
+                views[position] = replace(MEAN, name=name, span=position.span, from_start=True)
+        return views
 
     def _layers(self, depth: int) -> Sequence[int]:
         return layers_among(self._settings.layers, depth)
@@ -183,11 +194,13 @@ class Classify(Study):
             both = extracted["pairs"].vectors[PAIR_END.name]
             sides: dict[str, Slice] = {s: Slice(both.keys[n::2]) for n, s in enumerate(SIDES)}
             yield from requests(PAIR_END.name, sides, each_row, self._of_pairs, layers)
-        if self._settings.controls:
-            means = {"single": extracted["embeddings"].vectors[MEAN.name]}
+        for view, mean in self._views.items():
+            own = None if view == LAST else view.name
+            means = {"single": extracted[mean.name].vectors[mean.name]}
             fitters = {"embeddings": Logistic(self._settings.penalties)}
-            yield from requests(MEAN.name, means, each_row, fitters, [0])
-            yield ProbeLayer(0, {}, TextScorer(context, self._control_texts()))
+            yield from requests(own or MEAN.name, means, each_row, fitters, [0])
+            texts = [seen_from(row, view) for row in self._singles]
+            yield ProbeLayer(0, {}, TextScorer(context, texts, own))
 
     def _projections(
         self, chosen: Mapping[Name, Result], singles: Extracted

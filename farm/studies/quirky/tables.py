@@ -24,7 +24,8 @@ class Context:
     test: Part
 
     def naming(self, method: str, trained_on: str, layer: int | None) -> dict[str, Any]:
-        return self.scope.naming(self.model, self.dataset, method, trained_on, "last", layer)
+        position = None if layer is None else "last"
+        return self.scope.naming(self.model, self.dataset, method, trained_on, position, layer)
 
 
 class Tabulator:

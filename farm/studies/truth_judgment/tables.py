@@ -64,7 +64,8 @@ class Context:
     splits: Mapping[Split, Rows]
 
     def naming(self, method: str, trained_on: str, layer: int | None) -> dict[str, Any]:
-        return self.scope.naming(self.model, self.dataset, method, trained_on, self.position, layer)
+        position = None if layer is None else self.position
+        return self.scope.naming(self.model, self.dataset, method, trained_on, position, layer)
 
 
 @dataclass(frozen=True)
