@@ -54,7 +54,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     gpus, device, blocks = _room(found)
     if exact.backend == "vllm":
         in_float32 = blocks == checkpoint.layers and not (
-            exact.tuning and torch.cuda.is_available()
+            exact.tuning and device != torch.device("cpu")
         )
         engine = exact if in_float32 else found.model(on_gpu=bool(gpus))
         verdicts = [check_vllm(engine, device, list(encodings), blocks, gpus, length)[1]]
@@ -72,7 +72,9 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
             "agrees": verdict.errors[one] <= verdict.tolerance,
         }
         for verdict in verdicts
-        for one, encoding in encodings.items()
+        for clean, encoding in encodings.items()
+        for one in verdict.errors
+        if one.tokens == clean.tokens
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib.util import find_spec
 from typing import Self
 
 from farm.errors import FarmError
+from farm.models.backends.vllm.install import check_install
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Checkpoint, Model, Tuning
 from farm.models.precision import default_dtypes
@@ -32,10 +32,8 @@ class ResolvedModel:
 
     @classmethod
     def of(cls, settings: ModelSettings, planning: bool = False) -> Self:
-        if settings.backend == "vllm" and not planning and not find_spec("vllm"):
-            raise FarmError(
-                f"{settings.label} asks for vLLM. Install the `vllm` extra on every node."
-            )
+        if settings.backend == "vllm" and not planning:
+            check_install(settings.label, settings.gpus)
         trust = settings.trust_remote_code
         checkpoint = find_checkpoint(
             settings.name, settings.only_revision, trust_remote_code=trust, planning=planning

@@ -7,6 +7,8 @@ import torch
 
 from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.backends.vllm.checks import check_ranks, edited_passes
+from farm.models.backends.vllm.install import check_install
 from farm.models.model import Model
 from farm.models.network import Device, best_device, free_memory, load_network
 from farm.models.passes import Backend, Pass
@@ -80,17 +82,23 @@ def check_vllm(
 ) -> tuple[Backend, Verdict]:
     from farm.models.backends.vllm.engine import VllmBackend
 
+    check_install(model.label, gpus)
+    passes = [*passes, *edited_passes(passes, model.checkpoint.width, blocks)]
     reference = Reference.of(model, device, passes, blocks)
     without_adapter = None
     if model.weights_dtype != "float32" and model.adapter:
         without_adapter = Reference.of(model.without_adapter(), device, passes, blocks)
     free_memory()
     engine = VllmBackend(model, gpus=gpus, longest=longest)
-    errors = reference.errors(engine, answers=blocks == model.checkpoint.layers)
+    if gpus > 1:
+        check_ranks(model, engine.vectors_by_rank(passes))
+    with engine.first_blocks(blocks):
+        errors = reference.errors(engine)
+        from_bare = without_adapter.errors(engine) if without_adapter else {}
     tolerance = TOLERANCE if model.weights_dtype == "float32" else NARROW_TOLERANCE
-    if without_adapter:
+    if from_bare:
         # An adapter can be slight, so the engine must also not be much nearer to the bare model.
-        tolerance = min(tolerance, 2 * max(without_adapter.errors(engine, answers=False).values()))
+        tolerance = min(tolerance, 2 * max(from_bare.values()))
     return engine, Verdict("vLLM's batches", blocks, errors, tolerance)
 
 

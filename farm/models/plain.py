@@ -95,6 +95,8 @@ def _run(network: Any, adapted: Any, one: Pass, generator: torch.Generator | Non
     layers: dict[int, Tensor] = {}
 
     def read(layer: int, stream: Tensor) -> None:
+        if one.edit and layer in one.edit.layers:
+            stream[0, list(one.edited)] = one.edit(stream[0, list(one.edited)])
         layers[layer] = torch.stack([stream[0, slice(*span)].mean(0) for span in one.reads]).cpu()
         if generator:
             noise = torch.randn(stream.shape, generator=generator).to(stream.device)

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 import farm
+from farm.errors import FarmError
+from farm.models.backends.vllm import worker
 from farm.models.backends.vllm.engine import VllmBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.edits import Edit
@@ -22,11 +25,15 @@ from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import command, prompts, write_sweep
 
-pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="`make test-vllm` runs these")
+pytestmark = [
+    pytest.mark.skipif(not find_spec("vllm"), reason="`make test-vllm` runs these"),
+    pytest.mark.usefixtures("spawned_ranks"),
+]
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 # Longer than a block of the prefix cache, on a CPU too.
 PREFIX = "".join(f"Note {n} says that Lima is in Peru. " for n in range(16))
+WIDE = {"hidden_size": 128, "intermediate_size": 128, "max_position_embeddings": 1024}
 
 
 def passes_of(checkpoint):
@@ -43,6 +50,21 @@ def passes_of(checkpoint):
     return clean + [
         replace(p, edit=e, edited=at) for p in clean[2:] for e in edits for at in places
     ]
+
+
+def tiny_model(folder, case="llama", ranks=1, **changes):
+    """With heads as wide as vLLM's attention needs."""
+    if 0 < torch.cuda.device_count() < ranks:
+        pytest.skip(f"it needs {ranks} GPUs")
+    network = tiny.network(
+        case, **WIDE | ({} if case == "gpt_neox" else {"head_dim": 32}) | changes
+    )
+    return Model("m", find_checkpoint(str(tiny.save(folder, network))), "float32", "vllm"), network
+
+
+def open_checked(model, gpus=1):
+    samples = [*map(check_pass, Tokenizer(model.checkpoint).encode(prompts("It is so", PREFIX)))]
+    return open_vllm(model, samples, gpus=gpus, longest=500), samples
 
 
 def assert_agrees(model, network, gpus):
@@ -85,12 +107,70 @@ def test_smollm2_agrees_clean_and_edited(tmp_path, adapted):
 
 @pytest.mark.parametrize(("case", "ranks"), [("llama", 2), ("gpt_neox", 1)])
 def test_tensor_parallel_ranks_and_blocks_that_keep_one_stream(tmp_path, case, ranks):
-    if 0 < torch.cuda.device_count() < ranks:
-        pytest.skip(f"it needs {ranks} GPUs")
-    shape = {"hidden_size": 128, "intermediate_size": 128, "max_position_embeddings": 1024}
-    network = tiny.network(case, **shape | ({"head_dim": 32} if case == "llama" else {}))
+    assert_agrees(*tiny_model(tmp_path, case, ranks), gpus=ranks)
+
+
+def test_a_multimodal_wrapper_runs_its_language_model(tmp_path):
+    """Idefics 3, which vLLM imports without torchvision. Its tower is as deep as its text model."""
+    text = tiny.config("llama", **WIDE, head_dim=32).to_dict()
+    config = AutoConfig.for_model("idefics3", text_config=text, vision_config=dict(tiny.TOWER))
+    network = tiny.randomised(AutoModelForImageTextToText, config)
     model = Model("m", find_checkpoint(str(tiny.save(tmp_path, network))), "float32", "vllm")
-    assert_agrees(model, network, gpus=ranks)
+    assert_agrees(model, network, gpus=1)
+
+
+@pytest.mark.parametrize("case", ["gemma3+window", "mistral3+window", "qwen3_vl"])
+def test_wrappers_that_vllm_imports_with_torchvision(tmp_path, case):
+    pytest.importorskip("torchvision")
+    assert_agrees(*tiny_model(tmp_path, case), gpus=1)
+
+
+def test_after_its_check_on_two_ranks_an_engine_answers_with_every_block(tmp_path):
+    model, network = tiny_model(tmp_path, ranks=2)
+    assert model.checkpoint.check_blocks < model.checkpoint.layers
+    engine, (short, _) = open_checked(model, gpus=2)
+    logs = literal.run_alone(network, short.tokens)[1]
+    expected = literal.log_prob(logs, short.tokens, *short.answers[0])
+    assert engine.run([short], []).log_probs == pytest.approx([expected], rel=1e-4)
+
+
+def test_a_runs_check_catches_an_unreduced_block_beyond_those_it_compares(tmp_path, monkeypatch):
+    model, _ = tiny_model(tmp_path, ranks=2, num_hidden_layers=4)
+    assert model.checkpoint.check_blocks == 2
+    monkeypatch.setenv("UNREDUCED_BLOCK", "2")
+    with pytest.raises(FarmError, match=r"ranks differ by .* at layer 3"):
+        open_checked(model, gpus=2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_runs_check_catches_wrong_answers(tmp_path, monkeypatch, dtype):
+    answer = worker.Taps._answer
+    monkeypatch.setattr(
+        worker.Taps, "_answer", lambda self, net, args, normed: answer(self, net, args, 2 * normed)
+    )
+    with pytest.raises(FarmError, match="differ from plain transformers"):
+        open_checked(replace(tiny_model(tmp_path)[0], dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_runs_check_catches_edits_that_the_next_block_never_sees(tmp_path, monkeypatch, dtype):
+    visit = worker.Taps._visit
+    monkeypatch.setattr(
+        worker.Taps,
+        "_visit",
+        lambda self, n, parts: visit(self, n, [p.clone() for p in parts] if n == 1 else parts),
+    )
+    with pytest.raises(FarmError, match="edited at layer 1"):
+        open_checked(replace(tiny_model(tmp_path)[0], dtype=dtype))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_failed_start_names_its_cause(tmp_path, ranks):
+    model, _ = tiny_model(tmp_path, ranks=ranks)
+    weights = tmp_path / "model.safetensors"
+    save_file(load_file(weights) | {"model.stray.weight": torch.ones(1)}, weights)
+    with pytest.raises(FarmError, match=r"does not start with m \(ValueError: .*stray"):
+        VllmBackend(model, gpus=ranks, longest=500)
 
 
 def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
@@ -100,8 +180,7 @@ def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
     get_peft_model(AutoModelForCausalLM.from_pretrained(SMOL), config).save_pretrained(tmp_path)
     checkpoint = find_checkpoint(SMOL)
     model = Model("m", checkpoint, "bfloat16", "vllm", find_tuning(str(tmp_path), checkpoint))
-    samples = [*map(check_pass, Tokenizer(checkpoint).encode(prompts("It is so", PREFIX)))]
-    engine = open_vllm(model, samples, gpus=1, longest=500)
+    engine, samples = open_checked(model)
     assert (engine.run(samples, [30]).log_probs < 0).all()
 
 

@@ -2,18 +2,28 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
+from jaxtyping import Float
 from safetensors import safe_open
 
-from farm.errors import FarmError, first_line
+from farm.errors import FarmError
 from farm.keys import digest
 from farm.models.architectures import rope_depends_on_length
+from farm.models.backends.vllm.failures import explaining_failure
+from farm.models.backends.vllm.install import (
+    INSTEAD,
+    check_install,
+    interpret_triton_on_cpu,
+    is_cpu_build,
+)
+from farm.models.backends.vllm.worker import Taken
 from farm.models.checkpoints import read_config
 from farm.models.fingerprints import ADAPTER
 from farm.models.model import Model, Tuning
@@ -22,7 +32,7 @@ from farm.models.trie import in_prefix_order
 
 ENVIRONMENT = {
     # The runner that the hooks know, on a GPU as on a CPU.
-    "VLLM_USE_V2_MODEL_RUNNER": "0",
+    "VLLM_USE_V2_MODEL_RUNNER": "1",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     # A prompt that fills the context still asks for one token, which is never run.
     "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1",
@@ -33,7 +43,6 @@ ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
-INSTEAD = "Use `backend: transformers`."
 LEAST_CONTEXT = 2048
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -41,17 +50,14 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 class VllmBackend(Backend):
     def __init__(self, model: Model, *, gpus: int, longest: int) -> None:
         """`longest` is the most tokens that a prompt is expected to have."""
+        check_install(model.label, gpus)
         os.environ.update(ENVIRONMENT)
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-        import vllm
-        from vllm.lora.request import LoRARequest
-
         checkpoint, tuning = model.checkpoint, model.tuning
         room = max(LEAST_CONTEXT, 2 * longest)
         self._context = min(room, checkpoint.context or room)
-        self._adapter = None
         options: dict[str, Any] = {"gpu_memory_utilization": 0.85}
-        if not torch.cuda.is_available():
+        if is_cpu_build():
             per_token = (
                 2
                 * checkpoint.layers
@@ -59,18 +65,26 @@ class VllmBackend(Backend):
                 * getattr(torch, model.weights_dtype).itemsize
             )
             options = {"gpu_memory_utilization": 0.1, "kv_cache_memory_bytes": 2 * room * per_token}
+        folder = None
         if tuning and tuning.method == "lora":
             folder, lora = _adapter_options(model, tuning)
-            self._adapter, options = LoRARequest("adapter", 1, folder), options | lora
+            options |= lora
         if rope_depends_on_length(read_config(checkpoint)):
             raise FarmError(f"vLLM scales the positions of {model.label} in its own way. {INSTEAD}")
-        try:
+        with explaining_failure(model.label) as logging_config:
+            interpret_triton_on_cpu()
+            import vllm
+            from vllm.config import LoggingConfig
+            from vllm.lora.request import LoRARequest
+
             self._engine = vllm.LLM(
                 model.weights.source,
                 revision=model.weights.pinned_revision,
                 dtype=model.weights_dtype,
                 trust_remote_code=checkpoint.trust_remote_code,
                 skip_tokenizer_init=True,
+                # A wrapper's image and audio towers are neither loaded nor profiled.
+                language_model_only=True,
                 tensor_parallel_size=max(1, gpus),
                 distributed_executor_backend="mp" if gpus > 1 else "uni",
                 max_model_len=self._context + 1,
@@ -80,20 +94,43 @@ class VllmBackend(Backend):
                 enable_prefix_caching=True,
                 hf_overrides={"head_dtype": "float32"},
                 worker_extension_cls="farm.models.backends.vllm.worker.Extension",
+                logging_config=LoggingConfig(pylogging_config_file=logging_config),
                 **options,
             )
-        except Exception as error:  # Its start-up has no error type of its own.
-            raise FarmError(
-                f"vLLM does not start with {model.label} ({first_line(error)}). "
-                "Raise `gpus`, or use `backend: transformers`."
-            ) from error
+        self._adapter = LoRARequest("adapter", 1, folder) if folder else None
         self._sampling = vllm.SamplingParams(max_tokens=1, temperature=0, detokenize=False)
         self._shape = checkpoint.layers, checkpoint.width
+        self._blocks = checkpoint.layers
+
+    @contextmanager
+    def first_blocks(self, blocks: int) -> Iterator[None]:
+        """Scores answers as if the model had only so many blocks, as a check's reference has."""
+        self._blocks = blocks
+        try:
+            yield
+        finally:
+            self._blocks = self._shape[0]
+
+    def vectors_by_rank(self, passes: Sequence[Pass]) -> Float[np.ndarray, "rank layer read width"]:
+        """The passes' reads at every layer, as each tensor-parallel rank sees them."""
+        taken = self._take(passes, range(self._shape[0] + 1), every_rank=True)
+        return np.stack([vectors for vectors, _ in taken])
 
     def launch(
         self, laid_out: Sequence[Pass], layers: Sequence[int], *, compiled: bool = False
     ) -> Callable[[], Outputs]:
-        passes, engine = in_prefix_order(laid_out), self._engine.llm_engine
+        passes = in_prefix_order(laid_out)
+        vectors, log_probs = self._take(passes, layers)[0]
+        owners = [one for one in passes for _ in one.reads] + [p for p in passes for _ in p.answers]
+        finite = np.concatenate([np.isfinite(vectors).all(axis=(0, 2)), np.isfinite(log_probs)])
+        if not finite.all():
+            raise not_finite(owners[int(finite.argmin())])
+        return lambda: Outputs(passes, [torch.from_numpy(vectors)], log_probs)
+
+    def _take(
+        self, passes: Sequence[Pass], layers: Sequence[int], *, every_rank: bool = False
+    ) -> list[Taken]:
+        engine = self._engine.llm_engine
         if len((longest := max(passes, key=lambda one: len(one.tokens))).tokens) > self._context:
             raise FarmError(
                 f"{longest.name}: it has more than the {self._context:,} tokens that vLLM expects. "
@@ -102,7 +139,9 @@ class VllmBackend(Backend):
         # Cached tokens never reach a hook. From an empty cache, some pass here computes each.
         if not self._engine.reset_prefix_cache():
             raise RuntimeError("vLLM kept its prefix cache.")
-        self._engine.collective_rpc("farm_begin", args=(passes, list(layers), *self._shape))
+        self._engine.collective_rpc(
+            "farm_begin", args=(passes, list(layers), *self._shape, self._blocks)
+        )
         for number, one in enumerate(passes):
             # Passes share cached tokens only if they have the same edit of the same tokens.
             salt = digest(one.edit and one.edit.key, one.edited)
@@ -110,19 +149,14 @@ class VllmBackend(Backend):
             engine.add_request(str(number), prompt, self._sampling, lora_request=self._adapter)
         while engine.has_unfinished_requests():
             engine.step()
-        vectors, log_probs = self._engine.collective_rpc("farm_end")[0]
-        owners = [one for one in passes for _ in one.reads] + [p for p in passes for _ in p.answers]
-        finite = np.concatenate([np.isfinite(vectors).all(axis=(0, 2)), np.isfinite(log_probs)])
-        if not finite.all():
-            raise not_finite(owners[int(finite.argmin())])
-        return lambda: Outputs(passes, [torch.from_numpy(vectors)], log_probs)
+        return list(filter(None, self._engine.collective_rpc("farm_end", args=(every_rank,))))
 
 
 def _adapter_options(model: Model, tuning: Tuning) -> tuple[str, dict[str, Any]]:
     folder = tuning.source
     if not Path(folder).is_absolute():
         folder = snapshot_download(folder, revision=tuning.commit, allow_patterns="adapter_*")
-    if model.weights_dtype == "float32" and torch.cuda.is_available():
+    if model.weights_dtype == "float32" and not is_cpu_build():
         raise FarmError(
             f"On a GPU, vLLM runs the adapter of {model.label} in 16 bits only. {INSTEAD}"
         )

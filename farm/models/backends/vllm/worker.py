@@ -28,22 +28,32 @@ class Extension:
     rank: int
 
     def farm_begin(
-        self, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int
+        self, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int, blocks: int
     ) -> None:
-        self._farm_taps = Taps(self.model_runner, passes, layers, depth, width)
+        self._farm_taps = Taps(self.model_runner, passes, layers, depth, width, blocks)
 
-    def farm_end(self) -> Taken | None:
+    def farm_end(self, every_rank: bool) -> Taken | None:
         taken = self._farm_taps.close()
-        return taken if self.rank == 0 else None
+        return taken if every_rank or self.rank == 0 else None
 
 
 class Taps:
-    """Takes each wanted node of the passes' tree from whichever request computes it first."""
+    """Takes each wanted node of the passes' tree from whichever request computes it first.
+
+    The head is given the stream after the first `blocks` of the model's `depth`.
+    """
 
     def __init__(
-        self, runner: Any, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int
+        self,
+        runner: Any,
+        passes: Sequence[Pass],
+        layers: Sequence[int],
+        depth: int,
+        width: int,
+        blocks: int,
     ) -> None:
         self._runner, self._passes, self._width = runner, passes, width
+        self._depth, self._blocks = depth, blocks
         self._paths = build_trie(passes)[1]
         self._slots = {layer: slot for slot, layer in enumerate(layers)}
         self._reads: dict[int, list[int]] = defaultdict(list)
@@ -63,18 +73,29 @@ class Taps:
         self._log_probs = np.zeros(answers)
 
         network = runner.get_model()
-        blocks = blocks_within(network, depth)
+        # A wrapper's tower can have as many blocks as its language model.
+        is_wrapper = hasattr(network, "get_language_model")
+        stack = blocks_within(network.get_language_model() if is_wrapper else network, depth)
         hooks = [
-            blocks[0].register_forward_pre_hook(self._enter, with_kwargs=True),
+            stack[0].register_forward_pre_hook(self._enter, with_kwargs=True),
             *(
                 b.register_forward_hook(partial(self._leave, n))
-                for n, b in enumerate(blocks, start=1)
+                for n, b in enumerate(stack, start=1)
             ),
             network.register_forward_hook(self._answer),
         ]
         self._hooks = ExitStack()
         for hook in hooks:
             self._hooks.enter_context(hook)
+        # The runner keeps no record of a step's batch, so it is read as it is made.
+        prepare = runner.prepare_inputs
+
+        def prepare_inputs(*args: Any, **kwargs: Any) -> Any:
+            self._find_rows(batch := prepare(*args, **kwargs))
+            return batch
+
+        runner.prepare_inputs = prepare_inputs
+        self._hooks.callback(setattr, runner, "prepare_inputs", prepare)
 
     def close(self) -> Taken:
         self._hooks.close()
@@ -83,14 +104,14 @@ class Taps:
         lengths = np.array(self._lengths, np.float32)[:, None]
         return self._sums.cpu().numpy() / lengths, self._log_probs
 
-    def _find_rows(self) -> None:
+    def _find_rows(self, batch: Any) -> None:
         """What this step's rows are. Prefill comes in chunks, with requests end to end."""
-        batch, starts = self._runner.input_batch, self._runner.query_start_loc.np
+        starts = batch.query_start_loc_np
         reads: list[tuple[int, int]] = []
         edits: dict[Edit, list[int]] = defaultdict(list)
         self._steps: list[tuple[int, int, int]] = []
         for slot, request in enumerate(batch.req_ids):
-            number, done = int(request.partition("-")[0]), int(batch.num_computed_tokens_cpu[slot])
+            number, done = int(request.partition("-")[0]), int(batch.num_computed_tokens_np[slot])
             one, first, stop = self._passes[number], int(starts[slot]), int(starts[slot + 1])
             for row, node in zip(range(first, stop), self._paths[number][done:], strict=False):
                 reads += ((row, read) for read in self._reads.pop(node, ()))
@@ -102,7 +123,6 @@ class Taps:
         self._edits = [(edit, self._indices(rows)) for edit, rows in edits.items() if rows]
 
     def _enter(self, _block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._find_rows()
         self._visit(0, self._streams([*args, *kwargs.values()])[:1])
 
     def _leave(self, layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
@@ -111,18 +131,25 @@ class Taps:
     def _visit(self, layer: int, parts: Sequence[Rows]) -> None:
         """Many blocks hand on the stream as two parts, which the next block adds."""
 
-        def stream(rows: Tensor) -> Rows:
+        def stream(rows: Tensor | slice) -> Rows:
             return torch.stack([part[rows].float() for part in parts]).sum(dim=0)
+
+        def write(rows: Tensor | slice, vectors: Rows) -> None:
+            parts[0][rows] = vectors
+            for part in parts[1:]:
+                part[rows] = 0
 
         for edit, rows in self._edits:
             if layer in edit.layers:
-                parts[0][rows] = edit(stream(rows).to(parts[0].dtype))
-                for part in parts[1:]:
-                    part[rows] = 0
+                write(rows, edit(stream(rows).to(parts[0].dtype)))
         if layer in self._slots:
             # Rounded as the next block will round it, which also keeps 16-bit vectors compact.
             wanted = stream(self._read_rows).to(parts[0].dtype).float()
             self._sums[self._slots[layer]].index_add_(0, self._read_slots, wanted)
+        if self._blocks == layer < self._depth:
+            self._for_head = stream(slice(None))
+        elif self._blocks < layer == self._depth:
+            write(slice(None), self._for_head)
 
     def _answer(self, network: Any, _args: Any, normed: Rows) -> None:
         if not self._steps:
