@@ -14,6 +14,10 @@ from tests import tiny
 
 KINDS = sorted({*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES})
 DEPTH = 4
+# Plain transformers does not run these on text alone.
+NEED_MORE_THAN_TEXT = """
+    blip blip-2 gemma4_unified_assistant idefics instructblip instructblipvideo kosmos-2
+"""
 # Vision towers have one block, unless other settings name more.
 TOWERS = {"molmo2": 25, "molmo3": 25}
 # A default that is not shrunk below can stand for many gigabytes.
@@ -89,6 +93,31 @@ SPECIAL = {
         "attn_config": {"kv_n_heads": 2, "clip_qkv": 8.0, "rope_theta": 1e4},
         "ffn_config": {"hidden_size": 32, "ffn_hidden_size": 64},
     },
+    "wavtokenizer_encoder": {
+        "hidden_size": 32,
+        "codebook_dim": 32,
+        "num_filters": 4,
+        "codebook_size": 8,
+    },
+    "apertus1p5_vision_tokenizer": {"codebook_size": 8},
+    "apertus1p5": {"image_token_offset": 304, "audio_token_offset": 312},
+    "cohere_compass_text": {
+        "rope_parameters": {
+            "full_attention": {
+                "rope_type": "default",
+                "rope_theta": 1e4,
+                "mrope_section": [1, 1, 2],
+            }
+        }
+    },
+    "diffusion_gemma_text": {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32},
+    "granite4_vision": {
+        "downsample_rate": "1/2",
+        "deepstack_layer_map": [[-1, 0]],
+        "spatial_target_layers": [1],
+    },
+    "muse_spark_audio": {"patch_sizes": [4], "hidden_sizes": [32], "depths": [1]},
+    "radio": {"video_temporal_patch_size": 2, "max_img_size": 224},
     "gemma4_text": {
         "layer_types": ["sliding_attention", "full_attention"] * 2,
         "num_kv_shared_layers": 2,
@@ -126,6 +155,8 @@ def build(kind):
                 empty = auto.from_config(config)
             size = sum(each.numel() for each in (*empty.parameters(), *empty.buffers()))
             assert size <= MOST_PARAMETERS, f"It still has {size:,} parameters."
+            if kind in NEED_MORE_THAN_TEXT.split():
+                return tiny.randomised(auto, config)
             return _runnable(auto, config)
         except Exception as error:
             failures.append(error)

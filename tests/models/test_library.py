@@ -33,15 +33,12 @@ REFUSED_BEFORE_WEIGHTS = """
     reformer rembert roberta roberta-prelayernorm roc_bert roformer t5gemma2 udop
     vision-encoder-decoder whisper xlm xlm-roberta xlm-roberta-xl xmod
 """
-REFUSED_ON_LOADING = """
-    bert-generation cpmant emu3 longcat_flash shieldgemma2 xlnet
+REFUSED_ON_LOADING = f"""
+    bert-generation cpmant diffusion_gemma emu3 longcat_flash nemotron_h_omni shieldgemma2 xlnet
+    {library.NEED_MORE_THAN_TEXT}
 """
-# No tiny model that plain transformers runs on text alone comes of shrinking these.
-UNBUILT = """
-    apertus1p5 blip blip-2 cohere_compass cohere_compass_text diffusion_gemma dots3_note
-    dots3_note_text fast_vlm gemma4_unified_assistant granite4_vision idefics instructblip
-    instructblipvideo kosmos-2 muse_spark nemotron_h_omni perception_lm
-"""
+# Shrinking gives no tiny model of these, or their vision towers need timm.
+UNBUILT = "dots3_note dots3_note_text fast_vlm perception_lm"
 
 
 def passes():
