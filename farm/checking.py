@@ -48,7 +48,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
         "shared prefix 2": f"{PREMISE} incorrect.",
         "long": "".join(f"Note {n} is about {n * n}. " for n in range(length // 4)).strip(),
     }
-    tokenizer = Tokenizer(replace(checkpoint, context=length), truncate=True)
+    tokenizer = Tokenizer(replace(checkpoint, context=length), found.tuning, truncate=True)
     encodings = {check_pass(each): each for each in tokenizer.encode(_prompts(texts))}
 
     gpus, device, blocks = _room(found)
@@ -84,7 +84,7 @@ def drifts(model: str | Path, **keys: Any) -> pl.DataFrame:
     found = ResolvedModel.of(ModelSettings.of({"name": model, **keys}))
     _, device, blocks = _room(found)
     exact = replace(found.model(on_gpu=False), dtype="float32", backend="transformers")
-    tokenizer = Tokenizer(exact.checkpoint, truncate=True)
+    tokenizer = Tokenizer(exact.checkpoint, exact.tuning, truncate=True)
     texts = {f"{a} {b}.": f"{a} {b}." for a in SUBJECTS for b in PREDICATES}
     passes = [
         Pass(each.name, each.tokens, tuple(each.locate(LAST)))

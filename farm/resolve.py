@@ -42,7 +42,7 @@ class ResolvedModel:
         )
         tuning = find_tuning(settings.adapter, checkpoint) if settings.adapter else None
         try:
-            tokenizer = Tokenizer(checkpoint, truncate=settings.truncate)
+            tokenizer = Tokenizer(checkpoint, tuning, truncate=settings.truncate)
         except FarmError:
             if not planning:
                 raise
@@ -55,7 +55,10 @@ class ResolvedModel:
                 f"{name} would replace the `adapter` of {self.settings.label}. Drop one."
             )
         settings = self.settings.model_copy(update={"label": f"{self.settings.label}+{name}"})
-        return replace(self, settings=settings, tuning=find_tuning(name, self.checkpoint))
+        tuning, tokenizer = find_tuning(name, self.checkpoint), self.tokenizer
+        if tuning.has_tokenizer or (tuning.chat_template and type(tokenizer) is Tokenizer):
+            tokenizer = Tokenizer(self.checkpoint, tuning, truncate=settings.truncate)
+        return replace(self, settings=settings, tokenizer=tokenizer, tuning=tuning)
 
     def checked_on(self, study: Study, *, is_helper: bool) -> tuple[Self, int]:
         """Itself with a tokenizer that remembers the study's prompts, and their tokens."""

@@ -166,7 +166,8 @@ class Probe:
         edit = Edit("steer", "add", (self.card.layer,), step.float().numpy(), strength)
         is_chat = self.card.form.kind == "messages"
         encoding = self._tokenizer.opening(prompt, is_chat=is_chat, room=max_tokens)
-        return self._tokenizer.decode(generate(self._network, encoding, edit, max_tokens))
+        new = generate(self._network, encoding, edit, max_tokens, self._tokenizer.stops)
+        return self._tokenizer.decode(new)
 
     def _form_for(self, kind: str, source: str = "input") -> Form:
         if (kind == "messages") != (self.card.form.kind == "messages"):
@@ -225,22 +226,24 @@ class Probe:
         checkpoint = find_checkpoint(
             name, None if is_folder else card.commit, trust_remote_code=self._trust
         )
-        tuning = (
-            find_tuning(card.adapter, checkpoint, card.adapter_commit) if card.adapter else None
-        )
+        tuning = None
+        if card.adapter:
+            tuning = find_tuning(
+                card.adapter, checkpoint, card.adapter_commit, is_format_1=self._is_format_1
+            )
         if (checkpoint.commit, tuning and tuning.commit) != (card.commit, card.adapter_commit):
             raise FarmError(
                 f"{name} is not the model that the probe was fitted on. Restore its files."
             )
         if self.card.layer > checkpoint.layers or card.width != checkpoint.width:
             raise FarmError(f"The probe's layer or width does not fit {name}. Export it again.")
-        tuning = tuning and replace(tuning, is_always_merged=self._is_format_1)
         return Model(name, checkpoint, card.dtype, tuning=tuning)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
+        model = self._model
         return Tokenizer(
-            self._model.checkpoint, truncate=self._truncate, is_format_1=self._is_format_1
+            model.checkpoint, model.tuning, truncate=self._truncate, is_format_1=self._is_format_1
         )
 
     @cached_property

@@ -1,5 +1,6 @@
 """All that we know about particular architectures."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from torch import nn
@@ -151,6 +152,16 @@ def language_model(network: "PreTrainedModel") -> nn.Module:
 def find_blocks(network: "PreTrainedModel") -> nn.ModuleList:
     depth = network.config.get_text_config().num_hidden_layers
     return blocks_within(language_model(network), depth)
+
+
+def need_embeddings(network: "PreTrainedModel", prompt: str, tokens: Sequence[int]) -> None:
+    """Refuses a token that was added to the tokenizer alone, on which a GPU would abort."""
+    embeddings: Any = network.get_input_embeddings()
+    if (last := max(tokens)) >= len(embeddings.weight):
+        raise FarmError(
+            f"{prompt}: the model has no embedding for its token {last}. Take that token out, or "
+            "save the model or its adapter with resized embeddings."
+        )
 
 
 def is_for_images(block: nn.Module) -> bool:

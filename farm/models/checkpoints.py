@@ -3,10 +3,11 @@
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import GatedRepoError
+from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from transformers import AutoConfig, PreTrainedConfig
 
 from farm.errors import FarmError, first_line
@@ -19,8 +20,10 @@ from farm.models.architectures import (
 )
 from farm.models.fingerprints import ADAPTER, recall_hash
 from farm.models.model import Checkpoint, Tuning, targets_embeddings
+from farm.models.quantisation import check_quantisation, kept_quantisation
 
 CHECK_TOKENS = 2048
+VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
 
 
 def find_checkpoint(
@@ -52,6 +55,8 @@ def find_checkpoint(
         raise FarmError(f"{name}: transformers cannot read it ({first_line(error)}).") from error
     if why_not:
         raise FarmError(f"{name} is a {config.model_type} {why_not}")
+    if not planning:
+        check_quantisation(name, config)
     text = config.get_text_config()
     return Checkpoint(
         source=name,
@@ -67,6 +72,7 @@ def find_checkpoint(
         is_float16=str(config.dtype or text.dtype).removeprefix("torch.") == "float16",
         has_trees=has_trees(config),
         trust_remote_code=trust_remote_code,
+        quantisation=kept_quantisation(config),
     )
 
 
@@ -81,8 +87,13 @@ def read_config(
     return config
 
 
-def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tuning:
-    """A fine-tune of `base` that was made elsewhere: a PEFT adapter, or a whole model."""
+def find_tuning(
+    name: str, base: Checkpoint, revision: str | None = None, *, is_format_1: bool = False
+) -> Tuning:
+    """A fine-tune of `base` that was made elsewhere: a PEFT adapter, or a whole model.
+
+    `is_format_1` is for a probe of that format, which was fitted with the tokenizer of `base`.
+    """
     is_folder = Path(name).is_absolute()
     refusal = FarmError(f"{name} was not made from {base.source}. Name a fine-tune of that model.")
     folder = Path(name) if is_folder else None
@@ -95,13 +106,61 @@ def find_tuning(name: str, base: Checkpoint, revision: str | None = None) -> Tun
         if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
             raise refusal
         commit = recall_hash(folder) if is_folder else folder.name
-        return Tuning("lora", name, commit, is_on_embeddings)
+        tuning = Tuning("lora", name, commit, is_on_embeddings, is_always_merged=is_format_1)
+        return tuning if is_format_1 else _with_tokenizer(tuning, base)
     whole = find_checkpoint(
         name, None if is_folder else revision, trust_remote_code=base.trust_remote_code
     )
-    if (whole.family, whole.layers, whole.width) != (base.family, base.layers, base.width):
+    if (whole.family[0], whole.layers, whole.width) != (base.family[0], base.layers, base.width):
         raise refusal
-    return Tuning("full", name, whole.commit)
+    tuning = Tuning("full", name, whole.commit)
+    tuning = tuning if is_format_1 else _with_tokenizer(tuning, base)
+    if whole.family != base.family and not tuning.has_tokenizer:
+        raise refusal
+    return tuning
+
+
+def _with_tokenizer(tuning: Tuning, base: Checkpoint) -> Tuning:
+    """Notes the tokenizer, or else the chat template, that the fine-tune was saved with."""
+    if any(_saved_file(tuning, name) for name in VOCABULARIES):
+        return replace(tuning, has_tokenizer=True)
+    try:
+        settings = _saved_file(tuning, "tokenizer_config.json")
+        given = json.loads(settings.read_bytes()) if settings else {}
+        file = _saved_file(tuning, "chat_template.jinja")
+        template = file.read_text("utf-8") if file else given.get("chat_template")
+        added = [int(token) for token in given.get("added_tokens_decoder", ())]
+    except (OSError, ValueError, AttributeError, TypeError) as error:
+        raise FarmError(
+            f"{tuning.source}: its tokenizer does not read ({first_line(error)}). Save it again."
+        ) from error
+    if (
+        max(added, default=0) >= base.family[1]
+        or _saved_file(tuning, "added_tokens.json")
+        or not isinstance(template, str | None)
+    ):
+        raise FarmError(f"{tuning.source} has only part of a tokenizer. Save all of it there.")
+    return replace(tuning, chat_template=template)
+
+
+def _saved_file(tuning: Tuning, name: str) -> Path | None:
+    """None if the fine-tune has no such file. Offline, the cache stands for the Hub."""
+    if (path := Path(tuning.source, name)).is_absolute():
+        return path if path.is_file() else None
+    # The cache also remembers which files a commit lacks.
+    if cached := try_to_load_from_cache(tuning.source, name, revision=tuning.commit):
+        return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(hf_hub_download(tuning.source, name, revision=tuning.commit))
+    except Exception as error:  # The client lets its HTTP library's errors through.
+        # A mirror's bare 404 comes as the cause of another error.
+        answers = [e.response for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)]
+        if is_offline_mode() or any(answer.status_code == 404 for answer in answers):
+            return None
+        raise FarmError(
+            f"The Hub did not say whether {tuning.source} has a {name}. Check your connection, "
+            "or set HF_HUB_OFFLINE=1 to use only the files that are cached."
+        ) from error
 
 
 def _read_adapter(folder: Path) -> tuple[str, bool]:

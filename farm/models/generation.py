@@ -1,11 +1,12 @@
 """Greedy generation under an edit."""
 
+from collections.abc import Sequence
 from unittest.mock import patch
 
 import torch
 from transformers import GenerationConfig, PreTrainedModel
 
-from farm.models.architectures import find_blocks
+from farm.models.architectures import find_blocks, need_embeddings
 from farm.models.backends.hf.hooks import Stream, hooked
 from farm.models.edits import Edit
 from farm.models.kernels import no_hub_kernels
@@ -14,8 +15,14 @@ from farm.models.tokens import Encoding
 
 @torch.inference_mode()
 @no_hub_kernels()
-def generate(network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int) -> list[int]:
-    """The new tokens. Every token but those that the tokenizer puts first is edited."""
+def generate(
+    network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int, stops: Sequence[int] = ()
+) -> list[int]:
+    """The new tokens. Every token but those that the tokenizer puts first is edited.
+
+    They end at the checkpoint's own EOS, or at one of `stops`.
+    """
+    need_embeddings(network, prompt.name, prompt.tokens)
 
     def change(layer: int, stream: Stream) -> None:
         if layer in edit.layers:
@@ -23,7 +30,8 @@ def generate(network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int) 
             stream[0, start:] = edit(stream[0, start:])
 
     tokens = torch.tensor([prompt.tokens[: prompt.body.stop]], device=network.device)
-    stop = network.generation_config.eos_token_id
+    own = network.generation_config.eos_token_id
+    stop = [*([own] if isinstance(own, int) else own or ()), *stops] or None
     greedy = GenerationConfig(
         max_new_tokens=most, do_sample=False, eos_token_id=stop, pad_token_id=0
     )

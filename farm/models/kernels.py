@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from transformers import PreTrainedConfig
 
+from farm.models.quantisation import ask_to_dequantise
+
 SWITCH = "USE_HUB_KERNELS"
 
 
@@ -24,6 +26,4 @@ def ask_for_no_kernel(config: PreTrainedConfig) -> None:
     """A configuration can name an attention kernel, or a quantisation that needs one."""
     if config._attn_implementation != "eager":
         config._attn_implementation = None
-    quantisation = getattr(config, "quantization_config", None) or {}
-    if quantisation.get("quant_method") in ("fp8", "mxfp4"):
-        quantisation["dequantize"] = True
+    ask_to_dequantise(config)

@@ -37,6 +37,8 @@ class Checkpoint:
     has_trees: bool
     """Whether prefix trees are known to be exact for its architecture."""
     trust_remote_code: bool = False
+    quantisation: str | None = None
+    """Its method, if its weights stay quantised once they are loaded."""
 
     @property
     def padding_remark(self) -> str:
@@ -63,6 +65,10 @@ class Tuning:
     """Whether an adapter changes the input embeddings or the LM head, which may be one matrix."""
     is_always_merged: bool = False
     """As it was for the probes of format 1, in float32, though that changes both of a tied pair."""
+    has_tokenizer: bool = False
+    """Whether it was saved with a tokenizer, which takes the place of the checkpoint's."""
+    chat_template: str | None = None
+    """One that it was saved with in place of a whole tokenizer."""
 
     @property
     def pinned_revision(self) -> str:

@@ -13,6 +13,7 @@ from farm.models.architectures import auto_class, keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
+from farm.models.quantisation import dequantised, unused_scale
 from farm.products import use_onednn
 
 if TYPE_CHECKING:
@@ -50,14 +51,19 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
                 trust_remote_code=trust,
                 use_kernels=False,
             )
+        network = dequantised(loaded[0])
     except torch.OutOfMemoryError as error:
         raise _too_large(source) from error
     except Exception as error:  # Each weight format and download step has its own error type.
         raise FarmError(f"{source}: its weights do not load ({first_line(error)}).") from error
-    network: PreTrainedModel = loaded[0]
     if missing := sorted(loaded[1]["missing_keys"]):
         # transformers has filled these with random numbers.
         raise FarmError(f"{source} lacks the weights {missing[0]}. Name a whole language model.")
+    if scale := unused_scale(network, loaded[1]["unexpected_keys"]):
+        raise FarmError(
+            f"{source} is quantised in a way that transformers misreads, as it leaves out {scale}. "
+            "Use the unquantised model."
+        )
     if device == "balanced" and not all(weight.is_cuda for weight in network.parameters()):
         raise _too_large(source)
     if model.adapter:

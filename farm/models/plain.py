@@ -17,12 +17,14 @@ from torch import Tensor, nn
 from transformers.utils import logging
 
 from farm.errors import FarmError, first_line
+from farm.models.adapters import saved_vocabulary
 from farm.models.architectures import auto_class, find_blocks, keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.devices import tf32
 from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
 from farm.models.passes import Pass
+from farm.models.quantisation import dequantised
 
 if TYPE_CHECKING:
     from farm.models.network import Device
@@ -62,7 +64,7 @@ def _load(model: Model, device: "Device", blocks: int) -> Any:
     if blocks < model.checkpoint.layers:
         keep_first_blocks(config, blocks)
     ask_for_no_kernel(config)
-    return auto_class(config, trust).from_pretrained(
+    network = auto_class(config, trust).from_pretrained(
         model.weights.source,
         config=config,
         dtype=torch.float32,
@@ -71,6 +73,7 @@ def _load(model: Model, device: "Device", blocks: int) -> Any:
         trust_remote_code=trust,
         use_kernels=False,
     )
+    return dequantised(network)
 
 
 def _with_adapter(network: Any, model: Model) -> Any:
@@ -80,6 +83,8 @@ def _with_adapter(network: Any, model: Model) -> Any:
     # Imported here, as PEFT takes seconds to load and most processes never need it.
     from peft import NoMatchingPeftModuleError, PeftModel
 
+    if rows := saved_vocabulary(network, model.adapter):
+        network.resize_token_embeddings(rows, mean_resizing=False)
     source, revision = model.adapter.source, model.adapter.pinned_revision
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,7 +1,7 @@
 """The prompts that a fast path is checked on, and its distance from plain transformers."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Self
@@ -52,7 +52,12 @@ class Samples:
     @classmethod
     def of(cls, encodings: Iterable[Encoding], checkpoint: Checkpoint) -> Self:
         picked = pick_check_prompts(encodings)
-        passes = dict.fromkeys(check_pass(each, checkpoint.check_tokens) for each in picked)
+        # The check runs with no adapter, and so without the tokens that one may have added.
+        known = [
+            replace(each, tokens=tuple(token % checkpoint.family[1] for token in each.tokens))
+            for each in picked
+        ]
+        passes = dict.fromkeys(check_pass(each, checkpoint.check_tokens) for each in known)
         return cls(list(passes), max(len(each.tokens) for each in picked))
 
 

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
@@ -16,8 +17,9 @@ from transformers import AutoTokenizer
 from farm.errors import FarmError, first_line
 from farm.models.chat_templates import ChatTemplate
 from farm.models.chats import templated
+from farm.models.checkpoints import read_config
 from farm.models.edits import Edit
-from farm.models.model import Checkpoint
+from farm.models.model import Checkpoint, Tuning
 from farm.models.trie import shared_length
 from farm.prompts import Position, Prompt, Read, Span, Turn, tokens_of
 
@@ -108,34 +110,63 @@ def answer_spans(
     return Span(fork, stops[0]), Span(fork, stops[1])
 
 
+def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
+    """The tokenizer that was saved with the checkpoint, or with a fine-tune of it."""
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            saved.source,
+            # It chooses the tokenizer's class, and an adapter has none of its own.
+            config=read_config(checkpoint),
+            revision=saved.pinned_revision,
+            trust_remote_code=checkpoint.trust_remote_code,
+            # mistral-common's tokenizer, the default where it is installed, gives no offsets.
+            mistral_format=False,
+        )
+    except Exception as error:  # Each kind of tokenizer file has its own error type.
+        raise FarmError(
+            f"{saved.source}: its tokenizer does not load ({first_line(error)})."
+        ) from error
+    if not tokenizer.is_fast:
+        raise FarmError(f"{saved.source}: its tokenizer gives no offsets. Use another.")
+    # Where a tokenizer's files are absent, transformers makes an empty one.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise FarmError(f"{saved.source} has no tokenizer. Save one beside its weights.")
+    return tokenizer
+
+
 class Tokenizer:
-    """A checkpoint's tokenizer, with its default special tokens and its length limit."""
+    """A model's tokenizer, with its default special tokens and its length limit."""
 
     _kept: dict[int, tuple[Prompt, Encoding]] | None = None
     """By the id of a prompt, which is held so that no other can take its id."""
 
     def __init__(
-        self, checkpoint: Checkpoint, *, truncate: bool = False, is_format_1: bool = False
+        self,
+        checkpoint: Checkpoint,
+        tuning: Tuning | None = None,
+        *,
+        truncate: bool = False,
+        is_format_1: bool = False,
     ) -> None:
-        """`is_format_1` is for a probe of that format, to which any BOS in a text is text."""
+        """A tokenizer or a chat template that `tuning` was saved with replaces the checkpoint's.
+
+        `is_format_1` is for a probe of that format, to which any BOS in a text is text.
+        """
         self._checkpoint, self._is_format_1 = checkpoint, is_format_1
         self._templates: dict[bool, ChatTemplate] = {}
         self._truncate = truncate
-        try:
-            self._tokenizer = AutoTokenizer.from_pretrained(
-                checkpoint.source,
-                revision=checkpoint.pinned_revision,
-                trust_remote_code=checkpoint.trust_remote_code,
-            )
-        except Exception as error:  # Each kind of tokenizer file has its own error type.
-            raise FarmError(
-                f"{checkpoint.source}: its tokenizer does not load ({first_line(error)})."
-            ) from error
-        if not self._tokenizer.is_fast:
-            raise FarmError(f"{checkpoint.source}: its tokenizer gives no offsets. Use another.")
-        # Where a tokenizer's files are absent, transformers makes an empty one.
-        if len(self._tokenizer) <= len(self._tokenizer.added_tokens_decoder) + 1:
-            raise FarmError(f"{checkpoint.source} has no tokenizer. Save one beside its weights.")
+        self.stops: list[int] = []
+        """Tokens that end a fine-tune's answer, which the checkpoint may not know of."""
+        if tuning and tuning.has_tokenizer:
+            own = self._tokenizer = _load(tuning, checkpoint)
+            self.stops = [own.eos_token_id] if own.eos_token else []
+            if not own.chat_template:
+                with suppress(FarmError):
+                    own.chat_template = _load(checkpoint, checkpoint).chat_template
+        else:
+            self._tokenizer = _load(checkpoint, checkpoint)
+            if tuning and tuning.chat_template:
+                self._tokenizer.chat_template = tuning.chat_template
 
     def remembering(self) -> Self:
         """A copy that tokenises each prompt once, and keeps the tokens for as long as it lives."""

@@ -53,6 +53,10 @@ class TuningPlan:
             raise FarmError(
                 f"{base.label} cannot be fine-tuned over its `adapter`. Merge that first."
             )
+        if method := base.checkpoint.quantisation:
+            raise FarmError(
+                f"{base.label} cannot be fine-tuned in {method}. Use the unquantised model."
+            )
         base, rows, held_out = base.for_tuning(), passes(request.rows), passes(request.held_out)
         tokens = [[one.tokens for one in part] for part in (rows, held_out)]
         trained = base.in_training()

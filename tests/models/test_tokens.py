@@ -1,9 +1,12 @@
 """Which tokens are read, and which are scored as the answer."""
 
+import shutil
+from importlib.resources import files
+
 import pytest
 from tokenizers import Tokenizer as Core
 from tokenizers import models, processors
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint
@@ -87,3 +90,13 @@ def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_p
     assert [decode(each, *each.locate(LAST)) for each in long] == ["x", "y"]
     with pytest.raises(FarmError, match='truncation would cut "premise"'):
         load(folder, truncate=True).encode([prompt("q" + "z" * 30, premise="q")])
+
+
+@pytest.mark.parametrize("kind", ["mistral", "ministral3"])
+def test_a_mistral_repository_gives_offsets_where_mistral_common_is_installed(tmp_path, kind):
+    tiny.save(tmp_path, tiny.network(kind))
+    shutil.copy(files("mistral_common") / "data/tekken_240911.json", tmp_path / "tekken.json")
+    assert type(AutoTokenizer.from_pretrained(tmp_path)).__name__ == "MistralCommonBackend"
+    (encoding,) = Tokenizer(find_checkpoint(str(tmp_path))).encode([prompt("The city is")])
+    assert list(encoding.tokens) == tiny.tokenizer()("The city is").input_ids
+    assert "".join(encoding.pieces()) == "The city is"

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from farm.errors import FarmError, OutOfMemoryError, first_line
-from farm.models.architectures import find_blocks, has_trees, remembers_length
+from farm.models.architectures import find_blocks, has_trees, need_embeddings, remembers_length
 from farm.models.backends.hf.attention import own_attention
 from farm.models.backends.hf.batches import Batch, pack
 from farm.models.backends.hf.fast_paths import PLAIN, FastPaths, Path
@@ -69,6 +69,8 @@ class TransformersBackend(Backend):
         self._in_use = Lock()
 
     def lay_out(self, passes: Sequence[Pass]) -> list[Batch]:
+        for one in passes:
+            need_embeddings(self._network, one.name, one.tokens)
         return list(pack(passes, self._config, self._batch_tokens, as_trees=self.trees))
 
     @torch.inference_mode()
