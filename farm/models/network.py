@@ -51,7 +51,7 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
                 trust_remote_code=trust,
                 use_kernels=False,
             )
-        network = dequantised(loaded[0])
+        network = dequantised(loaded[0], config)
     except torch.OutOfMemoryError as error:
         raise _too_large(source) from error
     except Exception as error:  # Each weight format and download step has its own error type.

@@ -73,7 +73,7 @@ def _load(model: Model, device: "Device", blocks: int) -> Any:
         trust_remote_code=trust,
         use_kernels=False,
     )
-    return dequantised(network)
+    return dequantised(network, config)
 
 
 def _with_adapter(network: Any, model: Model) -> Any:

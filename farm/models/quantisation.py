@@ -68,16 +68,25 @@ def ask_to_dequantise(config: PreTrainedConfig) -> None:
         _settings(config)["dequantize"] = True
 
 
-def dequantised(network: "PreTrainedModel") -> "PreTrainedModel":
-    if getattr(network, "quantization_method", None) == DEQUANTISED_AFTER_LOADING:
+def dequantised(network: "PreTrainedModel", config: PreTrainedConfig) -> "PreTrainedModel":
+    """Finishes what a load with `config` has begun. Changes `network`."""
+    if not _method(config) or kept_quantisation(config):
+        return network
+    if _method(config) == DEQUANTISED_AFTER_LOADING:
         network.dequantize()
-        # transformers has left the other weights in the dtype that they were saved in.
-        exempt = network._keep_in_fp32_modules_strict or ()
-        for name, weight in network.named_parameters():
-            if not any(part in name for part in exempt):
-                weight.data = weight.data.to(network.config.dtype)
         # Or else PEFT would look for bitsandbytes' layers.
         vars(network).update(is_loaded_in_4bit=False, is_loaded_in_8bit=False)
+    # Under transformers 5.19, a fine-tune would be quantised again as it is saved.
+    vars(network).pop("_weight_conversions", None)
+    for module in network.modules():
+        # Under transformers 5.19, compressed-tensors would go on rounding activations.
+        if hasattr(module, "quantization_scheme"):
+            vars(module).update(quantization_enabled=False)
+    # transformers leaves some weights in the dtype that they were saved or unpacked in.
+    exempt = network._keep_in_fp32_modules_strict or ()
+    for name, weight in network.named_parameters():
+        if weight.is_floating_point() and not any(part in name for part in exempt):
+            weight.data = weight.data.to(network.config.dtype)
     return network
 
 
