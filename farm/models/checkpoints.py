@@ -20,7 +20,7 @@ from farm.models.architectures import (
 )
 from farm.models.fingerprints import ADAPTER, recall_hash
 from farm.models.model import Checkpoint, Tuning, targets_embeddings
-from farm.models.quantisation import check_quantisation, kept_quantisation
+from farm.models.quantisation import check_quantisation, is_dequantised, kept_quantisation
 
 CHECK_TOKENS = 2048
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
@@ -73,6 +73,7 @@ def find_checkpoint(
         has_trees=has_trees(config),
         trust_remote_code=trust_remote_code,
         quantisation=kept_quantisation(config),
+        is_dequantised=is_dequantised(config),
     )
 
 

@@ -11,6 +11,17 @@ from farm.keys import digest
 Dtype = Literal["float32", "tf32", "bfloat16", "float16"]
 """`tf32` is float32 in which a GPU rounds the inputs of the blocks' matrix products."""
 
+# Families whose blocks, in vLLM, may leave the sum over tensor-parallel ranks to the next block.
+SPLIT_ACROSS_RANKS: tuple[str, ...] = (
+    "deepseek_v32",
+    "dots3",
+    "glm5",
+    "glm_moe_dsa",
+    "hy_v4",
+    "inkling",
+)
+SPLIT_ACROSS_RANKS += ("kimi_k3", "minimax_m3")
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -39,6 +50,7 @@ class Checkpoint:
     trust_remote_code: bool = False
     quantisation: str | None = None
     """Its method, if its weights stay quantised once they are loaded."""
+    is_dequantised: bool = False
 
     @property
     def padding_remark(self) -> str:
@@ -154,5 +166,11 @@ class Model:
     def _mends(self) -> list[str]:
         """Set its key apart from one under which version 0.1.0 stored wrong vectors."""
         was_merged = self.dtype == "float32" and self.adapter and self.adapter.is_on_embeddings
-        mends = {"unmerged": was_merged, "every block": self.checkpoint.family[0] == "mllama"}
+        family, is_vllm = self.checkpoint.family[0], self.backend == "vllm"
+        mends = {
+            "unmerged": was_merged,
+            "every block": family == "mllama",
+            "dequantised": self.checkpoint.is_dequantised and not is_vllm,
+            "ranks checked": is_vllm and family.startswith(SPLIT_ACROSS_RANKS),
+        }
         return [name for name, applies in mends.items() if applies]

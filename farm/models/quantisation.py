@@ -36,6 +36,10 @@ def kept_quantisation(config: PreTrainedConfig) -> str | None:
     return None if method in (*DEQUANTISED_ON_LOADING, DEQUANTISED_AFTER_LOADING) else method
 
 
+def is_dequantised(config: PreTrainedConfig) -> bool:
+    return bool(_method(config)) and not kept_quantisation(config)
+
+
 def check_quantisation(name: str, config: PreTrainedConfig) -> None:
     """Refuses a method that transformers does not know, or whose package is not installed."""
     if not (method := _method(config)):
@@ -70,7 +74,7 @@ def ask_to_dequantise(config: PreTrainedConfig) -> None:
 
 def dequantised(network: "PreTrainedModel", config: PreTrainedConfig) -> "PreTrainedModel":
     """Finishes what a load with `config` has begun. Changes `network`."""
-    if not _method(config) or kept_quantisation(config):
+    if not is_dequantised(config):
         return network
     if _method(config) == DEQUANTISED_AFTER_LOADING:
         network.dequantize()

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import farm
 from farm.errors import FarmError
+from farm.keys import digest
 from farm.models.architectures import TREE_ARCHITECTURES
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
@@ -173,6 +174,19 @@ def test_a_plan_counts_the_dequantised_weights(quantised, tmp_path):
     folder, rounded = quantised
     sweep = write_sweep(tmp_path / "sweep.yaml", [folder, tiny.save(tmp_path / "plain", rounded)])
     assert farm.plan(sweep).head(2)["gpu_bytes"].n_unique() == 1
+
+
+def test_vectors_that_the_first_release_may_have_got_wrong_are_not_reused(tmp_path):
+    def is_reused(checkpoint, backend):
+        first_key = digest(checkpoint.commit, "float32", backend)
+        return Model("m", checkpoint, "float32", backend).key == first_key
+
+    fp8(tmp_path)
+    quantised = find_checkpoint(str(tmp_path))
+    plain = replace(quantised, is_dequantised=False)
+    split = replace(plain, family=("glm_moe_dsa", 1))
+    assert [is_reused(c, "transformers") for c in (plain, quantised, split)] == [True, False, True]
+    assert [is_reused(c, "vllm") for c in (plain, quantised, split)] == [True, True, False]
 
 
 def test_scales_that_transformers_leaves_out_are_noticed(tmp_path):
