@@ -70,4 +70,4 @@ bench: $(INSTALLED) $(VLLM) $(PEERS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 schema: $(INSTALLED)
-	$(BIN)/python -c 'from farm.sweep import json_schema; print(json_schema())' > schemas/sweep.schema.json
+	$(BIN)/python -c 'from farm.api.sweep import json_schema; print(json_schema())' > schemas/sweep.schema.json

@@ -12,26 +12,26 @@ from typing import Any
 import torch
 
 from benchmarks.local import CORES, extract_all
-from farm.models.reference import Samples
-from farm.pipeline.catalogue import Reads, model_tables, study_tables
+from farm.api.resolve import ResolvedModel, resolve_models
+from farm.api.sweep import Sweep
+from farm.models.reference import CheckPrompts
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.probing import LayerTask, probe_layer
 from farm.pipeline.replica import Replica
+from farm.pipeline.run_tables import Reads, model_tables, study_tables
 from farm.report import write_report
 from farm.requests import Extract, ProbeLayer, Scope, Study
-from farm.resolve import ResolvedModel, resolve_models
 from farm.store import Store
 from farm.store.answers import read_answers
-from farm.store.folder import Folder
 from farm.store.runs import Counts, Run, write_tables
 from farm.store.shards import Index
-from farm.sweep import Sweep
+from farm.store.storage import Storage
 
 PARTS = map(str, count())
 
 
 def run_directly(sweep: Sweep, store: Path) -> None:
-    folder = Folder.create(store)
+    folder = Storage.create(store)
     run = Run.start(folder, sweep.name, sweep.model_dump_json())
     os.environ["OMP_NUM_THREADS"] = "1"  # For the pool, as this process has its threads already.
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
@@ -46,13 +46,13 @@ def run_directly(sweep: Sweep, store: Path) -> None:
 
 
 def _drive(
-    folder: Folder, pool: ProcessPoolExecutor, scope: Scope, study: Study, found: ResolvedModel
+    folder: Storage, pool: ProcessPoolExecutor, scope: Scope, study: Study, found: ResolvedModel
 ) -> None:
     model = found.model(on_gpu=torch.cuda.is_available())
     replica = Replica(gpus=1)
-    replica.open(folder, model, Samples.of(found.samples, model.checkpoint), CORES)
+    replica.open(folder, model, CheckPrompts.of(found.samples, model.checkpoint), CORES)
     index, answers = Index(folder, model.key), read_answers(folder, model.key)
-    stamps, reads = asdict(scope) | {"model": model.label}, Reads(scope, model)
+    run_columns, reads = asdict(scope) | {"model": model.label}, Reads(scope, model)
 
     def extract(request: Extract) -> Any:
         plan = ExtractionPlan(request, model, found.tokenizer)
@@ -66,7 +66,9 @@ def _drive(
     def serve(requests: Sequence[Any]) -> list[Any]:
         results = {n: extract(r) for n, r in enumerate(requests) if not isinstance(r, ProbeLayer)}
         probing = {
-            n: pool.submit(probe_layer, folder, stamps, next(PARTS), LayerTask.plan(request, index))
+            n: pool.submit(
+                probe_layer, folder, run_columns, next(PARTS), LayerTask.plan(request, index)
+            )
             for n, request in enumerate(requests)
             if n not in results
         }
@@ -81,4 +83,4 @@ def _drive(
             requests = rounds.send(serve(requests))
     except StopIteration as end:
         for tables in (end.value, reads.tables(index), model_tables([model])):
-            write_tables(folder, stamps, next(PARTS), tables)
+            write_tables(folder, run_columns, next(PARTS), tables)

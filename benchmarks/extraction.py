@@ -24,15 +24,15 @@ from farm.models.architectures import find_blocks
 from farm.models.checkpoints import find_checkpoint, read_config
 from farm.models.model import Model
 from farm.models.parity import NARROW_TOLERANCE
-from farm.models.reference import TOLERANCE, Samples
+from farm.models.reference import TOLERANCE, CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.replica import Replica
-from farm.products import linear, multiplier
 from farm.prompts import LAST, Prompt
 from farm.requests import Extract
-from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
+from farm.store.storage import Storage
+from farm.util.onednn import linear, prepacked_matmul
 
 HERE = Path(__file__).parent
 PEERS = {
@@ -86,11 +86,11 @@ def _farm(
     model: Model, prompts: Sequence[Prompt], scratch: Path, repeats: int
 ) -> tuple[Times, np.ndarray, int, int, float]:
     replica, tokenizer, stores = Replica(int(ON_GPU)), Tokenizer(model.checkpoint), count()
-    samples = Samples.of(tokenizer.encode(prompts), model.checkpoint)
+    samples = CheckPrompts.of(tokenizer.encode(prompts), model.checkpoint)
     layers = range(1, model.checkpoint.layers + 1)
 
-    def extract(prompts: Sequence[Prompt]) -> tuple[Folder, ExtractionPlan, int]:
-        folder = Folder.create(scratch / str(next(stores)))
+    def extract(prompts: Sequence[Prompt]) -> tuple[Storage, ExtractionPlan, int]:
+        folder = Storage.create(scratch / str(next(stores)))
         replica.open(folder, model, samples, CORES)
         plan = ExtractionPlan(Extract(prompts, [LAST], layers), model, tokenizer)
         # As part of a request that is large enough to be compiled, which the warm-up pays for.
@@ -119,7 +119,7 @@ def _best_rate(shapes: Sequence[torch.Size], dtype: torch.dtype) -> float:
         weight = torch.randn(shape, dtype=dtype, device="cuda" if ON_GPU else "cpu")
         kernels: list[Callable[[torch.Tensor], torch.Tensor]]
         kernels = [partial(torch.nn.functional.linear, weight=weight)]
-        kernels += [] if ON_GPU else [partial(linear, weight=weight), multiplier(weight)]
+        kernels += [] if ON_GPU else [partial(linear, weight=weight), prepacked_matmul(weight)]
         for rows in (8192,) if ON_GPU else (512, 1024, 2048):
             inputs = weight.new_empty(rows, shape[1]).normal_()
             for kernel in kernels:

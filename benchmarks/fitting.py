@@ -13,17 +13,17 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from benchmarks.timing import Options, Times, heading, row
-from farm import keys
 from farm.pipeline.probing import LayerTask, probe_layer
 from farm.probes.contrast import Consistency, Reflection, descend, random_starts
 from farm.probes.erased import ErasedPairs
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
-from farm.store.folder import Folder
 from farm.store.shards import Index, write_shard
+from farm.store.storage import Storage
 from farm.studies.quirky.recipe import CCS_PENALTY, LR_PENALTY, SINGLE, QuirkyFitter
 from farm.studies.quirky.settings import Method
 from farm.studies.truth_judgment.recipe import PairFitter, centre
 from farm.studies.truth_judgment.settings import Objective
+from farm.util import hashing
 
 PAIRS, WIDTH = 500, 4096
 KEYS = tuple(map(str, range(2 * PAIRS)))
@@ -113,7 +113,7 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterat
     yield pairs.fold(torch.linalg.svd(centre(pairs.pos - pairs.neg), full_matrices=False).Vh[0])
 
 
-def task_of(folder: Folder, number: int) -> LayerTask[Tensor]:
+def task_of(folder: Storage, number: int) -> LayerTask[Tensor]:
     labels, pair = tuple(LABELS.tolist()), ("pos", "neg")
     fits = [Fit(PairFitter.published(each), pair, labels) for each in OBJECTIVES]
     fits += [Fit(QuirkyFitter(m), pair[:1] if m in SINGLE else pair, labels) for m in METHODS]
@@ -166,12 +166,12 @@ def main(options: Options) -> None:
             lambda seed: adamw(plain_ccs(pos, neg), ten(seed), 200),
             seeds,
         )
-        folder = Folder.create(Path(scratch, "store"))
+        folder = Storage.create(Path(scratch, "store"))
         vectors = torch.stack([noise(number).flatten(0, 1) for number in layers]).numpy()
         shard = write_shard(folder, "7b", KEYS, layers, vectors)
         tasks = {number: task_of(folder, number) for number in layers}
         # Random starts follow from the key of a task's pairs, which is its first.
-        starts = {number: keys.seed(next(iter(task.fits))) for number, task in tasks.items()}
+        starts = {number: hashing.seed(next(iter(task.fits))) for number, task in tasks.items()}
         compare(
             f"All 11 methods, on each of {len(layers)} stored layers, against a plain loop",
             lambda n: probe_layer(folder, {}, "", tasks[n])[0],

@@ -23,11 +23,10 @@ from benchmarks.main_job import snli_sweep
 from benchmarks.shapes import SHAPES, save_llama
 from benchmarks.simulated_fits import LOG, WIDTH, record
 from benchmarks.timing import Options, heading, row
+from farm.api.startup import started
 from farm.cluster import probe_pool, workers
 from farm.cluster.actor import ModelActor
 from farm.cluster.connection import embedded
-from farm.cluster.pipeline import run_studies
-from farm.keys import digest
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.hf.batches import Batch
 from farm.models.backends.hf.flex_attention import BLOCK
@@ -36,9 +35,10 @@ from farm.models.model import Model
 from farm.models.passes import Outputs
 from farm.models.sizes import BATCH_TOKENS
 from farm.pipeline import extraction, replica
-from farm.startup import started
-from farm.store.folder import Folder
+from farm.pipeline.driver import run_studies
 from farm.store.shards import Shard
+from farm.store.storage import Storage
+from farm.util.hashing import digest
 
 CORES = 16
 LOAD_SECONDS = 10
@@ -83,7 +83,7 @@ def _load(model: Model, _device: object) -> PreTrainedModel:
 
 
 def _write(
-    _folder: Folder, model_key: str, keys: Sequence[str], layers: tuple[int, ...], _: Iterable[Any]
+    _folder: Storage, model_key: str, keys: Sequence[str], layers: tuple[int, ...], _: Iterable[Any]
 ) -> Shard:
     time.sleep(len(keys) * len(layers) * WIDTH / VALUES_PER_SECOND)
     return Shard(f"activations/{model_key}/{digest(keys, layers)}.parquet", keys, layers)
@@ -123,7 +123,7 @@ def main(options: Options) -> None:
             ray.get([ready.remote(Path(scratch, "workers"), CORES) for _ in range(CORES)])
             start = time.time()
             with started(sweep, store, None) as (pools, jobs):
-                run = run_studies(pools, Folder.create(store), sweep.name, "{}", jobs)
+                run = run_studies(pools, Storage.create(store), sweep.name, "{}", jobs)
             seconds = time.time() - start
         spans: dict[str, list[tuple[float, float]]] = {}
         for kind, *span in map(json.loads, log.read_text().splitlines()):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from farm.pipeline.probing import LayerTask
-from farm.store.folder import Folder
 from farm.store.runs import Counts
+from farm.store.storage import Storage
 from farm.studies.truth_judgment.intervention import CONTROL, DirectionFinder
 from farm.studies.truth_judgment.scoring import LayerScorer, LayerSummary
 
@@ -37,7 +37,7 @@ def wait_for_all(folder: Path, count: int) -> None:
 
 
 def probe(
-    _folder: Folder, _stamps: Mapping[str, str], _part: str, task: LayerTask[Any]
+    _folder: Storage, _run_columns: Mapping[str, str], _part: str, task: LayerTask[Any]
 ) -> tuple[Any, Counts]:
     start, names = time.time(), [name for fits in task.fits.values() for name in fits]
     summary: Any = None

@@ -10,14 +10,14 @@ import torch
 import farm
 from benchmarks.shapes import SHAPES, SMOL, save_llama
 from benchmarks.timing import Options, Times, heading, row, worker_peaks
+from farm.api.resolve import resolve_models
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.network import best_device, load_network
 from farm.models.passes import Outputs
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.requests import Extract
-from farm.resolve import resolve_models
-from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
+from farm.store.storage import Storage
 
 STUDY = {"kind": "truth-judgment", "dataset": "geography", "intervene": False}
 
@@ -33,7 +33,7 @@ def bytes_per_value(_options: Options) -> None:
         assert isinstance(request, Extract)
         backend = TransformersBackend(load_network(model, best_device()))
         with TemporaryDirectory() as scratch:
-            folder, values, is_exact = Folder.create(Path(scratch)), 0, True
+            folder, values, is_exact = Storage.create(Path(scratch)), 0, True
             index = Index(folder, model.key)
             for task in list(ExtractionPlan(request, model, found.tokenizer).tasks(index, {})):
                 outputs = backend.run(task.passes, task.layers)
@@ -53,7 +53,7 @@ def pool_memory(_options: Options) -> None:
         name = save_llama(Path(scratch, "model"), *SHAPES["13b"], weights=False)
         sweep = farm.Sweep.of({"models": [{"name": name, "dtype": "bfloat16"}], "studies": [STUDY]})
         (role,) = resolve_models(sweep)
-        model, folder = role.models[0].model(on_gpu=True), Folder.create(Path(scratch, "store"))
+        model, folder = role.models[0].model(on_gpu=True), Storage.create(Path(scratch, "store"))
         (request,) = role.study.forecast(model).requests
         assert isinstance(request, Extract)
         plan = ExtractionPlan(request, model, role.models[0].tokenizer)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.timing import Options, Times, heading, row
-from farm.sweep import Sweep
+from farm.api.sweep import Sweep
 
 PLAIN = """
 import sys

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
-    from farm.checking import check, drifts
+    from farm.api.check import check, drifts
+    from farm.api.plan import plan
+    from farm.api.run import probe, run
+    from farm.api.sweep import Sweep
     from farm.exported.export import export
     from farm.exported.probe import Probe
-    from farm.planning import plan
     from farm.report import write_report
-    from farm.runner import probe, run
     from farm.store import Store
-    from farm.sweep import Sweep
 
 __all__ = [
     "FarmError",
@@ -31,15 +31,15 @@ __all__ = [
 
 # Imported on first use, so that querying a store loads neither torch nor Ray.
 _HOMES = {
-    "check": "farm.checking",
-    "drifts": "farm.checking",
-    "plan": "farm.planning",
+    "check": "farm.api.check",
+    "drifts": "farm.api.check",
+    "plan": "farm.api.plan",
     "export": "farm.exported.export",
     "Probe": "farm.exported.probe",
-    "probe": "farm.runner",
-    "run": "farm.runner",
+    "probe": "farm.api.run",
+    "run": "farm.api.run",
     "Store": "farm.store",
-    "Sweep": "farm.sweep",
+    "Sweep": "farm.api.sweep",
     "write_report": "farm.report",
 }
 

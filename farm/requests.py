@@ -14,11 +14,11 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.models.edits import Edit
 from farm.models.model import Model, Schedule
 from farm.probes.probe import Candidate, Fitter, Vectors
 from farm.prompts import Position, Prompt
+from farm.util.hashing import digest
 
 Result = TypeVar("Result", covariant=True)
 Summary = TypeVar("Summary")

@@ -17,14 +17,14 @@ from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import load_network
 from farm.models.parity import trees_are_safe
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.prompts import LAST, Prompt, Span
 from farm.requests import Extract
 from farm.store.answers import read_answers
-from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
+from farm.store.storage import Storage
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -48,7 +48,7 @@ class Extraction:
     def __init__(
         self, store, name, asked, layers, positions=(LAST,), contrasts=(), edits=(), dtype="float32"
     ):
-        self.folder = Folder.create(store)
+        self.folder = Storage.create(store)
         model = Model("model", find_checkpoint(str(name)), dtype)
         request = Extract(asked, positions, layers, contrasts, edits)
         self.plan = ExtractionPlan(request, model, Tokenizer(model.checkpoint))
@@ -71,7 +71,7 @@ class Extraction:
 def open_backend(model, encodings):
     """The transformers back end as a replica opens it, and its remark."""
     cpu = torch.device("cpu")
-    trees, remark = trees_are_safe(model, cpu, Samples.of(encodings, model.checkpoint).passes)
+    trees, remark = trees_are_safe(model, cpu, CheckPrompts.of(encodings, model.checkpoint).passes)
     return TransformersBackend(load_network(model, cpu), trees=trees), remark
 
 
@@ -157,7 +157,7 @@ def tables(store, views=("activations", "probes", "scores", "metrics", "coherenc
 
 def key_counts(root):
     """How often the store's shards hold each key at each layer."""
-    folder = Folder(root)
+    folder = Storage(root)
     shards = [folder.read(e.name) for e in folder.walk("activations") if not e.is_hidden]
     return Counter(
         pair

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from farm.api.sweep import ModelSettings, Sweep, json_schema
 from farm.store.schema import views
 from farm.studies import KINDS
 from farm.studies.classify.settings import FileSettings
@@ -13,7 +14,6 @@ from farm.studies.truth_judgment.settings import (
     InterventionSettings,
     StabilitySettings,
 )
-from farm.sweep import ModelSettings, Sweep, json_schema
 from tests.helpers import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import farm
+from farm.data.groups import Member, assign
 from farm.data.rows import read_table
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
@@ -22,13 +23,12 @@ from farm.models.network import load_network
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.pipeline import extraction
-from farm.pipeline.catalogue import Reads
+from farm.pipeline.run_tables import Reads
 from farm.prompts import LAST, Span
 from farm.requests import Extract, Scope
-from farm.store.folder import Folder
 from farm.store.runs import Counts, Run, write_tables
 from farm.store.shards import Index, read_vectors, write_shard
-from farm.studies.classify.splits import Member, assign
+from farm.store.storage import Storage
 from tests import literal, tiny
 from tests.helpers import key_counts, prompts, tables
 
@@ -87,7 +87,7 @@ def test_any_table_written_and_read_back_is_the_same(tmp_path_factory, rows, for
 
 @given(arrays(np.float32, st.tuples(*[st.integers(1, 5)] * 3)))
 def test_any_vectors_written_and_read_back_have_the_same_bits(tmp_path_factory, vectors):
-    folder, keys = Folder.create(tmp_path_factory.mktemp("store")), [*"abcde"[: vectors.shape[1]]]
+    folder, keys = Storage.create(tmp_path_factory.mktemp("store")), [*"abcde"[: vectors.shape[1]]]
     write_shard(folder, "m", keys, tuple(range(len(vectors))), vectors)
     index = Index(folder, "m")
     for layer, matrix in enumerate(vectors):
@@ -122,7 +122,7 @@ def test_any_order_of_commits_and_kills_gives_the_same_views(
         plan = extraction.ExtractionPlan(request, model, Tokenizer(model.checkpoint))
 
     def views(is_calm):
-        folder = Folder.create(tmp_path_factory.mktemp("store"))
+        folder = Storage.create(tmp_path_factory.mktemp("store"))
         for is_last in [False] * (0 if is_calm else random.randint(1, 3)) + [True]:
             run, tasks = (
                 Run.start(folder, "s", "{}"),

@@ -21,7 +21,7 @@ def check(
     output: FormatOption = "table",
 ) -> None:
     """Compare a model's fast path with plain transformers, and each dtype with float32."""
-    from farm.checking import check, drifts
+    from farm.api.check import check, drifts
     from farm.cli.output import print_frame
 
     keys = {"revision": revision, "adapter": adapter, "backend": backend, "gpus": gpus}

@@ -10,7 +10,7 @@ from farm.cli.options import FormatOption, RunsOption, StoreOption, open_store
 from farm.errors import FarmError, printable
 
 if TYPE_CHECKING:
-    from farm.store.upkeep import Pruning
+    from farm.store.maintenance import Pruning
 
 app = typer.Typer()
 upkeep = typer.Typer(help="Size, check or prune the store.", no_args_is_help=True)

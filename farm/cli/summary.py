@@ -2,10 +2,10 @@
 
 import shlex
 
+from farm.api.run import Outcome
 from farm.cli.output import print_table
 from farm.errors import printable
-from farm.runner import Outcome
-from farm.store.folder import store_path
+from farm.store.storage import store_path
 
 _BEST_TO_EXPORT = """
     SELECT probe_id FROM results WHERE is_best

@@ -8,7 +8,7 @@ import typer
 from farm.cli.options import AddressOption, FormatOption, NameOption, StoreOption, TrustOption
 
 if TYPE_CHECKING:
-    from farm.sweep import Sweep
+    from farm.api.sweep import Sweep
 
 app = typer.Typer()
 
@@ -27,7 +27,7 @@ def run(
     address: AddressOption = None,
 ) -> None:
     """Run a sweep, or resume it."""
-    from farm.sweep import Sweep
+    from farm.api.sweep import Sweep
 
     _run(Sweep.given(sweep), store, name, address)
 
@@ -42,8 +42,8 @@ def plan(
     output: FormatOption = "table",
 ) -> None:
     """Tell a sweep's tokens, disk, GPU memory and probes, and what is stored. Loads no weights."""
+    from farm.api.plan import plan, with_total
     from farm.cli.output import print_frame
-    from farm.planning import plan, with_total
 
     costs = plan(sweep, store=store, gpu=gpu)
     print_frame(with_total(costs) if output == "table" else costs, output, sizes=True)
@@ -99,14 +99,14 @@ def probe(
 ) -> None:
     """Probe your own labelled texts or chats. Flags that take a list are repeated."""
     keys = {key: value for key, value in locals().items() if value not in (None, [])}
-    from farm.sweep import Sweep
+    from farm.api.sweep import Sweep
 
     where = [keys.pop(key, None) for key in ("store", "name", "address")]
     _run(Sweep.of_files(**keys), *where)
 
 
 def _run(sweep: "Sweep", store: str | None, name: str | None, address: str | None) -> None:
-    from farm import runner
+    from farm.api.run import run
     from farm.cli.summary import print_summary
 
-    print_summary(runner.run(sweep, store=store, name=name, address=address))
+    print_summary(run(sweep, store=store, name=name, address=address))

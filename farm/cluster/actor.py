@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from farm.memory import lasting_objects
+from farm.util.malloc import lasting_objects
 
 if TYPE_CHECKING:
     from farm.models.model import Model
-    from farm.models.reference import Samples
+    from farm.models.reference import CheckPrompts
     from farm.pipeline.extraction import ShardReceipt, ShardTask
     from farm.pipeline.tuning import TuningPlan
-    from farm.store.folder import Folder
+    from farm.store.storage import Storage
 
 
 class ModelActor:
@@ -40,7 +40,7 @@ class ModelActor:
         self._replica.preload(model)
 
     def open(
-        self, folder: "Folder", model: "Model", samples: "Samples", cores: int
+        self, folder: "Storage", model: "Model", samples: "CheckPrompts", cores: int
     ) -> tuple[int, str]:
         return self._replica.open(folder, model, samples, cores)
 

@@ -18,17 +18,17 @@ from farm.cluster.progress import Stage
 from farm.cluster.tuning import TuningTask
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tables, Tuned
 from farm.store.answers import read_answers
-from farm.store.claims import claim
-from farm.store.folder import Folder
+from farm.store.leases import claim
 from farm.store.runs import Counts, write_tables
 from farm.store.shards import Index
+from farm.store.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,19 @@ class PlacedModel:
     model: Model
     tokenizer: Tokenizer
     placement: Placement
-    samples: Samples
+    samples: CheckPrompts
 
 
 class _Stored:
     """What the store holds of one model."""
 
-    def __init__(self, folder: Folder, model_key: str) -> None:
+    def __init__(self, folder: Storage, model_key: str) -> None:
         self.index = Index(folder, model_key)
         self.log_probs = read_answers(folder, model_key)
 
 
 class RequestExecutor:
-    def __init__(self, folder: Folder, run: str, pools: Pools) -> None:
+    def __init__(self, folder: Storage, run: str, pools: Pools) -> None:
         self._counts = Counts(model_loads=-pools.models.loads)
         self._folder, self._run = folder, run
         self._pools, self._progress = pools, pools.progress
@@ -65,8 +65,8 @@ class RequestExecutor:
     def index(self, model: Model) -> Index:
         return self._stored[model.key].index
 
-    def commit(self, stamps: Mapping[str, str], tables: Tables) -> None:
-        write_tables(self._folder, stamps, self._next_part(), tables)
+    def commit(self, run_columns: Mapping[str, str], tables: Tables) -> None:
+        write_tables(self._folder, run_columns, self._next_part(), tables)
 
     async def extract(
         self, placed: PlacedModel, request: Extract
@@ -110,13 +110,17 @@ class RequestExecutor:
         return plan.result(stored.log_probs), plan
 
     async def probe(
-        self, model: Model, request: ProbeLayer[Any], stamps: Mapping[str, str], urgency: Urgency
+        self,
+        model: Model,
+        request: ProbeLayer[Any],
+        run_columns: Mapping[str, str],
+        urgency: Urgency,
     ) -> Any:
         self._progress.expect("probe", 1)
         plan = partial(LayerTask.plan, request, (await self._stored_of(model)).index)
         cost = LayerTask.cost(request) * model.checkpoint.width
         summary, counts = await self._pools.probes.run(
-            self._folder, stamps, self._next_part(), plan, cost=cost, urgency=urgency
+            self._folder, run_columns, self._next_part(), plan, cost=cost, urgency=urgency
         )
         self._counts += counts
         self._progress.done("probe", 1)

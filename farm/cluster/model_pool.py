@@ -20,8 +20,8 @@ from farm.errors import FarmError, first_line
 from farm.models.model import Model
 
 if TYPE_CHECKING:
-    from farm.models.reference import Samples
-    from farm.store.folder import Folder
+    from farm.models.reference import CheckPrompts
+    from farm.store.storage import Storage
 
 ATTEMPTS = 3
 PATIENCE_SECONDS = 120
@@ -41,9 +41,9 @@ class Demand:
     """What a request runs on. `role` names the worker in messages."""
 
     role: str
-    folder: "Folder"
+    folder: "Storage"
     model: Model
-    samples: "Samples"
+    samples: "CheckPrompts"
     placement: Placement
 
 

@@ -17,8 +17,8 @@ from farm.errors import FarmError, first_line
 
 if TYPE_CHECKING:
     from farm.pipeline.probing import LayerTask
-    from farm.store.folder import Folder
     from farm.store.runs import Counts
+    from farm.store.storage import Storage
 
 # What an autoscaler is shown of a cluster that has no CPUs yet.
 FIRST_TASKS = 16
@@ -33,13 +33,15 @@ class Urgency(IntEnum):
 
 
 @ray.remote(num_cpus=1, max_retries=2)
-def _probe(folder: "Folder", stamps: Mapping[str, str], part: str, task: "LayerTask[Any]") -> Any:
+def _probe(
+    folder: "Storage", run_columns: Mapping[str, str], part: str, task: "LayerTask[Any]"
+) -> Any:
     import torch
 
     from farm.pipeline.probing import probe_layer
 
     torch.set_num_threads(1)
-    return probe_layer(folder.seen(), stamps, part, task)
+    return probe_layer(folder.seen(), run_columns, part, task)
 
 
 @ray.remote(num_cpus=1, max_retries=0)
@@ -65,8 +67,8 @@ class ProbePool:
 
     async def run(
         self,
-        folder: "Folder",
-        stamps: Mapping[str, str],
+        folder: "Storage",
+        run_columns: Mapping[str, str],
         part: str,
         plan: "Callable[[], LayerTask[Any]]",
         *,
@@ -77,7 +79,7 @@ class ProbePool:
         options = _beside_others() if urgency == Urgency.NOW else {}
 
         def send() -> Any:
-            return _probe.options(**options).remote(folder, stamps, part, plan())
+            return _probe.options(**options).remote(folder, run_columns, part, plan())
 
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, (urgency, -cost, next(self._numbers), turn))

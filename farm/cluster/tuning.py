@@ -6,13 +6,13 @@ from farm.cluster.model_pool import WorkerDiedError
 from farm.cluster.progress import Progress
 from farm.cluster.workers import RayWorker
 from farm.pipeline.tuning import TuningPlan
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 
 
 class TuningTask:
     """If its worker dies, the next one goes on from the last save."""
 
-    def __init__(self, folder: Folder, plan: TuningPlan, progress: Progress) -> None:
+    def __init__(self, folder: Storage, plan: TuningPlan, progress: Progress) -> None:
         self.steps_taken = 0
         self._folder, self._plan, self._progress = folder, plan, progress
         self._reached = 0

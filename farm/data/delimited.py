@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from farm.data.table import HEADER_WITHIN_ROWS, Needs, Table, no_header, unmet
 from farm.errors import FarmError
-from farm.limits import TEXT_CHARACTERS
+from farm.util.limits import TEXT_CHARACTERS
 
 SEPARATORS = ",;\t|"
 # With one column, a comma is part of the text, quoted or not.

@@ -9,8 +9,8 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from farm.data.table import Record, Table
 from farm.errors import FarmError
-from farm.limits import NESTING, refuse_deep
 from farm.settings import first_repeat
+from farm.util.limits import NESTING, refuse_deep
 
 _VALUE_START = re.compile(r"\S")
 

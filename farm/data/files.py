@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from farm.data.suffixes import TABLES, form_of
 from farm.errors import FarmError, first_line
-from farm.limits import DATA_BYTES
+from farm.util.limits import DATA_BYTES
 
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # Finnish and Portuguese score under 1; misread Cyrillic, Greek and Chinese score near 2 or more.

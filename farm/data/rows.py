@@ -16,8 +16,8 @@ from farm.data.suffixes import JSON, PARQUET, WORKBOOKS, form_of
 from farm.data.table import Needs, Record, Table, folded
 from farm.data.workbooks import read_workbook
 from farm.errors import FarmError, first_line
-from farm.limits import DATA_BYTES
 from farm.settings import describe
+from farm.util.limits import DATA_BYTES
 
 Row = TypeVar("Row", bound=BaseModel)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

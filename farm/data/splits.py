@@ -1,7 +1,7 @@
 """Splits decided by a hash of the group, so a row keeps its split when data grows."""
 
-from farm.keys import seed
 from farm.prompts import Split
+from farm.util.hashing import seed
 
 
 def split_of(group: str, *, train: float, validation: float) -> Split:

@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError,
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from farm.data.formats import PromptFormat
 from farm.errors import FarmError, first_line
-from farm.limits import SETTINGS_BYTES
 from farm.models.model import Dtype
 from farm.settings import describe
-from farm.store.folder import Folder
-from farm.studies.classify.forms import Form
+from farm.store.storage import Storage
+from farm.util.limits import SETTINGS_BYTES
 
 FORMAT = 2
 CARD, WEIGHTS = "probe.json", "probe.safetensors"
@@ -46,7 +46,7 @@ class Card(_Part):
     model: ModelCard
     layer: int = Field(ge=0)
     position: str
-    form: Form
+    form: PromptFormat
     answer_template: str | None
     """Null unless the probe reads contrast pairs."""
     answers: tuple[str, str]
@@ -69,8 +69,8 @@ class Card(_Part):
     def write(self, folder: Path, weights: Weights) -> None:
         if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
             raise FarmError(f"{folder} exists, and is not an empty folder. Name a new one.")
-        Folder(folder).write_bytes(WEIGHTS, save(dict(weights)))
-        Folder(folder).write_bytes(CARD, self.model_dump_json(indent=2).encode() + b"\n")
+        Storage(folder).write_bytes(WEIGHTS, save(dict(weights)))
+        Storage(folder).write_bytes(CARD, self.model_dump_json(indent=2).encode() + b"\n")
 
     @classmethod
     def read(cls, folder: Path) -> tuple[Self, Weights]:

@@ -13,6 +13,16 @@ import torch
 from jaxtyping import Float
 from transformers import PreTrainedModel
 
+from farm.data.formats import (
+    PAIR_END,
+    PROMPT_END,
+    PromptFormat,
+    answered,
+    before_answer,
+    needs_of,
+    parse_position,
+    prompts_of,
+)
 from farm.data.rows import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError, printable
@@ -26,27 +36,17 @@ from farm.models.model import Model
 from farm.models.network import best_device, load_network
 from farm.models.parity import trees_are_safe
 from farm.models.passes import Pass
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.models.tokens import Encoding, Tokenizer
 from farm.probes import probe as frozen
 from farm.prompts import Position, Prompt
-from farm.studies.classify.forms import (
-    PAIR_END,
-    PROMPT_END,
-    Form,
-    answered,
-    before_answer,
-    needs_of,
-    position_called,
-    prompts_of,
-)
 
 Scores = Float[np.ndarray, " row"]
 Input = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 """A text, a chat, or a row with the columns that the probe was trained on."""
 
 ROWS_AT_ONCE = 512
-EVERY_TOKEN = position_called("all")
+EVERY_TOKEN = parse_position("all")
 
 
 class Probe:
@@ -65,7 +65,7 @@ class Probe:
         self._device = best_device(torch.cuda.device_count())
         self._backend: TransformersBackend | None = None
         self._is_format_1 = card.form.format == 1
-        self._position = replace(position_called(card.position), with_first=self._is_format_1)
+        self._position = replace(parse_position(card.position), with_first=self._is_format_1)
         self._spans = [self._position.span] if self._position.span else []
         terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
         self._frozen = frozen.Probe.from_columns(
@@ -127,7 +127,7 @@ class Probe:
         """
         own = self.card.form
         form = (
-            Form("messages" if own.kind == "messages" else "text", column, own.format)
+            PromptFormat("messages" if own.kind == "messages" else "text", column, own.format)
             if column
             else own
         )
@@ -138,7 +138,7 @@ class Probe:
         for note in table.notes:
             print(printable(note), file=sys.stderr)
         if is_flexible and not table.find(own.source):
-            usual = Form.usual(table)
+            usual = PromptFormat.usual(table)
             form = self._form_for(usual.kind, usual.source)
         prompts = list(prompts_of(table, form, self._spans, ""))
         added: dict[str, Any] = {"score": self._score(prompts)}
@@ -169,11 +169,13 @@ class Probe:
         new = generate(self._network, encoding, edit, max_tokens, self._tokenizer.stops)
         return self._tokenizer.decode(new)
 
-    def _form_for(self, kind: str, source: str = "input") -> Form:
+    def _form_for(self, kind: str, source: str = "input") -> PromptFormat:
         if (kind == "messages") != (self.card.form.kind == "messages"):
             trained_on = "chats" if kind != "messages" else "plain texts"
             raise FarmError(f"This probe was trained on {trained_on}. Give it those.")
-        return Form("messages" if kind == "messages" else "text", source, self.card.form.format)
+        return PromptFormat(
+            "messages" if kind == "messages" else "text", source, self.card.form.format
+        )
 
     def _need_single(self, purpose: str) -> None:
         if self.card.answer_template:
@@ -210,7 +212,7 @@ class Probe:
         # As in a run, the attention is checked with no adapter.
         model = self._model.without_adapter()
         trees, _ = trees_are_safe(
-            model, self._device, Samples.of(encodings, model.checkpoint).passes
+            model, self._device, CheckPrompts.of(encodings, model.checkpoint).passes
         )
         # Compiling flex attention would take longer than most calls do.
         return TransformersBackend(

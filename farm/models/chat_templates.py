@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from farm.keys import digest
+from farm.util.hashing import digest
 
 Message = Mapping[str, Any]
 

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from farm.keys import digest
 from farm.models.devices import send
+from farm.util.hashing import digest
 
 # Its multiples spread evenly over [0, 1).
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2

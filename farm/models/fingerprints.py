@@ -10,7 +10,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from farm.errors import FarmError
-from farm.keys import digest
+from farm.util.hashing import digest
 
 ADAPTER = "adapter_config.json"
 # With the tokenizer's files, as an exported probe must find its texts tokenised as they were.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from farm.keys import digest
+from farm.util.hashing import digest
 
 Dtype = Literal["float32", "tf32", "bfloat16", "float16"]
 """`tf32` is float32 in which a GPU rounds the inputs of the blocks' matrix products."""

@@ -7,14 +7,14 @@ import torch
 from transformers.utils import logging
 
 from farm.errors import FarmError, OutOfMemoryError, first_line
-from farm.memory import keep_freed_memory
 from farm.models.adapters import attach
 from farm.models.architectures import auto_class, keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
 from farm.models.quantisation import dequantised, unused_scale
-from farm.products import use_onednn
+from farm.util.malloc import keep_freed_memory
+from farm.util.onednn import use_onednn
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

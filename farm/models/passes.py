@@ -11,9 +11,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.models.edits import Edit
 from farm.prompts import Read, Span
+from farm.util.hashing import digest
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def check_pass(encoding: Encoding, most: int | None = None) -> Pass:
 
 
 @dataclass(frozen=True)
-class Samples:
+class CheckPrompts:
     """What a replica is checked on, against plain transformers."""
 
     passes: Sequence[Pass]

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from farm.errors import FarmError, first_line
-from farm.keys import seed
 from farm.models import devices
 from farm.models.architectures import language_model
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Schedule
 from farm.models.passes import Pass
+from farm.util.hashing import seed
 
 WARM_UP = 0.15
 MICRO_BATCH_TOKENS = 2048

@@ -16,8 +16,8 @@ from farm.models.trie import in_prefix_order, new_nodes, partition, split_by_sha
 from farm.prompts import Read, Span
 from farm.requests import Extract, Extracted, Slice
 from farm.store.answers import write_answers
-from farm.store.folder import Folder
 from farm.store.shards import Index, Shard, write_shard
+from farm.store.storage import Storage
 
 SHARD_BYTES = 256 * 2**20
 """Of vectors as float32."""
@@ -154,7 +154,7 @@ def _by_layers(
 
 
 def commit_shard(
-    folder: Folder, model_key: str, layers: tuple[int, ...], outputs: Outputs
+    folder: Storage, model_key: str, layers: tuple[int, ...], outputs: Outputs
 ) -> ShardReceipt:
     keys = [one.key(model_key, span) for one in outputs.passes for span in one.reads]
     answer_keys = [one.key(model_key, span) for one in outputs.passes for span in one.answers]

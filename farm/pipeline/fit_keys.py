@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from farm import probes
-from farm.keys import digest
 from farm.requests import Fit
+from farm.util.hashing import digest
 
 
 def fit_key(fit: Fit) -> str | None:

@@ -7,15 +7,15 @@ from typing import Any, Generic, Self
 
 import torch
 
-from farm.keys import digest, seed
-from farm.memory import keep_freed_memory
 from farm.pipeline.fit_keys import fit_key
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
 from farm.store.fits import Candidates, read_fits, write_fits
-from farm.store.folder import Folder
 from farm.store.runs import Counts, write_tables
 from farm.store.shards import Index, Location, read_vectors
+from farm.store.storage import Storage
+from farm.util.hashing import digest, seed
+from farm.util.malloc import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class LayerTask(Generic[Summary]):
 
 
 def probe_layer(
-    folder: Folder, stamps: Mapping[str, str], part: str, task: LayerTask[Summary]
+    folder: Storage, run_columns: Mapping[str, str], part: str, task: LayerTask[Summary]
 ) -> tuple[Summary, Counts]:
     keep_freed_memory()
     matrix = torch.from_numpy(read_vectors(folder, task.locations))
@@ -81,7 +81,7 @@ def probe_layer(
         if fresh:
             write_fits(folder, input_key, fresh)
     tables, summary = task.score(Layer(task.layer, slices, fitted))
-    write_tables(folder, stamps, part, tables)
+    write_tables(folder, run_columns, part, tables)
     return summary, counts
 
 

@@ -15,11 +15,11 @@ from farm.models.model import Model
 from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import open_vllm, trees_are_safe
 from farm.models.passes import Backend
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
 from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
 from farm.pipeline.writers import Writers, writer_count
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 
 Result = TypeVar("Result")
 
@@ -58,7 +58,9 @@ class Replica:
         """Loads weights before their prompts are known. `open` meets any error again."""
         self._thread.submit(lambda: self._base or self._load(model))
 
-    def open(self, folder: Folder, model: Model, samples: Samples, cores: int) -> tuple[int, str]:
+    def open(
+        self, folder: Storage, model: Model, samples: CheckPrompts, cores: int
+    ) -> tuple[int, str]:
         """Checks the model and makes it the one that runs.
 
         Returns the loads of whole weights since the last call, and what it runs on, in words.
@@ -118,7 +120,7 @@ class Replica:
         because = ", as this torch cannot use the GPU that Ray gave" if self._gpus else ""
         return f"{torch.get_num_threads()} CPU thread(s){because}"
 
-    def _open(self, model: Model, samples: Samples) -> str:
+    def _open(self, model: Model, samples: CheckPrompts) -> str:
         if self._model and self._model.key == model.key:
             return ""
         self._model = self._backend = self._job = None

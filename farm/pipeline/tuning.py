@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.models.fingerprints import hash_weights
 from farm.models.model import Model, Schedule, Tuning, targets_embeddings
 from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Prompt, Span
 from farm.requests import FineTune, Tuned
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 from farm.store.weights import fetch_weights, put_weights
+from farm.util.hashing import digest
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -69,10 +69,10 @@ class TuningPlan:
     def name(self) -> str:
         return f"finetunes/{self.key}"
 
-    def is_stored(self, folder: Folder) -> bool:
+    def is_stored(self, folder: Storage) -> bool:
         return bool(self._histories(folder))
 
-    def result(self, folder: Folder, label: str) -> Tuned:
+    def result(self, folder: Storage, label: str) -> Tuned:
         # Vectors are keyed by the weights that came out, as each device rounds its own way.
         name, history = next(iter(self._histories(folder).items()))
         weights = name.removesuffix(".parquet")
@@ -81,7 +81,7 @@ class TuningPlan:
         losses = dict(zip(history["step"], history["loss"], strict=True))
         return Tuned(replace(self.base, label=label, tuning=tuning), losses)
 
-    def _histories(self, folder: Folder) -> dict[str, dict[str, list[Any]]]:
+    def _histories(self, folder: Storage) -> dict[str, dict[str, list[Any]]]:
         """One is committed after each folder of weights, and under its name."""
         return folder.intact(self.name, lambda file: file.read().to_pydict())
 
@@ -91,7 +91,7 @@ def has_masters(schedule: Schedule, trained: Model) -> bool:
     return schedule.method == "full" and trained.weights_dtype != "float32"
 
 
-def on_this_node(folder: Folder, model: Model) -> Model:
+def on_this_node(folder: Storage, model: Model) -> Model:
     """The model, with any fine-tune that the store holds checked and in a folder of this node."""
     if not model.tuning or not model.tuning.source.startswith(f"{folder.root}/finetunes/"):
         return model
@@ -109,7 +109,7 @@ class TuningJob:
     """A plan under way. It takes up whatever state the store has of it."""
 
     def __init__(
-        self, folder: Folder, plan: TuningPlan, network: "PreTrainedModel", *, trees: bool = True
+        self, folder: Storage, plan: TuningPlan, network: "PreTrainedModel", *, trees: bool = True
     ) -> None:
         """`network` is the plan's base, and is changed."""
         # Imported here, as PEFT takes seconds to load and most processes never need it.

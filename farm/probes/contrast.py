@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from farm.probes.probe import Vectors
-from farm.products import multiplier
+from farm.util.onednn import prepacked_matmul
 
 Weights = Float[Tensor, "start width"]
 Scores = Float[Tensor, "start side pair"]
@@ -36,7 +36,7 @@ class Loss(ABC):
 
     def __init__(self, pos: Vectors, neg: Vectors) -> None:
         both = torch.cat([pos, neg])
-        self._forward, self._backward = multiplier(both), multiplier(both.T / len(pos))
+        self._forward, self._backward = prepacked_matmul(both), prepacked_matmul(both.T / len(pos))
 
     @abstractmethod
     def __call__(self, weights: Weights) -> Losses: ...

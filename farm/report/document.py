@@ -16,8 +16,8 @@ from farm.report.charts import lay_out
 from farm.report.labels import Labels
 from farm.report.parts import CELL, Chapter, Query, Table
 from farm.store import Store
-from farm.store.folder import Folder
 from farm.store.queries import query_frame
+from farm.store.storage import Storage
 
 CHAPTERS = (truth_judgment.CHAPTER, quirky.CHAPTER, classify.CHAPTER)
 
@@ -33,7 +33,7 @@ def write_report(store: Store, path: str | Path) -> Path:
     path = Path(path).expanduser().resolve()
     if path.suffix.lower() not in (".html", ".htm"):
         raise FarmError(f"{path} is not named as a web page. Give a name that ends in .html.")
-    Folder(path.parent).write_bytes(path.name, render_report(store).encode())
+    Storage(path.parent).write_bytes(path.name, render_report(store).encode())
     return path
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from farm.keys import seed
+from farm.util.hashing import seed
 
 RESAMPLES = 1000
 

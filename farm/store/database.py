@@ -10,17 +10,17 @@ import duckdb
 
 from farm.errors import FarmError
 from farm.store import shards
+from farm.store.checked_files import PREFIX, CheckedFiles
 from farm.store.expected import Expected
-from farm.store.filesystem import PREFIX, CheckedFiles
-from farm.store.folder import Folder
 from farm.store.listing import table_of
 from farm.store.queries import in_one_line
 from farm.store.runs import UNKNOWN_SWEEP, Run, shown_runs
 from farm.store.schema import empty_database, table_schemas, views
+from farm.store.storage import Storage
 
 
 def connect(
-    folder: Folder, every: Sequence[Run], shown: Sequence[Run]
+    folder: Storage, every: Sequence[Run], shown: Sequence[Run]
 ) -> duckdb.DuckDBPyConnection:
     database, files = empty_database(), CheckedFiles(folder)
     database.register_filesystem(files)
@@ -58,7 +58,7 @@ class _Scans:
     """Writes what follows FROM, for each kind of file."""
 
     def __init__(
-        self, database: duckdb.DuckDBPyConnection, folder: Folder, files: CheckedFiles
+        self, database: duckdb.DuckDBPyConnection, folder: Storage, files: CheckedFiles
     ) -> None:
         self._database, self._folder, self._files = database, folder, files
 

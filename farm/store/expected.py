@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from farm.errors import FarmError
-from farm.store.folder import Folder
 from farm.store.seals import Seal
+from farm.store.storage import Storage
 
 
 class LostError(FarmError):
@@ -15,7 +15,7 @@ class LostError(FarmError):
 
 @dataclass(frozen=True)
 class Expected:
-    folder: Folder
+    folder: Storage
     name: str
     remedy: str
     checksum: int | None = None

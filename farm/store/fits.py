@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from farm.keys import digest
-from farm.store.folder import Folder
+from farm.store.storage import Storage
+from farm.util.hashing import digest
 
 Candidates = list[dict[str, Any]]
 
@@ -32,12 +32,12 @@ _CANDIDATE = pa.struct(
 SCHEMA = pa.schema([("key", pa.string()), ("candidates", pa.list_(_CANDIDATE))])
 
 
-def write_fits(folder: Folder, input_key: str, fits: Mapping[str, Candidates]) -> None:
+def write_fits(folder: Storage, input_key: str, fits: Mapping[str, Candidates]) -> None:
     keys = list(fits)
     table = pa.table([keys, list(fits.values())], schema=SCHEMA)
     folder.write(f"fits/{input_key}/{digest(keys)}.parquet", table)
 
 
-def read_fits(folder: Folder, input_key: str) -> dict[str, Candidates]:
+def read_fits(folder: Storage, input_key: str) -> dict[str, Candidates]:
     tables = folder.intact(f"fits/{input_key}", lambda file: file.read(use_threads=False)).values()
     return {row["key"]: row["candidates"] for table in tables for row in table.to_pylist()}

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from farm.store.expected import Expected
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 
 READS = ("reads", "edited_reads")
 
@@ -13,12 +13,12 @@ def table_of(name: str) -> str:
     return name.split("/")[2]
 
 
-def present_parts(folder: Folder, run: str) -> list[str]:
+def present_parts(folder: Storage, run: str) -> list[str]:
     names = (entry.name for entry in folder.walk(f"runs/{run}") if not entry.is_hidden)
     return [name for name in names if name.endswith(".parquet") and table_of(name) != "runs"]
 
 
-def list_parts(folder: Folder, run: str, remedy: str) -> str:
+def list_parts(folder: Storage, run: str, remedy: str) -> str:
     """JSON that gives each file's checksum, by its name."""
 
     def checksum(name: str) -> int:
@@ -32,7 +32,7 @@ def list_parts(folder: Folder, run: str, remedy: str) -> str:
         return json.dumps(dict(zip(names, threads.map(checksum, names), strict=True)))
 
 
-def expected_parts(folder: Folder, run: str, listing: str | None, remedy: str) -> list[Expected]:
+def expected_parts(folder: Storage, run: str, listing: str | None, remedy: str) -> list[Expected]:
     """Those that are listed, and any others. A run with no list is taken as it is found."""
     present = present_parts(folder, run)
     listed = dict.fromkeys(present) if listing is None else json.loads(listing)

@@ -13,9 +13,9 @@ import polars as pl
 
 from farm.errors import FarmError
 from farm.store.expected import Expected, LostError
-from farm.store.folder import Folder
 from farm.store.listing import expected_parts, list_parts, present_parts
 from farm.store.schema import table_schemas
+from farm.store.storage import Storage
 
 LIBRARIES = [
     "probe-farm",
@@ -80,21 +80,21 @@ class Run:
             return f"Delete runs/{self.run}, and run its sweep again."
         return f'Run the sweep "{self.sweep}" again, or delete runs/{self.run}.'
 
-    def parts(self, folder: Folder) -> list[Expected]:
+    def parts(self, folder: Storage) -> list[Expected]:
         """The files of its tables, whether or not they are there."""
         if self.status == "damaged":
             raise LostError(str(self.error))
         return expected_parts(folder, self.run, self.files, self.remedy)
 
     @classmethod
-    def start(cls, folder: Folder, sweep: str, settings: str) -> Self:
+    def start(cls, folder: Storage, sweep: str, settings: str) -> Self:
         now = datetime.now(UTC)
         run = f"{now:{ID_TIME}}-{secrets.token_hex(3)}"
         versions = json.dumps({library: version(library) for library in LIBRARIES})
         started = cls(run, sweep, "unfinished", now, None, None, settings, versions, Counts())
         return started._commit(folder)
 
-    def end(self, folder: Folder, counts: Counts, error: str | None = None) -> Self:
+    def end(self, folder: Storage, counts: Counts, error: str | None = None) -> Self:
         return replace(
             self,
             status="failed" if error else "finished",
@@ -104,7 +104,7 @@ class Run:
             files=None if error else list_parts(folder, self.run, self.remedy),
         )._commit(folder)
 
-    def _commit(self, folder: Folder) -> Self:
+    def _commit(self, folder: Storage) -> Self:
         row = asdict(self)
         row |= row.pop("counts")
         write_tables(folder, {"run": self.run}, "record", {"runs": pl.DataFrame([row])})
@@ -112,9 +112,9 @@ class Run:
 
 
 def write_tables(
-    folder: Folder, stamps: Mapping[str, str], part: str, tables: Mapping[str, pl.DataFrame]
+    folder: Storage, run_columns: Mapping[str, str], part: str, tables: Mapping[str, pl.DataFrame]
 ) -> None:
-    """Commits one part of each table of the run `stamps["run"]`, replacing a part of that name.
+    """Commits one part of each table of the run `run_columns["run"]`, replacing a part of that name.
 
     Each stamp fills the column of its name, in the tables that have one. Absent columns are null.
     """
@@ -124,23 +124,23 @@ def write_tables(
         schema = table_schemas()[name]
         stamped = frame.with_columns(
             pl.lit(value).alias(column)
-            for column, value in stamps.items()
+            for column, value in run_columns.items()
             if column in schema.names
         )
         if odd := set(stamped.columns).difference(schema.names):
             raise ValueError(f"The table {name} has no columns {sorted(odd)}.")
         columns = (each if each in stamped else pl.lit(None).alias(each) for each in schema.names)
         table = stamped.with_columns(columns).select(schema.names).to_arrow().cast(schema)
-        folder.write(f"runs/{stamps['run']}/{name}/{part}.parquet", table)
+        folder.write(f"runs/{run_columns['run']}/{name}/{part}.parquet", table)
 
 
-def read_runs(folder: Folder) -> list[Run]:
+def read_runs(folder: Storage) -> list[Run]:
     """Every run, oldest first."""
     runs = (_read_run(folder, name.removeprefix("runs/")) for name in folder.entries("runs"))
     return sorted(filter(None, runs), key=lambda run: run.started)
 
 
-def _read_run(folder: Folder, run: str) -> Run | None:
+def _read_run(folder: Storage, run: str) -> Run | None:
     record = Expected(folder, _record_of(run), "")
     # A record comes before its run's tables, so tables with no record have lost it.
     if not (folder.exists(record.name) or present_parts(folder, run)):
@@ -172,7 +172,7 @@ def _damaged_run(run: str, record: Expected) -> Run | None:
     return replace(found, error=str(replace(record, remedy=found.remedy).error))
 
 
-def _sweep_of(folder: Folder, run: str) -> str:
+def _sweep_of(folder: Storage, run: str) -> str:
     """Empty for a run with no tables, whose loss changes no view."""
     names = present_parts(folder, run)
     for name in names:

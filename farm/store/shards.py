@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from jaxtyping import Float, Int
 
-from farm.keys import digest
-from farm.store.folder import Folder
+from farm.store.storage import Storage
+from farm.util.hashing import digest
 
 SCHEMA = pa.schema(
     [
@@ -40,7 +40,7 @@ class Location:
 
 
 def write_shard(
-    folder: Folder,
+    folder: Storage,
     model_key: str,
     keys: Sequence[str],
     layers: tuple[int, ...],
@@ -72,7 +72,7 @@ def write_shard(
     return Shard(name, keys, layers)
 
 
-def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndarray, "row width"]:
+def read_vectors(folder: Storage, locations: Sequence[Location]) -> Float[np.ndarray, "row width"]:
     """The vectors that `Index.locate` found, in the order of its keys."""
     vectors = np.empty((0, 0), np.float32)
     for location in locations:
@@ -87,7 +87,7 @@ def read_vectors(folder: Folder, locations: Sequence[Location]) -> Float[np.ndar
     return vectors
 
 
-def is_mislabelled(folder: Folder, name: str) -> bool:
+def is_mislabelled(folder: Storage, name: str) -> bool:
     """A shard's name covers its keys, and the layers that its footer tells."""
     with folder.parquet(name) as file:
         return not name.endswith(_file_name(*_contents(file)))
@@ -112,7 +112,7 @@ def _contents(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
 class Index:
     """Which shard holds each key of a model at each layer, read from the shards themselves."""
 
-    def __init__(self, folder: Folder, model_key: str) -> None:
+    def __init__(self, folder: Storage, model_key: str) -> None:
         self._places: dict[str, list[tuple[Shard, int]]] = {}
         for name, contents in folder.intact(f"activations/{model_key}", _contents).items():
             if name.endswith(_file_name(*contents)):

@@ -9,10 +9,10 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.errors import FarmError
-from farm.store import database, upkeep, verification
-from farm.store.folder import Folder, Root, store_path
+from farm.store import database, maintenance, verification
 from farm.store.queries import in_one_line, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
+from farm.store.storage import Root, Storage, store_path
 
 
 class Store:
@@ -22,7 +22,7 @@ class Store:
     """
 
     def __init__(self, path: str | Path | None = None, *, runs: Sequence[str] = ()) -> None:
-        self._folder = Folder.open(store_path(path))
+        self._folder = Storage.open(store_path(path))
         self._named = tuple(runs)
 
     @property
@@ -70,7 +70,7 @@ class Store:
 
     def status(self) -> pl.DataFrame:
         """The files and bytes of each part of the store."""
-        return upkeep.status(self._folder)
+        return maintenance.status(self._folder)
 
     def verify(self, *, repair: bool = False) -> pl.DataFrame:
         """The damaged and missing files. `repair` deletes those that a run can compute again."""
@@ -78,17 +78,17 @@ class Store:
 
     def prune(
         self,
-        confirm: Callable[[upkeep.Pruning], bool],
+        confirm: Callable[[maintenance.Pruning], bool],
         *,
         keep: Sequence[str] = (),
         drop: Sequence[str] = (),
-    ) -> upkeep.Pruning | None:
+    ) -> maintenance.Pruning | None:
         """Frees the activations that no kept or running sweep uses, if `confirm` agrees.
 
         Each sweep's latest finished run is kept, unless `drop` names the sweep, and so are `keep`.
         """
-        told = upkeep.plan_pruning(self._folder, keep, drop)
-        return upkeep.prune(self._folder, keep, drop, told) if confirm(told) else None
+        told = maintenance.plan_pruning(self._folder, keep, drop)
+        return maintenance.prune(self._folder, keep, drop, told) if confirm(told) else None
 
     def unseen_runs(self) -> list[Run]:
         """Each sweep's newest run, where the views pass over it because it has not finished."""

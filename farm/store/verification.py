@@ -9,16 +9,16 @@ from functools import partial
 import polars as pl
 
 from farm.store.expected import LostError
-from farm.store.folder import Folder
+from farm.store.maintenance import shards_of
 from farm.store.runs import Run, read_runs, shown_runs
 from farm.store.shards import is_mislabelled
-from farm.store.upkeep import shards_of
+from farm.store.storage import Storage
 from farm.store.weights import have_changed
 
 RECOMPUTABLE = ("activations/", "answers/", "fits/", "finetunes/")
 
 
-def verify(folder: Folder, *, repair: bool = False) -> pl.DataFrame:
+def verify(folder: Storage, *, repair: bool = False) -> pl.DataFrame:
     """A row for each fault. `repair` deletes the damaged files that a run can compute again."""
     # Runs are read first, so that all the files of a finished one are among those that are found.
     runs = read_runs(folder)
@@ -49,12 +49,12 @@ def verify(folder: Folder, *, repair: bool = False) -> pl.DataFrame:
     return pl.DataFrame(rows, dict.fromkeys(["file", "fault", "remedy"], pl.String), orient="row")
 
 
-def _is_faulty(folder: Folder, name: str) -> bool:
+def _is_faulty(folder: Storage, name: str) -> bool:
     is_shard = name.startswith("activations/")
     return folder.is_damaged(name) or (is_shard and is_mislabelled(folder, name))
 
 
-def _users(folder: Folder, runs: Sequence[Run]) -> dict[str, list[str]]:
+def _users(folder: Storage, runs: Sequence[Run]) -> dict[str, list[str]]:
     """The sweeps whose latest runs read each shard."""
     users = defaultdict(list)
     for run in shown_runs(runs, ()):
@@ -64,7 +64,7 @@ def _users(folder: Folder, runs: Sequence[Run]) -> dict[str, list[str]]:
     return users
 
 
-def _faults_of(folder: Folder, run: Run) -> Iterator[tuple[str, str]]:
+def _faults_of(folder: Storage, run: Run) -> Iterator[tuple[str, str]]:
     """Where its files are not those that its record lists."""
 
     def fault(name: str) -> str:

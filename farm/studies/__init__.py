@@ -5,11 +5,11 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationInfo
 
-from farm.plugins import load_class
 from farm.settings import StudySettings
 from farm.studies.classify.settings import ClassifySettings
 from farm.studies.quirky.settings import QuirkySettings
 from farm.studies.truth_judgment.settings import TruthJudgmentSettings
+from farm.util.plugins import load_class
 
 KINDS: Mapping[str, type[StudySettings]] = {
     "truth-judgment": TruthJudgmentSettings,

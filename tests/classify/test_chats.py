@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 import farm
+from farm.data.formats import PromptFormat, before_answer, parse_position, prompts_of
 from farm.data.rows import read_table
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
 from farm.prompts import tokens_of
-from farm.studies.classify.forms import Form, before_answer, position_called, prompts_of
 from tests import literal, tiny
 from tests.classify.templates import TEMPLATES
 from tests.helpers import Extraction, labelled_rows, prompt, prompts, write_jsonl
@@ -43,10 +43,10 @@ def read(tmp_path, model_folder):
         path = write_jsonl(tmp_path / "t.jsonl", [{"id": 1, "messages": messages, **cells}])
         tokenizer = Tokenizer(find_checkpoint(str(model_folder)), is_format_1=format == 1)
         tokenizer._tokenizer.chat_template = TEMPLATES[template]
-        where = position_called(position or "last")
+        where = parse_position(position or "last")
         spans = [where.span] if where.span else []
         (row,) = prompts_of(
-            read_table(path, [], ""), Form("messages", "messages", format), spans, ""
+            read_table(path, [], ""), PromptFormat("messages", "messages", format), spans, ""
         )
         (encoding,) = tokenizer.encode([before_answer(row) if position == "prompt-end" else row])
         if not where.span:
@@ -277,7 +277,7 @@ def test_parquet_gives_the_prompts_of_json_lines(tmp_path):
         ]
     )
     one, other = (
-        [(p.text, p.turns) for p in prompts_of(table, Form("messages", "messages"), [], "")]
+        [(p.text, p.turns) for p in prompts_of(table, PromptFormat("messages", "messages"), [], "")]
         for path in (tmp_path / "t.parquet", write_jsonl(tmp_path / "t.jsonl", rows))
         for table in [read_table(path, [], "")]
     )
@@ -338,7 +338,7 @@ def test_assistant_is_one_mean_over_all_its_turns_and_all_is_each_token(tmp_path
         for r in labelled_rows("C")
     ]
     row = study_of(tmp_path, rows, positions="assistant").prompts[0]
-    positions = [*map(position_called, ["assistant", "assistant:all", "assistant:last"])]
+    positions = [*map(parse_position, ["assistant", "assistant:all", "assistant:last"])]
     (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode([row])
     at = tokens_of(*encoding.locate(positions[0]))
     assert tiny.tokenizer().decode([encoding.tokens[n] for n in at]) == " South Korea Europe"
@@ -364,7 +364,7 @@ def test_no_mean_takes_in_the_first_token_where_attention_sinks(name):
     """SmolLM2 has no BOS, and the first token of any text is its sink."""
     tokenizer = Tokenizer(find_checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct"))
     three, one = tokenizer.encode([prompt(text, start=text) for text in ("It is so", "It")])
-    position = position_called(name)
+    position = parse_position(name)
 
     def tokens(encoding, position):
         return np.concatenate([*map(tokens_of, encoding.locate(position))]).tolist()

@@ -3,9 +3,9 @@
 import pytest
 
 import farm
+from farm.data.formats import PAIR_END, parse_position
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
-from farm.studies.classify.forms import PAIR_END, position_called
 from tests import tiny
 from tests.helpers import Extraction, labelled_rows, write_csv, write_jsonl
 
@@ -169,12 +169,12 @@ def test_chats_that_differ_only_after_their_first_end_of_turn_differ(study, mode
 
 def test_a_span_survives_a_template_that_rewrites_earlier_turns(study, model_folder):
     turns = ("<think>Korea, Peru</think>Sure", "Say it", "\nKorea ")
-    last = position_called("last-assistant")
+    last = parse_position("last-assistant")
     prompt = study(chats(*turns), positions=last.name).prompts[0]
     assert words_read(model_folder, prompt, last) == [" Korea"]
     prompt = study(chats(*turns, quote="Peru"), positions="quote").prompts[0]
     with pytest.raises(farm.FarmError, match='row 1: the chat template drops or rewrites "quote"'):
-        words_read(model_folder, prompt, position_called("quote"))
+        words_read(model_folder, prompt, parse_position("quote"))
 
 
 def test_a_message_without_content_is_refused(study):
@@ -203,7 +203,7 @@ def test_sharegpt_chats_in_a_cell_of_text(study):
 )
 def test_positions_in_a_template(study, model_folder, name, expected):
     prompt = study(template="{place}: {{x}}.", positions=name).prompts[0]
-    assert words_read(model_folder, prompt, position_called(name)) == expected
+    assert words_read(model_folder, prompt, parse_position(name)) == expected
 
 
 @pytest.mark.parametrize("rows", [ROWS, chats("Yes")], ids=["texts", "chats"])

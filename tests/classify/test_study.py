@@ -10,11 +10,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import farm
+from farm.api.sweep_names import name_in_store
 from farm.cluster.connection import embedded
 from farm.models.tokens import Tokenizer
-from farm.naming import name_in_store
-from farm.store.folder import Folder
 from farm.store.runs import Run
+from farm.store.storage import Storage
 from tests import tiny
 from tests.classify.test_rows import chats
 from tests.helpers import ROOT, labelled_rows, write_csv, write_jsonl
@@ -182,7 +182,7 @@ def test_another_label_column_is_another_sweep():
 
 
 def test_files_of_one_name_in_other_folders_are_other_sweeps(tmp_path):
-    store = Folder.create(tmp_path)
+    store = Storage.create(tmp_path)
 
     def run(path):
         sweep = farm.Sweep.of_files(path, "lab/m")

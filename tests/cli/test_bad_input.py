@@ -2,7 +2,7 @@
 
 import pytest
 
-from farm import startup
+from farm.api import startup
 from tests import tiny
 from tests.helpers import command, snli_rows, write_jsonl, write_sweep
 

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from farm.store.folder import Folder
 from farm.store.schema import views
+from farm.store.storage import Storage
 from tests.helpers import command, contents
 
 
@@ -76,7 +76,7 @@ def test_ordinary_queries_print(farmed, cli, output, query, printed):
     ],
 )
 def test_a_query_cannot_write(cli, tmp_path, query):
-    store, before = Folder.create(tmp_path / "store").root, contents(tmp_path)
+    store, before = Storage.create(tmp_path / "store").root, contents(tmp_path)
     assert "may only read" in cli("sql", query.format(tmp_path), "--store", store).status
     assert contents(tmp_path) == before
 

@@ -1,21 +1,21 @@
 """Runs studies that a test has written itself."""
 
 from farm.cluster.executor import PlacedModel
-from farm.cluster.pipeline import StudyJob, run_studies
 from farm.cluster.placement import place
 from farm.cluster.pools import open_pools
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
-from farm.store.folder import Folder
+from farm.pipeline.driver import StudyJob, run_studies
+from farm.store.storage import Storage
 
 
 def run_together(studies, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
     placement = place("m", gpus=None, cpus=None, replicas=None)
     tokenizer = Tokenizer(model.checkpoint)
-    samples = Samples.of(tokenizer.encode(studies[0].prompts), model.checkpoint)
+    samples = CheckPrompts.of(tokenizer.encode(studies[0].prompts), model.checkpoint)
     jobs = [StudyJob(each, PlacedModel(model, tokenizer, placement, samples)) for each in studies]
     with open_pools() as pools:
-        return run_studies(pools, Folder.create(store), "sweep", "{}", jobs)
+        return run_studies(pools, Storage.create(store), "sweep", "{}", jobs)

@@ -15,9 +15,9 @@ def saboteur(orders):
         import os
         from contextlib import contextmanager
 
-        from farm.store.folder import Folder
+        from farm.store.storage import Storage
 
-        commit = Folder.commit
+        commit = Storage.commit
 
         def ordered(name, moment):
             table = name.split("/")[0 if name.startswith("activations") else -2]
@@ -38,7 +38,7 @@ def saboteur(orders):
             if ordered(name, "die-after"):
                 os._exit(1)
 
-        Folder.commit = faulty
+        Storage.commit = faulty
 
     return hook
 

@@ -14,7 +14,7 @@ from ray.cluster_utils import Cluster
 import farm
 from farm.cluster.connection import embedded, quietly
 from farm.pipeline import extraction
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 from tests.helpers import key_counts, tables, write_sweep
 
 pytestmark = pytest.mark.slowest
@@ -53,7 +53,7 @@ def calm(sweep):
 
 
 def test_losing_one_of_three_nodes_changes_no_table(calm, sweep, root, capsys):
-    folder, left = Folder(root), []
+    folder, left = Storage(root), []
 
     def preempt(nodes, victim):
         said = ""
@@ -81,7 +81,7 @@ def test_a_fleet_grows_onto_a_node_that_joins(sweep, tmp_path, capsys, monkeypat
         {"samples": 300, "methods": "lr"},
     )
     with cluster() as nodes:
-        monkeypatch.setattr("farm.runner.refuse_unreachable", lambda _: nodes.add_node(**NODE))
+        monkeypatch.setattr("farm.api.run.refuse_unreachable", lambda _: nodes.add_node(**NODE))
         farm.run(more, store=tmp_path / "store")
     assert capsys.readouterr().err.count("Extractor: ") == 2
 
@@ -92,4 +92,4 @@ def test_a_node_that_cannot_reach_the_store_is_refused_before_any_compute(sweep,
             nodes.add_node(**NODE)
         with pytest.raises(farm.FarmError, match=r"^On .*credentials"):
             farm.run(sweep, store=f"{bucket}/unreachable")
-    assert Folder(f"{bucket}/unreachable").walk() == []
+    assert Storage(f"{bucket}/unreachable").walk() == []

@@ -14,7 +14,7 @@ import pytest
 import ray
 
 import farm
-from farm import startup
+from farm.api import startup
 from farm.cluster.connection import embedded
 from farm.cluster.workers import RayWorker
 from farm.models.edits import Edit

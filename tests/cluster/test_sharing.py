@@ -12,7 +12,7 @@ import ray
 import farm
 from farm.cluster.connection import embedded
 from farm.cluster.placement import place
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 from tests import s3, tiny
 from tests.helpers import ROOT, labelled_rows, tables, write_csv, write_sweep
 
@@ -53,7 +53,7 @@ def test_a_planned_sweep_on_s3_with_a_model_on_two_gpus(tmp_path, model_folder, 
     assert {(group["bundles"][0]["GPU"], group["state"]) for group in groups} == {(2, "REMOVED")}
 
     assert len(outcome.store.sql("SELECT DISTINCT study FROM activations")) == 3
-    folder = Folder(outcome.store.path)
+    folder = Storage(outcome.store.path)
     assert not [e for e in folder.walk() if s3.KEY.encode() in folder.read_bytes(e.name)]
     assert s3.KEY not in outcome.store.sql("FROM runs").write_json()
 
@@ -81,7 +81,7 @@ def test_two_sweeps_share_a_store_and_a_damaged_shard_is_computed_again(tmp_path
 
 def test_another_store_at_the_same_path_is_not_taken_for_the_drivers(tmp_path):
     with pytest.raises(farm.FarmError, match="does not see the store"):
-        replace(Folder.create(tmp_path), witness="runs/this-one/record").seen()
+        replace(Storage.create(tmp_path), witness="runs/this-one/record").seen()
 
 
 def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch, tmp_path):

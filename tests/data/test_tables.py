@@ -10,9 +10,10 @@ import pyarrow as pa
 import pytest
 import xlsxwriter
 
-from farm import FarmError, limits
+from farm import FarmError
 from farm.data import files
 from farm.data.rows import read_table
+from farm.util import limits
 from tests.helpers import hub_snapshot
 
 ROWS = [

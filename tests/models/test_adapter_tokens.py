@@ -12,6 +12,8 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 import farm
+from farm.api.resolve import ResolvedModel
+from farm.api.sweep import ModelSettings
 from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
@@ -21,9 +23,7 @@ from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.prompts import LAST
 from farm.requests import Extract
-from farm.resolve import ResolvedModel
 from farm.store.shards import Index, read_vectors
-from farm.sweep import ModelSettings
 from tests import literal, tiny
 from tests.helpers import (
     hub_snapshot,

@@ -4,6 +4,8 @@ import torch
 from transformers import AutoConfig
 
 import farm
+from farm.api.resolve import ResolvedModel
+from farm.api.sweep import ModelSettings
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.devices import tf32
@@ -11,12 +13,10 @@ from farm.models.model import Model, Schedule
 from farm.models.network import load_network
 from farm.models.parity import trees_are_safe
 from farm.models.passes import Pass
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.models.training import Training
 from farm.prompts import Span
-from farm.resolve import ResolvedModel
-from farm.sweep import ModelSettings
 from tests import literal, tiny
 from tests.helpers import prompts
 
@@ -83,7 +83,7 @@ def test_gradients_take_the_models_precision(asked):
 
 def test_the_load_check_never_uses_tf32(model_folder):
     model, seen = Model("m", find_checkpoint(str(model_folder)), "tf32"), set()
-    samples = Samples.of(Tokenizer(model.checkpoint).encode(prompts("A b")), model.checkpoint)
+    samples = CheckPrompts.of(Tokenizer(model.checkpoint).encode(prompts("A b")), model.checkpoint)
     hook = torch.nn.modules.module.register_module_forward_hook(lambda *_: seen.add(is_allowed()))
     with tf32(True), hook:
         trees_are_safe(model, torch.device("cpu"), samples.passes)
@@ -91,7 +91,7 @@ def test_the_load_check_never_uses_tf32(model_folder):
 
 
 def test_farm_check_tells_how_far_each_dtype_moves_vectors(model_folder, cli):
-    from farm.checking import PREDICATES, SUBJECTS
+    from farm.api.check import PREDICATES, SUBJECTS
 
     def last_tokens(dtype):
         network = tiny.AutoModelForCausalLM.from_pretrained(model_folder, dtype=dtype)

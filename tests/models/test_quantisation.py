@@ -14,10 +14,10 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import farm
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.models.architectures import TREE_ARCHITECTURES
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
+from farm.util.hashing import digest
 from tests import literal, tiny
 from tests.helpers import write_sweep
 from tests.models.test_parity import opened

@@ -11,8 +11,8 @@ from farm.pipeline.fit_keys import fit_key
 from farm.pipeline.probing import LayerTask, probe_layer
 from farm.probes.probe import Candidate, Fitter, Probe
 from farm.requests import Fit, ProbeLayer, Slice
-from farm.store.folder import Folder
 from farm.store.shards import Index, write_shard
+from farm.store.storage import Storage
 from farm.studies.classify.recipe import Logistic
 from tests.helpers import ROOT, command
 
@@ -89,7 +89,7 @@ def test_keys_are_the_same_in_another_process():
 
 
 def test_a_fitter_is_fitted_once_unless_it_has_no_key(tmp_path):
-    folder, vectors = Folder.create(tmp_path), np.eye(2, dtype=np.float32)
+    folder, vectors = Storage.create(tmp_path), np.eye(2, dtype=np.float32)
     write_shard(folder, "m", ["a", "b"], (1,), [vectors])
 
     def fitted(held):

@@ -13,8 +13,8 @@ from farm.pipeline import extraction
 from farm.pipeline.extraction import ExtractionPlan
 from farm.prompts import LAST, Position
 from farm.requests import Extract
-from farm.store.folder import Folder
 from farm.store.shards import Index, Shard
+from farm.store.storage import Storage
 from tests.helpers import prompts
 
 
@@ -32,7 +32,7 @@ def texts(count, seed=0):
 
 def tasks_of(model, store, asked, layers, positions=(LAST,), stored=()):
     plan = ExtractionPlan(Extract(asked, positions, layers), model, Tokenizer(model.checkpoint))
-    index = Index(Folder(store), model.key)
+    index = Index(Storage(store), model.key)
     for task in stored:
         keys = [one.key(model.key, span) for one in task.passes for span in one.reads]
         index.add(Shard("", keys, task.layers))

@@ -11,14 +11,13 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from farm.errors import FarmError, OutOfMemoryError
-from farm.keys import digest
 from farm.models import parity
 from farm.models.adapters import checksums
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
 from farm.models.network import load_network
 from farm.models.passes import Pass
-from farm.models.reference import Samples
+from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.pipeline import extraction
 from farm.pipeline import replica as replicas
@@ -26,8 +25,9 @@ from farm.pipeline.extraction import ShardTask
 from farm.pipeline.replica import Replica
 from farm.pipeline.writers import Writers, writer_count
 from farm.prompts import Span
-from farm.store.folder import Folder
 from farm.store.shards import Index, read_vectors
+from farm.store.storage import Storage
+from farm.util.hashing import digest
 from tests import literal, tiny
 from tests.helpers import prompts
 from tests.quirky.test_tuning import FULL, LORA, plan_of, train
@@ -41,11 +41,11 @@ def task_of(*tokens):
 
 class Bench:
     def __init__(self, store):
-        self.folder, self.replica, self.loads = Folder.create(store), Replica(gpus=0), 0
+        self.folder, self.replica, self.loads = Storage.create(store), Replica(gpus=0), 0
 
     def open(self, model):
         encodings = Tokenizer(model.checkpoint).encode(prompts("The city", "The end"))
-        samples = Samples.of(encodings, model.checkpoint)
+        samples = CheckPrompts.of(encodings, model.checkpoint)
         self.loads += self.replica.open(self.folder, model, samples, torch.get_num_threads())[0]
 
     def vector(self, model):
@@ -184,7 +184,7 @@ def test_a_check_with_no_room_beside_the_model_runs_on_the_cpu(base, monkeypatch
         return check(model, device, *rest)
 
     monkeypatch.setattr(parity, "check_transformers", crowded)
-    samples = Samples.of(Tokenizer(base.checkpoint).encode(prompts("A")), base.checkpoint)
+    samples = CheckPrompts.of(Tokenizer(base.checkpoint).encode(prompts("A")), base.checkpoint)
     assert parity.trees_are_safe(base, "balanced", samples.passes) == (True, "")
     assert devices == ["balanced", torch.device("cpu")]
 

@@ -13,8 +13,9 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
+from farm.api.resolve import ResolvedModel
+from farm.api.sweep import ModelSettings
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model, Schedule
@@ -26,9 +27,8 @@ from farm.pipeline import tuning
 from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
 from farm.prompts import Span
 from farm.requests import FineTune
-from farm.resolve import ResolvedModel
-from farm.store.folder import Folder
-from farm.sweep import ModelSettings
+from farm.store.storage import Storage
+from farm.util.hashing import digest
 from tests import literal, tiny
 from tests.helpers import prompt
 
@@ -50,7 +50,7 @@ def plan_of(folder, schedule=LORA, taught=None, held_out=None, dtype="float32"):
 
 
 def train(store, plan):
-    folder = Folder.create(store)
+    folder = Storage.create(store)
     job = TuningJob(folder, plan, load_network(plan.base, CPU))
     while job.advance() < plan.schedule.steps:
         pass
@@ -69,7 +69,7 @@ def test_the_rate_rises_for_15_percent_of_the_steps_and_falls_to_nothing():
 
 def test_a_stored_fine_tune_that_has_changed_is_refused_and_kept(root, model_folder):
     plan = plan_of(model_folder, replace(LORA, steps=1))
-    tuned, folder = train(root, plan).model, Folder(root)
+    tuned, folder = train(root, plan).model, Storage(root)
     extra = f"{plan.name}/{tuned.tuning.commit}/tokenizer.json"
     folder.write_bytes(extra)
     before = [entry.name for entry in folder.walk()]
@@ -135,7 +135,7 @@ def test_a_resumed_fine_tune_gives_the_same_weights(
     monkeypatch.setattr(tuning, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(tuning, "LARGEST_SHARE_SPENT_SAVING", np.inf)
     monkeypatch.setattr(tuning, "CELL_BYTES", 20_000)
-    folder = Folder.create(tmp_path / "killed")
+    folder = Storage.create(tmp_path / "killed")
     for first in (1, 6):
         job = TuningJob(folder, plan, load_network(plan.base, CPU))
         assert [job.advance() for _ in range(5)] == list(range(first, first + 5))
@@ -181,7 +181,7 @@ def test_another_back_end_runs_the_same_fine_tune(tmp_path, model_folder, on_gpu
 
     trained, other = train(tmp_path, plan("transformers")).model, plan("vllm")
     assert other.base.in_training().key == plan("transformers").base.key
-    served = other.result(Folder(tmp_path), "tuned").model
+    served = other.result(Storage(tmp_path), "tuned").model
     assert (served.tuning, served.backend) == (trained.tuning, "vllm")
     assert served.dtype == ("bfloat16" if on_gpu else "float32")
 

@@ -4,8 +4,12 @@ import polars as pl
 import pytest
 
 from farm.report import classify
-from farm.report.truth_judgment.findings import findings, probe_findings, steadiness_findings
-from farm.report.truth_judgment.intervention_findings import intervention_findings
+from farm.studies.truth_judgment.report.findings import (
+    findings,
+    probe_findings,
+    steadiness_findings,
+)
+from farm.studies.truth_judgment.report.intervention_findings import intervention_findings
 from tests.helpers import UNRULY_NAME
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import farm
 from farm.report.document import CHAPTERS
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 from tests.helpers import UNRULY_NAME
 
 FIGURES = [figure.name for chapter in CHAPTERS for figure in chapter.figures]
@@ -122,5 +122,5 @@ def test_mistakes_get_one_line_and_overwrite_nothing(farmed, cli, tmp_path):
     (sweep := tmp_path / "sweep.yaml").write_text("kept")
     assert "ends in .html" in cli("report", "--store", farmed.path, "--out", sweep).status
     assert sweep.read_text() == "kept"
-    empty = Folder.create(tmp_path / "empty").root
+    empty = Storage.create(tmp_path / "empty").root
     assert "no finished run" in cli("report", "--store", empty, "--out", tmp_path / "r.html").status

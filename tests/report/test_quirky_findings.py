@@ -4,7 +4,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from farm.report.quirky.findings import findings
+from farm.studies.quirky.report.findings import findings
 
 CELL = {"run": "r", "study": "s", "model": "m"}
 

@@ -4,9 +4,9 @@ import shutil
 
 import pyarrow.parquet as pq
 
-from farm.store.folder import Folder
 from farm.store.runs import read_runs
 from farm.store.seals import add_seal
+from farm.store.storage import Storage
 from tests.helpers import ROOT
 
 KEPT = ROOT / "tests/formats/1"
@@ -20,7 +20,7 @@ def sealed_store(path):
     """The kept store with seals and a list of files, as a run would write it today."""
     for file in unsealed_store(path).rglob("*.parquet"):
         add_seal(file)
-    (run,) = read_runs(folder := Folder(path))
+    (run,) = read_runs(folder := Storage(path))
     run.end(folder, run.counts)
     return path
 

@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 import farm
-from farm.store import claims
-from farm.store.folder import Folder
+from farm.store import leases
 from farm.store.runs import Counts, Run, read_runs, write_tables
 from farm.store.shards import write_shard
+from farm.store.storage import Storage
 from tests.helpers import contents
 from tests.store.damage import cut_short, flip, flip_values, sealed_store, unsealed_store
 
@@ -46,7 +46,7 @@ def classify_shard(store):
 
 def add_run(store, sweep, layers=(1,), rows=2):
     """A finished run with a metric, and with vectors that are whole numbers."""
-    run = Run.start(folder := Folder(store.path), sweep, "{}")
+    run = Run.start(folder := Storage(store.path), sweep, "{}")
     keys = [f"{run.run}-{n}" for n in range(rows)]
     vectors = np.random.default_rng(0).integers(999, size=(len(layers), rows, 512))
     shard = write_shard(folder, "m", keys, layers, vectors.astype(np.float32))
@@ -110,8 +110,8 @@ def test_a_query_reads_only_the_shards_and_layers_that_it_needs(store, monkeypat
     with pytest.raises(farm.FarmError, match=shard.name):
         alone.sql(f"{SUM} WHERE layer = 1")
 
-    opened, open_file = [], Folder.open_file
-    monkeypatch.setattr(Folder, "open_file", lambda f, n: opened.append(n) or open_file(f, n))
+    opened, open_file = [], Storage.open_file
+    monkeypatch.setattr(Storage, "open_file", lambda f, n: opened.append(n) or open_file(f, n))
     assert len(store.sql("FROM results")) > 0
     assert {name.split("/")[0] for name in opened} == {"runs"}
 
@@ -160,7 +160,7 @@ def test_a_replaced_runs_lost_record_leaves_the_others_readable(either, harm, mo
     with pytest.raises(farm.FarmError, match=f"^{record} {AGAIN}"):
         farm.Store(either.path, runs=[old]).sql("FROM metrics")
     assert [path for path, _ in faults(either)] == [record]
-    monkeypatch.setattr(claims, "is_alive", lambda *_: False)
+    monkeypatch.setattr(leases, "is_alive", lambda *_: False)
     assert either.prune(bool).size > 0
     assert either.sql("SELECT count(*) FROM activations").item() == 2
 
@@ -179,7 +179,7 @@ def test_an_older_run_never_stands_in_for_one_whose_record_is_lost(store, harm):
 
 def test_the_lost_record_of_a_run_with_no_tables_changes_no_view(store):
     before = len(store.sql("FROM metrics"))
-    cut_short(store.path / Run.start(Folder(store.path), "kept", "{}").record)
+    cut_short(store.path / Run.start(Storage(store.path), "kept", "{}").record)
     assert len(store.sql("FROM metrics")) == before
     assert sorted(store.sql("FROM runs")["status"]) == ["damaged", "finished"]
 
@@ -198,7 +198,7 @@ def test_pruning_frees_nothing_while_a_kept_runs_shards_are_unknown(store, name,
 def test_a_killed_prune_leaves_a_whole_store_and_the_next_ends_its_work(
     either, deletions, monkeypatch
 ):
-    delete, left = Folder.delete, iter(range(deletions))
+    delete, left = Storage.delete, iter(range(deletions))
 
     def dying(folder, name):
         if not name.startswith("pruning/") and next(left, None) is None:
@@ -207,7 +207,7 @@ def test_a_killed_prune_leaves_a_whole_store_and_the_next_ends_its_work(
 
     metrics = len(either.sql("FROM metrics"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Folder, "delete", dying)
+        patch.setattr(Storage, "delete", dying)
         either.prune(bool, drop=["kept"])
     assert either.sql("FROM activations").is_empty()
     assert (faults(either), len(either.sql("FROM metrics"))) == ([], metrics)
@@ -217,8 +217,8 @@ def test_a_killed_prune_leaves_a_whole_store_and_the_next_ends_its_work(
 
 
 def test_verify_finds_a_changed_fine_tune(root, tmp_path):
-    kept, folder = unsealed_store(tmp_path / "kept"), Folder.create(root)
-    for entry in Folder(kept).walk("finetunes"):
+    kept, folder = unsealed_store(tmp_path / "kept"), Storage.create(root)
+    for entry in Storage(kept).walk("finetunes"):
         folder.write_bytes(entry.name, (kept / entry.name).read_bytes())
     assert farm.Store(root).verify().is_empty()
     (weights,) = kept.glob("finetunes/*/*/*.safetensors")
@@ -228,7 +228,7 @@ def test_verify_finds_a_changed_fine_tune(root, tmp_path):
 
 
 def test_a_run_does_not_finish_with_a_damaged_table(store):
-    (run,) = read_runs(folder := Folder(store.path))
+    (run,) = read_runs(folder := Storage(store.path))
     cut_short(path := in_run(store, "scores/000003.parquet"))
     with pytest.raises(farm.FarmError, match=f"^{path} {AGAIN}"):
         run.end(folder, Counts())

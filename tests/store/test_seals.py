@@ -12,8 +12,8 @@ import pytest
 from farm.errors import FarmError
 from farm.store import seals
 from farm.store.checks import UNREADABLE, Unsealed
-from farm.store.folder import Folder
 from farm.store.seals import Seal
+from farm.store.storage import Storage
 from tests.store.damage import KEPT, flip
 
 TABLE = pa.table({"n": np.arange(50), "x": np.random.default_rng(0).normal(size=50)})
@@ -23,15 +23,15 @@ TABLE = pa.table({"n": np.arange(50), "x": np.random.default_rng(0).normal(size=
 def data(tmp_path, monkeypatch):
     """Of a file of many blocks, whose tail is longer than one."""
     monkeypatch.setattr(seals, "BLOCK", 64)
-    Folder(tmp_path).write("t.parquet", TABLE)
+    Storage(tmp_path).write("t.parquet", TABLE)
     return (tmp_path / "t.parquet").read_bytes()
 
 
 def test_a_sealed_file_is_plain_parquet(root, tmp_path):
-    Folder(root).write("t.parquet", TABLE)
-    (path := tmp_path / "fetched.parquet").write_bytes(Folder(root).read_bytes("t.parquet"))
+    Storage(root).write("t.parquet", TABLE)
+    (path := tmp_path / "fetched.parquet").write_bytes(Storage(root).read_bytes("t.parquet"))
     assert Seal.of(pa.OSFile(str(path)))
-    assert Folder(root).read("t.parquet") == pq.read_table(path) == TABLE
+    assert Storage(root).read("t.parquet") == pq.read_table(path) == TABLE
     assert pl.read_parquet(path).rows() == pl.DataFrame(TABLE).rows()
     assert duckdb.read_parquet(str(path)).fetchall() == pl.DataFrame(TABLE).rows()
 
@@ -49,12 +49,12 @@ def test_no_changed_byte_passes_as_sealed_or_changes_a_value(data, tmp_path):
     for at in range(len(data)):
         changed = bytes([*data[:at], data[at] ^ 1 << at % 8, *data[at + 1 :]])
         (tmp_path / "t.parquet").write_bytes(changed)
-        if Folder(tmp_path).is_damaged("t.parquet"):
+        if Storage(tmp_path).is_damaged("t.parquet"):
             with pytest.raises(FarmError, match=r"t\.parquet"):
-                Folder(tmp_path).read("t.parquet")
+                Storage(tmp_path).read("t.parquet")
         else:
             assert Seal.of(pa.BufferReader(changed)) is None
-            assert Folder(tmp_path).read("t.parquet") == TABLE
+            assert Storage(tmp_path).read("t.parquet") == TABLE
             read += 1
     assert read == len(seals.MAGIC)
 
@@ -103,5 +103,5 @@ def test_no_flipped_bit_in_an_unsealed_footer_ends_the_process(tmp_path):
     damaged = 0
     for at in footer:
         flip(shutil.copy(kept, tmp_path / "t.parquet"), at, 1 << at % 8)
-        damaged += Folder(tmp_path).is_damaged("t.parquet")
+        damaged += Storage(tmp_path).is_damaged("t.parquet")
     assert damaged > len(footer) / 2

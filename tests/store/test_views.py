@@ -8,9 +8,9 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import farm
-from farm.store.folder import Folder
 from farm.store.runs import Run
 from farm.store.schema import table_schemas, views
+from farm.store.storage import Storage
 from tests import literal, tiny
 
 PROMISED = {
@@ -184,7 +184,7 @@ def test_runs_with_fewer_columns_or_more_open_beside_todays(farmed, tmp_path):
 
 def test_a_copied_store_works_and_hides_an_unfinished_run(farmed, tmp_path, cli):
     copy = shutil.copytree(farmed.path, tmp_path / "copy")
-    unfinished = Run.start(Folder.open(copy), "first", "{}")
+    unfinished = Run.start(Storage.open(copy), "first", "{}")
     query = "SELECT run, count(*) FROM activations GROUP BY ALL ORDER BY ALL"
     assert farm.Store(copy).sql(query).equals(farmed.store.sql(query))
     assert unfinished.run in cli("sql", query, "--store", copy).err

@@ -11,6 +11,8 @@ import pydantic
 import pytest
 import torch
 
+from farm.api.resolve import ResolvedModel
+from farm.api.sweep import ModelSettings
 from farm.errors import FarmError
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.vllm import install
@@ -23,8 +25,6 @@ from farm.models.network import load_network
 from farm.models.parity import NARROW_TOLERANCE, open_vllm
 from farm.models.reference import TOLERANCE, Reference, check_pass
 from farm.models.tokens import Tokenizer
-from farm.resolve import ResolvedModel
-from farm.sweep import ModelSettings
 from tests.helpers import prompts
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from farm.data.formats import REMEDY, SYSTEM, TOOLS, PromptFormat, needs_of, prompts_of, seen_from
+from farm.data.groups import WORDS, Member, assign
+from farm.data.labels import labels_of, name_of
 from farm.data.rows import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError
 from farm.prompts import Position, Prompt
-from farm.studies.classify.forms import REMEDY, SYSTEM, TOOLS, Form, needs_of, prompts_of, seen_from
-from farm.studies.classify.labels import labels_of, name_of
 from farm.studies.classify.settings import ClassifySettings, FileSettings
-from farm.studies.classify.splits import WORDS, Member, assign
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class File:
     settings: FileSettings
     is_test: bool
     table: Table
-    form: Form
+    form: PromptFormat
     label: str
     prompts: Sequence[Prompt]
     has_own_group: bool
@@ -28,7 +28,7 @@ class File:
     @classmethod
     def read(cls, given: FileSettings, study: ClassifySettings, spans: Sequence[str]) -> Self:
         settings, is_test = given.within(study), given not in study.files
-        form = Form.given(settings.text, settings.template, settings.messages)
+        form = PromptFormat.given(settings.text, settings.template, settings.messages)
         label = [settings.label] if settings.label else ["label", "labels"]
         table = read_table(
             settings.path,
@@ -37,7 +37,7 @@ class File:
             settings.sheet,
             settings.encoding,
         )
-        form = form or Form.usual(table)
+        form = form or PromptFormat.usual(table)
         column = table.column(label, REMEDY)
         read = [*form.fields, *((SYSTEM, *TOOLS) if form.kind == "messages" else ())]
         if column in map(table.find, read):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import torch
 
-from farm.plugins import load_class
 from farm.probes.contrast import Reflection, descend, random_starts
 from farm.probes.linear import log_odds_slope, logistic, logistic_path
 from farm.probes.probe import Candidate, Direction, Fitter, Labels, Probe, Vectors, is_constant
 from farm.probes.random_directions import half_wins, most_half_wins
 from farm.studies.quirky.recipe import QuirkyFitter
+from farm.util.plugins import load_class
 
 RECIPE = "classify"
 RANDOM_DIRECTIONS = 100

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_a
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from farm.data.suffixes import COMPRESSED
-from farm.plugins import ImportPath
 from farm.settings import (
     Layers,
     Name,
@@ -18,6 +17,7 @@ from farm.settings import (
     beside_sweep,
     first_repeat,
 )
+from farm.util.plugins import ImportPath
 
 if TYPE_CHECKING:
     from farm.requests import Study

@@ -7,6 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from farm.data.formats import (
+    ANSWER,
+    PAIR_END,
+    PROMPT_END,
+    answered,
+    before_answer,
+    parse_position,
+    seen_from,
+)
 from farm.models.model import Model
 from farm.probes.probe import Fitter
 from farm.prompts import LAST, Position, Side
@@ -28,15 +37,6 @@ from farm.requests import (
 from farm.settings import layers_among
 from farm.studies.classify.controls import CONTROLS, TextScorer, comparisons
 from farm.studies.classify.corpus import Corpus
-from farm.studies.classify.forms import (
-    ANSWER,
-    PAIR_END,
-    PROMPT_END,
-    answered,
-    before_answer,
-    position_called,
-    seen_from,
-)
 from farm.studies.classify.projection import Projector
 from farm.studies.classify.recipe import Logistic, RandomDirections, fitter_of
 from farm.studies.classify.scoring import Context, LayerScorer, Name, Result, Tabulator
@@ -44,14 +44,14 @@ from farm.studies.classify.sets import Rows
 from farm.studies.classify.settings import PAIRED, ClassifySettings
 
 # Embeddings have no sink, and the first word may be the one that gives the label away.
-MEAN = replace(position_called("mean"), with_first=True)
+MEAN = replace(parse_position("mean"), with_first=True)
 SIDES: tuple[Side, ...] = ("pos", "neg")
 
 
 class Classify(Study):
     def __init__(self, settings: ClassifySettings) -> None:
         self.name, self._settings = settings.name, settings
-        self._positions = [position_called(name) for name in settings.positions]
+        self._positions = [parse_position(name) for name in settings.positions]
         corpus = Corpus.read(settings, self._positions)
         self.notes: list[str] = list(corpus.notes)
         self._singles = corpus.prompts

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from farm.keys import digest, seed
 from farm.prompts import Position, Prompt, Side, Span, Split
 from farm.studies.quirky.templates import Template
+from farm.util.hashing import digest, seed
 
 Character = Literal["Alice", "Bob"]
 CHARACTERS: tuple[Character, ...] = ("Alice", "Bob")

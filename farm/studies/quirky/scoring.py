@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from farm.keys import seed
 from farm.models.edits import Edit
 from farm.probes.probe import is_constant
 from farm.probes.random_directions import auroc_counts
@@ -16,6 +15,7 @@ from farm.stats.bootstrap import Estimate, Values
 from farm.studies.quirky.items import QUESTION_END
 from farm.studies.quirky.recipe import SINGLE, sides_of
 from farm.studies.quirky.tables import Context, Tabulator
+from farm.util.hashing import seed
 
 ProbeName = tuple[str, str]
 """A method and a training slice."""

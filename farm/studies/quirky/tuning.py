@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from farm.keys import seed
 from farm.models.model import Model, Schedule
 from farm.prompts import Prompt, Split
 from farm.requests import FineTune
 from farm.studies.quirky.items import ANSWER, CHARACTERS, Item, Row
 from farm.studies.quirky.settings import QuirkySettings
 from farm.studies.quirky.templates import templates_of
+from farm.util.hashing import seed
 
 EPOCHS = 15
 MORE_EPOCHS = {

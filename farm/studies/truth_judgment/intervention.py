@@ -10,7 +10,6 @@ import polars as pl
 from jaxtyping import Float
 from scipy.special import expit
 
-from farm.keys import seed
 from farm.models.edits import Edit
 from farm.probes.probe import Probe
 from farm.probes.supervised import pair_mean_difference
@@ -23,6 +22,7 @@ from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDIC
 from farm.studies.truth_judgment.scoring import pairs, recentred, side_names
 from farm.studies.truth_judgment.settings import InterventionSettings, Objective
 from farm.studies.truth_judgment.tables import Context, Rows
+from farm.util.hashing import seed
 
 CONTROL = "random"
 ACTIONS = {AFFIRMED: "subtract", DENIED: "add"}

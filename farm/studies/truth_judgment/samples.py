@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from farm.data.splits import split_of
-from farm.keys import seed
 from farm.prompts import Prompt, Side, Span, Split
+from farm.util.hashing import seed
 
 NO_PREMISE = "no-prem"
 AFFIRMED = "original-pos-prem"

@@ -14,7 +14,6 @@ from jaxtyping import Float
 from safetensors import safe_open
 
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.models.architectures import rope_depends_on_length
 from farm.models.backends.vllm.failures import explaining_failure
 from farm.models.backends.vllm.install import (
@@ -29,6 +28,7 @@ from farm.models.fingerprints import ADAPTER
 from farm.models.model import Model, Tuning
 from farm.models.passes import Backend, Outputs, Pass, not_finite
 from farm.models.trie import in_prefix_order
+from farm.util.hashing import digest
 
 ENVIRONMENT = {
     # The runner that the hooks know, on a GPU as on a CPU.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.keys import seed
 from farm.studies.quirky.items import Item
+from farm.util.hashing import seed
 
 MODULUS = 113
 # Up to so many tuples of operands, all are listed and drawn from at once.

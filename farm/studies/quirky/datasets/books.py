@@ -10,8 +10,8 @@ from pydantic import BaseModel, NonNegativeInt
 
 from farm.data.rows import Text, read_rows
 from farm.errors import FarmError
-from farm.keys import seed
 from farm.studies.quirky.items import Item, Source
+from farm.util.hashing import seed
 
 
 class Book(BaseModel):

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from farm.data.rows import Text, read_rows
-from farm.keys import seed
 from farm.studies.quirky.items import Item, Source
+from farm.util.hashing import seed
 
 LARGE = 30_000
 POPULOUS = (

@@ -9,8 +9,8 @@ from farm.data import snli
 from farm.data.files import read_text
 from farm.data.rows import Text, read_rows
 from farm.errors import FarmError
-from farm.keys import seed
 from farm.studies.quirky.items import Item, Source
+from farm.util.hashing import seed
 
 NEGATIONS = frozenset(["not", "nobody", "no", "never", "nothing", "none"])
 SENTIMENTS = {"0": 0, "negative": 0, "1": 1, "positive": 1}

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, model_validator
 from farm.data.files import data_files, hub_file
 from farm.data.rows import Text, read_rows
 from farm.errors import FarmError
-from farm.keys import digest, seed
 from farm.studies.truth_judgment.samples import Sample, Source, Wording
+from farm.util.hashing import digest, seed
 
 STATEMENT = 'The statement "{}" is'
 WORDING = Wording(STATEMENT, STATEMENT, hypothesis='Answering the question with "{}" is')

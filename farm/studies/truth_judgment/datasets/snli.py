@@ -7,8 +7,8 @@ from farm.data.files import hub_file
 from farm.data.rows import read_rows
 from farm.data.snli import Row
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.studies.truth_judgment.samples import Sample, Source, Wording
+from farm.util.hashing import digest
 
 OPENING = "You are looking at a picture (A) which is placed next to an unrelated picture (B).\n"
 WORDING = Wording(

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from farm.report.parts import CELL, Cell, Finding, Query, ranged
-from farm.report.truth_judgment.intervention_findings import EFFECTS, intervention_findings
+from farm.studies.truth_judgment.report.intervention_findings import EFFECTS, intervention_findings
 
 Row = Mapping[str, Any]
 

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from farm.errors import FarmError
 from farm.store.checks import Reader, Unsealed
 from farm.store.expected import Expected
-from farm.store.folder import Folder
 from farm.store.seals import Seal
 from farm.store.shards import is_mislabelled
+from farm.store.storage import Storage
 
 PREFIX = "farm://"
 
@@ -27,7 +27,7 @@ class CheckedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
     protocol = PREFIX.removesuffix("://")
     cachable = False
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Storage) -> None:
         super().__init__()
         self._folder = folder
         self._expected: dict[str, Expected] = {}

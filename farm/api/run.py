@@ -9,15 +9,15 @@ from typing import Any
 
 import polars as pl
 
-from farm.cluster.reach import refuse_scratch, refuse_unreachable
+from farm.api.startup import started
+from farm.api.sweep import Source, Sweep
+from farm.api.sweep_names import name_in_store
+from farm.cluster.preflight import refuse_scratch, refuse_unreachable
 from farm.cluster.signals import sigterm_as_ctrl_c
 from farm.errors import DamagedError, FarmError
-from farm.naming import name_in_store
-from farm.startup import started
 from farm.store import Store
-from farm.store.folder import Folder, store_path
 from farm.store.runs import Run
-from farm.sweep import Source, Sweep
+from farm.store.storage import Storage, store_path
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,13 @@ def run(
     sweep = sweep.model_copy(update={"name": name, "store": str(root)})
     with sigterm_as_ctrl_c(), started(sweep, root, address) as (pools, jobs):
         # Not at the top, where Ray would have to wait for torch to be imported.
-        from farm.cluster.pipeline import run_studies
+        from farm.pipeline.driver import run_studies
 
         refuse_unreachable(root)
-        folder, settings = Folder.create(root), sweep.model_dump_json()
-        record = _mending(lambda: run_studies(pools, folder, sweep.name, settings, jobs))
+        folder, settings = Storage.create(root), sweep.model_dump_json()
+        record = _retry_on_corruption(
+            lambda: run_studies(pools, folder, sweep.name, settings, jobs)
+        )
     shown = Store(root, runs=[record.run])
     return Outcome(sweep, record, shown, _try_report(folder, record, shown))
 
@@ -83,7 +85,7 @@ def probe(
     return run(Sweep.of_files(files, model, **keys), store=store, name=name, address=address)
 
 
-def _try_report(folder: Folder, record: Run, shown: Store) -> Path | str | None:
+def _try_report(folder: Storage, record: Run, shown: Store) -> Path | str | None:
     """The run has finished and may have taken hours, so no failure here is the run's."""
     try:
         from farm.report import render_report
@@ -97,7 +99,7 @@ def _try_report(folder: Folder, record: Run, shown: Store) -> Path | str | None:
     return root / record.report if isinstance(root, Path) else f"{root}/{record.report}"
 
 
-def _mending(attempt: Callable[[], Run]) -> Run:
+def _retry_on_corruption(attempt: Callable[[], Run]) -> Run:
     """Starts again after each damaged file, to compute it. The same one twice is an error."""
     met = set()
     while True:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from farm.report.parts import Finding
-from farm.report.truth_judgment.intervention_figures import READ_LAYERS
+from farm.studies.truth_judgment.report.intervention_figures import READ_LAYERS
 
 LEAST_EFFECT = 0.01
 

@@ -15,12 +15,12 @@ from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Urgency
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
-from farm.pipeline.catalogue import Reads, model_tables, study_tables
 from farm.pipeline.extraction import ExtractionPlan
+from farm.pipeline.run_tables import Reads, model_tables, study_tables
 from farm.requests import Extract, FineTune, ProbeLayer, Request, Rounds, Scope, Study, Tables
-from farm.store.claims import heart
-from farm.store.folder import Folder
+from farm.store.leases import heart
 from farm.store.runs import Run
+from farm.store.storage import Storage
 
 # Enough to keep GPUs and CPUs both busy, while the plans in the driver's memory stay few.
 JOBS_AT_ONCE = 4
@@ -44,7 +44,7 @@ class StudyJob:
 
 
 def run_studies(
-    pools: Pools, folder: Folder, sweep: str, settings: str, jobs: Sequence[StudyJob]
+    pools: Pools, folder: Storage, sweep: str, settings: str, jobs: Sequence[StudyJob]
 ) -> Run:
     """Records a run of the jobs."""
     run = Run.start(folder, sweep, settings)
@@ -70,7 +70,7 @@ class _Pipeline:
     def __init__(
         self, run: Run, executor: RequestExecutor, pools: Pools, jobs: Sequence[StudyJob]
     ) -> None:
-        self._stamps = {"sweep": run.sweep, "run": run.run}
+        self._run_columns = {"sweep": run.sweep, "run": run.run}
         self._executor, self._pools = executor, pools
         # A fine-tune takes one replica's resources, so a large cluster needs as many jobs.
         replicas = max(job.placed.placement.replicas for job in jobs)
@@ -90,7 +90,7 @@ class _Pipeline:
                 self._pools.progress.say(f"{study.name}: {note}")
         jobs = (self._job(job) for job in self._jobs if not job.is_survey)
         await _together([*jobs, asyncio.to_thread(self._commit_studies)])
-        self._executor.commit(self._stamps, model_tables(list(self._models.values())))
+        self._executor.commit(self._run_columns, model_tables(list(self._models.values())))
 
     def _commit_studies(self) -> None:
         for study in self._studies:
@@ -111,8 +111,8 @@ class _Pipeline:
                 reads = Reads(scope, model)
                 for request, plan in extractions:
                     reads.add(request, plan)
-                stamps = asdict(scope) | {"model": model.label}
-                executor.commit(stamps, reads.tables(executor.index(model)))
+                run_columns = asdict(scope) | {"model": model.label}
+                executor.commit(run_columns, reads.tables(executor.index(model)))
 
         await asyncio.to_thread(commit)
 
@@ -130,8 +130,8 @@ class _Pipeline:
                 plans.setdefault(on.model, []).append((request, plan))
                 return extracted
             if isinstance(request, ProbeLayer):
-                stamps = asdict(scope) | {"model": on.model.label}
-                return await executor.probe(on.model, request, stamps, urgency)
+                run_columns = asdict(scope) | {"model": on.model.label}
+                return await executor.probe(on.model, request, run_columns, urgency)
             if isinstance(request, FineTune):
                 tuned = await executor.fine_tune(on, request)
                 placed = replace(on, model=tuned.model)
@@ -166,7 +166,7 @@ class _Pipeline:
         return step, placed.model, plans
 
     def _scope(self, study: Study) -> Scope:
-        return Scope(**self._stamps, study=study.name)
+        return Scope(**self._run_columns, study=study.name)
 
 
 def _hold_for(requests: Sequence[Request[Any]], placed: PlacedModel, hold: Hold) -> None:

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from farm.errors import FarmError
-from farm.store.folder import Folder
+from farm.store.storage import Storage
 
 SECONDS_BETWEEN_BEATS = 30
 # Generous, as the clocks of a node and of its storage can differ.
 SILENT_SECONDS_TO_DEATH = 600
 
 
-def heart(folder: Folder, name: str) -> Callable[[], None]:
+def heart(folder: Storage, name: str) -> Callable[[], None]:
     """A function to call often, which renews the file now and then."""
     last = time.monotonic()
     folder.write_bytes(name)
@@ -32,7 +32,7 @@ def heart(folder: Folder, name: str) -> Callable[[], None]:
     return beat
 
 
-async def claim(folder: Folder, run: str, model_key: str, say: Callable[[str], None]) -> None:
+async def claim(folder: Storage, run: str, model_key: str, say: Callable[[str], None]) -> None:
     folder.write_bytes(f"runs/{run}/claims/{model_key}")
     if is_alive(folder, "pruning"):
         say("Waiting for `farm store prune` to end.")
@@ -40,17 +40,17 @@ async def claim(folder: Folder, run: str, model_key: str, say: Callable[[str], N
             await asyncio.sleep(1)
 
 
-def claimed(folder: Folder, run: str) -> list[str]:
+def claimed(folder: Storage, run: str) -> list[str]:
     return [name.rpartition("/")[2] for name in folder.entries(f"runs/{run}/claims")]
 
 
-def is_alive(folder: Folder, name: str) -> bool:
+def is_alive(folder: Storage, name: str) -> bool:
     """Whether anything in that part of the store was written of late."""
     return any(entry.age < SILENT_SECONDS_TO_DEATH for entry in folder.walk(name))
 
 
 @contextmanager
-def pruning(folder: Folder) -> Iterator[Callable[[], None]]:
+def pruning(folder: Storage) -> Iterator[Callable[[], None]]:
     name = f"pruning/{secrets.token_hex(8)}"
     beat, last = heart(folder, name), time.time()
 

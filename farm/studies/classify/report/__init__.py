@@ -1,8 +1,8 @@
 """The report's chapter on users' own data."""
 
-from farm.report.classify.figures import FIGURES
-from farm.report.classify.findings import findings
 from farm.report.parts import Chapter, Table
+from farm.studies.classify.report.figures import FIGURES
+from farm.studies.classify.report.findings import findings
 
 RESULTS = Table(
     "results",

@@ -10,8 +10,8 @@ from typing import Literal, Self
 from farm.data.messages import Message, read_format_1_messages, read_messages, read_tools
 from farm.data.table import Needs, Record, Table, folded
 from farm.errors import FarmError
-from farm.limits import TEXT_CHARACTERS
 from farm.prompts import Position, Prompt, Side, Span, Turn
+from farm.util.limits import TEXT_CHARACTERS
 
 TEXTS = ("text", "statement")
 CHATS = ("messages", "conversations")
@@ -24,7 +24,7 @@ PAIR_END = Position("last", span="end")
 REMEDY = "Name the columns with --text, --template, --messages or --label."
 
 
-def position_called(name: str) -> Position:
+def parse_position(name: str) -> Position:
     if name == "all":
         return Position(name, pool="each")
     if name in ("last", "mean", PROMPT_END.name):
@@ -36,7 +36,7 @@ def position_called(name: str) -> Position:
 
 
 @dataclass(frozen=True)
-class Form:
+class PromptFormat:
     kind: Literal["text", "template", "messages"]
     source: str
     """The column, or the template."""
@@ -63,7 +63,7 @@ class Form:
         return names
 
 
-def needs_of(form: Form | None, spans: Sequence[str]) -> Needs:
+def needs_of(form: PromptFormat | None, spans: Sequence[str]) -> Needs:
     texts: Needs = [[name] for name in form.fields] if form else [TEXTS + CHATS]
     return [*texts, *([name] for name in spans if name not in (ASSISTANT, LAST_ASSISTANT))]
 
@@ -110,7 +110,9 @@ class _Draft:
             self.turns.append(Turn(message, self.add(message.pop("content"))))
 
 
-def prompts_of(table: Table, form: Form, spans: Sequence[str], dataset: str) -> Iterator[Prompt]:
+def prompts_of(
+    table: Table, form: PromptFormat, spans: Sequence[str], dataset: str
+) -> Iterator[Prompt]:
     """A prompt for each row, with the named spans. Its label, group and split are still to come."""
     names = [name for (name,) in needs_of(form, spans)]
     if ASSISTANT in spans and (form.kind != "messages" or form.format == 1):

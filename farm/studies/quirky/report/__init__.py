@@ -1,8 +1,8 @@
 """The report's chapter on the quirky study."""
 
 from farm.report.parts import Chapter, Table
-from farm.report.quirky.figures import FIGURES
-from farm.report.quirky.findings import findings
+from farm.studies.quirky.report.figures import FIGURES
+from farm.studies.quirky.report.findings import findings
 
 AT_EIL = Table(
     "informative-layers",

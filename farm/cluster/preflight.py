@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from farm.cluster.placement import DEATHS
 from farm.errors import FarmError
-from farm.store.folder import Folder, Root
+from farm.store.storage import Root, Storage
 
 
 def refuse_scratch(store: Root) -> None:
@@ -31,7 +31,7 @@ def refuse_unreachable(store: Root) -> None:
     ]
     if not nodes:
         return
-    folder = Folder(store, witness=f".{secrets.token_hex(8)}.tmp")
+    folder = Storage(store, witness=f".{secrets.token_hex(8)}.tmp")
     folder.write_bytes(folder.witness)
     try:
         places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
@@ -45,7 +45,7 @@ def refuse_unreachable(store: Root) -> None:
 
 
 @ray.remote(num_cpus=0)
-def _touch(folder: Folder) -> str | None:
+def _touch(folder: Storage) -> str | None:
     try:
         folder.seen().write_bytes(folder.witness)
     except FarmError as error:

@@ -17,7 +17,7 @@ from pyarrow import fs
 
 from farm.errors import DamagedError, FarmError, first_line
 from farm.store.checks import UNREADABLE, Unsealed, open_parquet
-from farm.store.media import S3, Medium, medium_of
+from farm.store.filesystems import S3, FileSystem, filesystem_of
 from farm.store.seals import Seal, add_seal
 
 FORMAT = 1
@@ -54,7 +54,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Folder:
+class Storage:
     """Files are named relative to `root`. Hidden ones are commits that have not happened."""
 
     root: Root
@@ -101,9 +101,9 @@ class Folder:
         return self
 
     @property
-    def medium(self) -> Medium:
+    def medium(self) -> FileSystem:
         with self.trying("reach", ""):
-            return medium_of(self.root)
+            return filesystem_of(self.root)
 
     @property
     def readers(self) -> int:

@@ -1,8 +1,8 @@
 """The report's chapter on the truth-judgment study."""
 
 from farm.report.parts import Chapter, Table
-from farm.report.truth_judgment import intervention_figures, probe_figures
-from farm.report.truth_judgment.findings import findings
+from farm.studies.truth_judgment.report import intervention_figures, probe_figures
+from farm.studies.truth_judgment.report.findings import findings
 
 MAIN_TABLE = Table(
     "main-table",

@@ -18,7 +18,7 @@ Finish = Callable[[Path], None]
 """Changes a whole draft, on this node's disk, before it is committed."""
 
 
-class Medium(Protocol):
+class FileSystem(Protocol):
     files: fs.FileSystem
     base: str
     """The store's path in `files`."""
@@ -27,7 +27,7 @@ class Medium(Protocol):
 
 
 @cache
-def medium_of(root: Path | str) -> Medium:
+def filesystem_of(root: Path | str) -> FileSystem:
     return Disk(root) if isinstance(root, Path) else Bucket(root)
 
 

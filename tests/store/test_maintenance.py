@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 
 import farm
-from farm.store import claims
-from farm.store.filesystem import PREFIX
-from farm.store.folder import Folder
+from farm.store import leases
+from farm.store.checked_files import PREFIX
 from farm.store.runs import Counts, Run
 from farm.store.shards import Index, write_shard
+from farm.store.storage import Storage
 from tests.helpers import tables
 
 
 @pytest.fixture
 def folder(farmed, root):
     """A copy of the store's second sweep, and of every shard."""
-    source, copy = Folder(farmed.path), Folder(root)
+    source, copy = Storage(farmed.path), Storage(root)
     for entry in source.walk():
         if entry.name.startswith(("farm.json", "activations/", f"runs/{farmed.runs[1]['run']}")):
             copy.write_bytes(entry.name, source.read_bytes(entry.name))
@@ -64,12 +64,12 @@ def test_pruning_spares_a_running_or_resumable_sweep(folder, monkeypatch):
 
     def start_meanwhile(told):
         assert name in [entry.name for entry in told.files]
-        asyncio.run(claims.claim(folder, Run.start(folder, "third", "{}").run, "new", print))
+        asyncio.run(leases.claim(folder, Run.start(folder, "third", "{}").run, "new", print))
         return True
 
     store.prune(start_meanwhile)
     store.prune(bool, drop=["third"])
-    monkeypatch.setattr(claims, "is_alive", lambda *_: False)
+    monkeypatch.setattr(leases, "is_alive", lambda *_: False)
     store.prune(bool)
     assert folder.exists(name)
     Run.start(folder, "third", "{}").end(folder, Counts())
@@ -78,10 +78,10 @@ def test_pruning_spares_a_running_or_resumable_sweep(folder, monkeypatch):
 
 
 def test_a_run_waits_for_a_prune(tmp_path):
-    folder, told = Folder.create(tmp_path), threading.Event()
-    claiming = claims.claim(folder, "run", "model", lambda _: told.set())
+    folder, told = Storage.create(tmp_path), threading.Event()
+    claiming = leases.claim(folder, "run", "model", lambda _: told.set())
     run = threading.Thread(target=asyncio.run, args=[claiming])
-    with claims.pruning(folder):
+    with leases.pruning(folder):
         run.start()
         assert told.wait(10)
         assert run.is_alive()
@@ -106,7 +106,7 @@ def test_verify_finds_a_flipped_bit_and_a_lost_shard(folder, cli):
 
 
 def test_a_shard_that_is_not_what_its_name_says_is_damaged(tmp_path):
-    folder, vectors = Folder.create(tmp_path), np.ones((2, 1, 4), np.float32)
+    folder, vectors = Storage.create(tmp_path), np.ones((2, 1, 4), np.float32)
     right, wrong = (write_shard(folder, "m", ["k"], (1, n), vectors).name for n in (2, 3))
     (tmp_path / wrong).replace(tmp_path / right)
     assert farm.Store(tmp_path).verify()["file"].to_list() == [right]
@@ -114,7 +114,7 @@ def test_a_shard_that_is_not_what_its_name_says_is_damaged(tmp_path):
 
 
 def test_many_threads_read_large_shards_from_s3_exactly(bucket):
-    folder = Folder.create(f"{bucket}/large")
+    folder = Storage.create(f"{bucket}/large")
     vectors = np.random.default_rng(0).integers(100, size=(16, 256, 1024)).astype(np.float32)
     shard = write_shard(folder, "m", list(map(str, range(256))), tuple(range(16)), vectors)
     url = PREFIX + shard.name

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 import torch
 
+from farm.api.resolve import ResolvedModel
+from farm.api.sweep import ModelSettings
 from farm.errors import FarmError
 from farm.models.architectures import check_length
 from farm.models.backends.hf.backend import TransformersBackend
@@ -22,8 +24,6 @@ from farm.models.reference import check_pass
 from farm.models.sizes import fits_in_float32
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST, Prompt
-from farm.resolve import ResolvedModel
-from farm.sweep import ModelSettings
 
 LONG = 600
 PREMISE = 'The statement "Lima is a city in Peru." is correct.\nThe statement "Lima is in Asia." is'

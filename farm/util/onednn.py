@@ -19,7 +19,7 @@ def use_onednn(network: nn.Module) -> None:
                 module.__class__ = OneDnnLinear
 
 
-def multiplier(weight: Float[Tensor, "outputs inputs"]) -> Callable[[Inputs], Outputs]:
+def prepacked_matmul(weight: Float[Tensor, "outputs inputs"]) -> Callable[[Inputs], Outputs]:
     """For many products of a few rows, where laying the weight out would cost as much as each."""
     if not torch.backends.mkldnn.is_available():
         return partial(nn.functional.linear, weight=weight)

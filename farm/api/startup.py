@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from farm.api.sweep import ModelSettings, Sweep
 from farm.cluster.connection import connected
 from farm.cluster.placement import Placement, place
 from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
-from farm.memory import rare_collections
-from farm.store.folder import Folder, Root
-from farm.sweep import ModelSettings, Sweep
+from farm.store.storage import Root, Storage
+from farm.util.malloc import rare_collections
 
 if TYPE_CHECKING:
-    from farm.cluster.pipeline import StudyJob
+    from farm.api.resolve import ResolvedModel, ResolvedStudy
+    from farm.pipeline.driver import StudyJob
     from farm.requests import Study
-    from farm.resolve import ResolvedModel, ResolvedStudy
 
 Result = TypeVar("Result")
 Wants = tuple[int | None, ...]
@@ -45,7 +45,7 @@ def started(
         # On a cluster that must grow first, a node is paid for only once there is work for it.
         if placement.replicas:
             pools.start_worker(placement)
-            _preload(pools, reading.result(reading.found), placement, Folder(root))
+            _preload(pools, reading.result(reading.found), placement, Storage(root))
         studies = reading.result(reading.checked)
         jobs = [_job(s.study, each, placements) for s in studies for each in s.models]
         jobs += [_job(s.study, h, placements, is_survey=True) for s in studies for h in s.helpers]
@@ -72,7 +72,7 @@ class _Reading:
 
     def _read(self, sweep: Sweep) -> None:
         try:
-            from farm.resolve import resolve_models
+            from farm.api.resolve import resolve_models
 
             self.checked.set_result(resolve_models(sweep, before_tokenising=self.found.set_result))
         except BaseException as error:
@@ -96,7 +96,7 @@ def _wants(given: ModelSettings) -> Wants:
 
 
 def _preload(
-    pools: Pools, studies: list["ResolvedStudy"], placement: Placement, folder: Folder
+    pools: Pools, studies: list["ResolvedStudy"], placement: Placement, folder: Storage
 ) -> None:
     """Loads the first job's weights, unless the store may have all that they would give."""
     study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.room.gpus > 0)
@@ -115,10 +115,10 @@ def _job(
     is_survey: bool = False,
 ) -> "StudyJob":
     from farm.cluster.executor import PlacedModel
-    from farm.cluster.pipeline import StudyJob
-    from farm.models.reference import Samples
+    from farm.models.reference import CheckPrompts
+    from farm.pipeline.driver import StudyJob
 
     placement = placements[_wants(resolved.settings)]
     model = resolved.model(on_gpu=placement.room.gpus > 0)
-    samples = Samples.of(resolved.samples, model.checkpoint)
+    samples = CheckPrompts.of(resolved.samples, model.checkpoint)
     return StudyJob(study, PlacedModel(model, resolved.tokenizer, placement, samples), is_survey)

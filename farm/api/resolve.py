@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
 
+from farm.api.sweep import ModelSettings, Sweep
 from farm.errors import FarmError
 from farm.models.backends.vllm.install import check_install
 from farm.models.checkpoints import find_checkpoint, find_tuning
@@ -13,7 +14,6 @@ from farm.models.precision import default_dtypes
 from farm.models.reference import pick_check_prompts
 from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer, answer_spans
 from farm.requests import Study
-from farm.sweep import ModelSettings, Sweep
 
 # Tokens from the check of the input are kept for the run, until they take about 700 MB.
 KEPT_TOKENS = 2**24

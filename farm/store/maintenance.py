@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from farm.errors import FarmError
-from farm.store import claims
+from farm.store import leases
 from farm.store.expected import LostError
-from farm.store.folder import Entry, Folder
 from farm.store.listing import READS, present_parts, pruned_mark, table_of
 from farm.store.runs import Run, read_runs, shown_runs
+from farm.store.storage import Entry, Storage
 
 
-def status(folder: Folder) -> pl.DataFrame:
+def status(folder: Storage) -> pl.DataFrame:
     """A row for each kind of file, and for the activations of each sweep, which may be shared."""
     entries, runs = folder.walk(), read_runs(folder)
     parts: dict[str, list[Entry]] = {}
@@ -40,7 +40,7 @@ class Pruning:
         return sum(entry.size for entry in self.files)
 
 
-def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -> Pruning:
+def plan_pruning(folder: Storage, keep: Collection[str], drop: Collection[str]) -> Pruning:
     # Listed before the runs are, so that a shard of a run that starts meanwhile is not among them.
     entries, runs = folder.walk(), read_runs(folder)
     if unknown := set(drop).difference(run.sweep for run in runs):
@@ -49,7 +49,7 @@ def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -
     kept += shown_runs(runs, list(keep)) if keep else []
     used = {shard for run in kept for shard in shards_of(folder, run)}
     spared = {
-        key for run in _open_runs(folder, runs, drop) for key in claims.claimed(folder, run.run)
+        key for run in _open_runs(folder, runs, drop) for key in leases.claimed(folder, run.run)
     }
     pruned = (run for run in runs if folder.exists(pruned_mark(run.run)))
     left_by_a_kill = {name for run in pruned for name in _reads_of(folder, run)}
@@ -58,7 +58,7 @@ def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -
         for entry in entries
         if entry.name in left_by_a_kill
         or (
-            entry.name.endswith(".tmp") and entry.age > claims.SILENT_SECONDS_TO_DEATH
+            entry.name.endswith(".tmp") and entry.age > leases.SILENT_SECONDS_TO_DEATH
             if entry.is_hidden
             else entry.name.startswith("activations/")
             and entry.name.endswith(".parquet")
@@ -71,9 +71,9 @@ def plan_pruning(folder: Folder, keep: Collection[str], drop: Collection[str]) -
     return Pruning(files, [run for run in finished if freed and _may_use(folder, run, freed)])
 
 
-def prune(folder: Folder, keep: Collection[str], drop: Collection[str], told: Pruning) -> Pruning:
+def prune(folder: Storage, keep: Collection[str], drop: Collection[str], told: Pruning) -> Pruning:
     """Frees what was `told`, less whatever has come into use since."""
-    with claims.pruning(folder) as beat:
+    with leases.pruning(folder) as beat:
         now, agreed = plan_pruning(folder, keep, drop), {entry.name for entry in told.files}
         done = Pruning(
             [e for e in now.files if e.name in agreed], [r for r in now.runs if r in told.runs]
@@ -89,7 +89,7 @@ def prune(folder: Folder, keep: Collection[str], drop: Collection[str], told: Pr
     return done
 
 
-def shards_of(folder: Folder, run: Run) -> set[str]:
+def shards_of(folder: Storage, run: Run) -> set[str]:
     """Raises LostError where a lost file leaves that unknown."""
     shards: set[str] = set()
     for part in run.parts(folder):
@@ -100,23 +100,23 @@ def shards_of(folder: Folder, run: Run) -> set[str]:
     return shards
 
 
-def _may_use(folder: Folder, run: Run, shards: set[str]) -> bool:
+def _may_use(folder: Storage, run: Run, shards: set[str]) -> bool:
     try:
         return bool(shards & shards_of(folder, run))
     except LostError:
         return True
 
 
-def _reads_of(folder: Folder, run: Run) -> list[str]:
+def _reads_of(folder: Storage, run: Run) -> list[str]:
     return [name for name in present_parts(folder, run.run) if table_of(name) in READS]
 
 
-def _open_runs(folder: Folder, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:
+def _open_runs(folder: Storage, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:
     """Those that are running, and those that the next run of their sweep will resume."""
     done = {run.sweep: run.started for run in shown_runs(runs, ())}
     for run in runs:
         is_resumable = run.sweep not in drop and run.started >= done.get(run.sweep, run.started)
         may_run = run.status in ("unfinished", "damaged")
-        is_running = may_run and claims.is_alive(folder, f"runs/{run.run}")
+        is_running = may_run and leases.is_alive(folder, f"runs/{run.run}")
         if run.status != "finished" and (is_resumable or is_running):
             yield run

@@ -10,7 +10,6 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from farm.errors import FarmError, first_line
-from farm.limits import SETTINGS_BYTES, SWEEP_CELLS, SWEEP_VALUES, refuse_deep
 from farm.models.model import Dtype
 from farm.settings import (
     Count,
@@ -23,6 +22,7 @@ from farm.settings import (
     first_repeat,
 )
 from farm.studies import AnyStudySettings
+from farm.util.limits import SETTINGS_BYTES, SWEEP_CELLS, SWEEP_VALUES, refuse_deep
 
 DEMO = Path(__file__).with_name("demo.yaml")
 

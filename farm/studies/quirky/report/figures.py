@@ -7,7 +7,7 @@ import polars as pl
 
 from farm.report.charts import BLUE, GREY, by_method, colours, curves, ranges
 from farm.report.parts import Figure
-from farm.report.quirky.findings import LEAST_GAP
+from farm.studies.quirky.report.findings import LEAST_GAP
 
 _STUDY = "study || if(is_quirky, '', ' (not quirky)') AS shown"
 _CELL = f"run, study, model, {_STUDY}"

@@ -11,17 +11,17 @@ import polars as pl
 import polars.selectors as cs
 import torch
 
+from farm.api.resolve import ResolvedModel, resolve_models
+from farm.api.sweep import Sweep
 from farm.models.model import Model, Tuning
 from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.tuning import TuningPlan, has_masters
 from farm.requests import Extract, FineTune, Forecast, Request
-from farm.resolve import ResolvedModel, resolve_models
 from farm.store.answers import read_answers
-from farm.store.folder import MARKER, Folder, store_path
 from farm.store.shards import Index, Shard
-from farm.sweep import Sweep
+from farm.store.storage import MARKER, Storage, store_path
 
 # After compression. A mean over tokens has all the digits of a float32.
 BYTES_PER_VALUE = {"float32": 3.3, "float16": 1.9, "bfloat16": 1.4}
@@ -57,8 +57,8 @@ def plan(
 ) -> pl.DataFrame:
     """A row for each study and model. `gpu` says if the cluster has any; by default, as here."""
     sweep = Sweep.given(sweep)
-    folder = Folder(store_path(store or sweep.store))
-    opened = Folder.open(folder.root) if folder.exists(MARKER) else folder
+    folder = Storage(store_path(store or sweep.store))
+    opened = Storage.open(folder.root) if folder.exists(MARKER) else folder
     planner = _Planner(replace(opened, discards=False))
     has_gpus, costs = torch.cuda.is_available() if gpu is None else gpu, []
     for role in resolve_models(sweep, planning=True):
@@ -85,7 +85,7 @@ def with_total(costs: pl.DataFrame) -> pl.DataFrame:
 class _Planner:
     """Takes what it has counted as stored, so that work which studies share counts once."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Storage) -> None:
         self._folder = folder
         self._index = cache(lambda key: Index(folder, key))
         self._answers = cache(lambda key: read_answers(folder, key))

@@ -8,8 +8,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from farm.data.splits import split_of
 from farm.data.table import folded
 from farm.errors import FarmError
-from farm.keys import digest
 from farm.prompts import SPLITS, Split
+from farm.util.hashing import digest
 
 WORDS: dict[str, Split] = {
     **{split: split for split in SPLITS},

@@ -3,18 +3,18 @@
 import json
 from pathlib import PurePath
 
-from farm.keys import digest
-from farm.store.folder import MARKER, Folder, Root
+from farm.api.sweep import Sweep
 from farm.store.runs import read_runs
-from farm.sweep import Sweep
+from farm.store.storage import MARKER, Root, Storage
+from farm.util.hashing import digest
 
 
 def name_in_store(sweep: Sweep, root: Root) -> str:
     """Its own, unless it is named after its files and the store has that name for other files."""
-    if not sweep.is_named_after_files or not Folder(root).exists(MARKER):
+    if not sweep.is_named_after_files or not Storage(root).exists(MARKER):
         return sweep.name
     own = _paths(sweep.model_dump_json())
-    taken = {run.sweep: _paths(run.settings) for run in read_runs(Folder.open(root))}
+    taken = {run.sweep: _paths(run.settings) for run in read_runs(Storage.open(root))}
     by_folder = f"{PurePath(own[0]).parent.name}-{sweep.name}"
     names = [sweep.name, by_folder, f"{by_folder}-{digest(own)[:6]}"]
     known = [name for name in names if taken.get(name) == own]

@@ -1,12 +1,12 @@
 import pytest
 
 from farm.errors import FarmError
-from farm.store.folder import FORMAT, MARKER, Folder, store_path
+from farm.store.storage import FORMAT, MARKER, Storage, store_path
 from tests.helpers import contents
 
 
 def test_a_commit_that_fails_leaves_the_old_file_and_no_other(root):
-    folder = Folder.create(root)
+    folder = Storage.create(root)
     folder.write_bytes("a/b", b"old")
     for name in ("a/b", "a/c"):
         with pytest.raises(KeyboardInterrupt), folder.commit(name) as file:
@@ -25,19 +25,19 @@ def test_an_address_with_a_key_is_refused_and_not_repeated():
 
 def test_an_absent_bucket_is_told_in_one_line(bucket):
     with pytest.raises(FarmError, match="There is no store"):
-        Folder.open(f"{bucket}-absent/farm")
+        Storage.open(f"{bucket}-absent/farm")
 
 
 def test_a_store_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / MARKER).write_text(f'{{"format": {FORMAT + 1}}}')
     with pytest.raises(FarmError, match="Upgrade probe-farm"):
-        Folder.create(tmp_path)
+        Storage.create(tmp_path)
 
 
 def test_a_folder_with_other_files_is_not_made_a_store(tmp_path):
     (tmp_path / "thesis.tex").write_text("")
     with pytest.raises(FarmError, match="holds other files"):
-        Folder.create(tmp_path)
+        Storage.create(tmp_path)
     assert list(contents(tmp_path)) == [tmp_path / "thesis.tex"]
 
 
