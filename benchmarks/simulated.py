@@ -27,6 +27,7 @@ from farm.api.startup import started
 from farm.cluster import probe_pool, workers
 from farm.cluster.actor import ModelActor
 from farm.cluster.connection import embedded
+from farm.cluster.jobs import run_studies
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.hf.batches import Batch
 from farm.models.backends.hf.flex_attention import BLOCK
@@ -35,7 +36,6 @@ from farm.models.model import Model
 from farm.models.passes import Outputs
 from farm.models.sizes import BATCH_TOKENS
 from farm.pipeline import extraction, replica
-from farm.pipeline.driver import run_studies
 from farm.store.shards import Shard
 from farm.store.storage import Storage
 from farm.util.hashing import digest

@@ -8,15 +8,16 @@ from farm.errors import FarmError
 if TYPE_CHECKING:
     from farm.api.check import check, drifts
     from farm.api.plan import plan
-    from farm.api.run import probe, run
+    from farm.api.report import write_report
+    from farm.api.run import Outcome, probe, run
     from farm.api.sweep import Sweep
     from farm.exported.export import export
     from farm.exported.probe import Probe
-    from farm.report import write_report
     from farm.store import Store
 
 __all__ = [
     "FarmError",
+    "Outcome",
     "Probe",
     "Store",
     "Sweep",
@@ -35,13 +36,18 @@ _HOMES = {
     "drifts": "farm.api.check",
     "plan": "farm.api.plan",
     "export": "farm.exported.export",
+    "Outcome": "farm.api.run",
     "Probe": "farm.exported.probe",
     "probe": "farm.api.run",
     "run": "farm.api.run",
     "Store": "farm.store",
     "Sweep": "farm.api.sweep",
-    "write_report": "farm.report",
+    "write_report": "farm.api.report",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 Split = Literal["train", "validation", "test"]
 Side = Literal["pos", "neg", "single"]
+PAIR_SIDES: tuple[Side, Side] = ("pos", "neg")
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 

@@ -5,7 +5,8 @@ sends back their results, which the next round may use. Whatever is in the store
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
@@ -24,12 +25,12 @@ Result = TypeVar("Result", covariant=True)
 Summary = TypeVar("Summary")
 
 Tables = Mapping[str, pl.DataFrame]
-"""Rows for tables of `schemas/stored`. The pipeline adds the sweep, run, study and model."""
+"""Rows for stored tables, by name. The pipeline adds the sweep, run, study and model."""
 
 
-def frame_of(rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    """Keys that a row lacks are null."""
-    return pl.DataFrame(rows, infer_schema_length=None)
+def frame_of(rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    """Makes a table of rows. Keys that a row lacks are null."""
+    return pl.DataFrame(list(rows), infer_schema_length=None)
 
 
 class Request(Generic[Result]):
@@ -40,7 +41,7 @@ Rounds = Generator[Sequence[Request[Any]], list[Any], Summary]
 
 
 def ask(*requests: Request[Result]) -> Rounds[list[Result]]:
-    """One round: `results = yield from ask(...)`."""
+    """Makes one round: `results = yield from ask(...)`."""
     return (yield requests)
 
 
@@ -51,7 +52,14 @@ class Slice:
     keys: tuple[str, ...]
 
     def take(self, rows: Iterable[int]) -> Self:
-        return type(self)(tuple(self.keys[row] for row in rows))
+        return type(self)(tuple(map(self.keys.__getitem__, rows)))
+
+    def group_by(self, names: Iterable[Hashable]) -> dict[Any, Self]:
+        """Splits it into a slice for each name, given the name of every row."""
+        keys = defaultdict(list)
+        for name, key in zip(names, self.keys, strict=True):
+            keys[name].append(key)
+        return {name: type(self)(tuple(group)) for name, group in keys.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +82,12 @@ class Contrast:
     whole: bool = True
     """Whether all of an answer's tokens count, or only its first."""
 
+    @classmethod
+    def between_sides(cls, prompts: Sequence[Prompt], span: str, whole: bool = True) -> list[Self]:
+        """Contrasts each pos prompt with its neg prompt. Both sides must be in the same order."""
+        pos, neg = ([n for n, p in enumerate(prompts) if p.side == side] for side in ("pos", "neg"))
+        return [cls(first, second, span, whole) for first, second in zip(pos, neg, strict=True)]
+
 
 @dataclass(frozen=True)
 class Extract(Request[Extracted]):
@@ -84,7 +98,7 @@ class Extract(Request[Extracted]):
     layers: Sequence[int]
     contrasts: Sequence[Contrast] = ()
     edits: Sequence[Edit] = ()
-    """None, or one for each prompt. Edited passes go to the intervention actor."""
+    """Empty, or one for each prompt."""
     is_last: bool = False
     """Says that no later round runs the model, so that another may take its GPU."""
 
@@ -110,7 +124,7 @@ class FineTune(Request[Tuned]):
 @dataclass(frozen=True)
 class Fit:
     fitter: Fitter
-    sides: tuple[str, ...]
+    sides: tuple[Hashable, ...]
     """The names of the slices to fit on."""
     labels: tuple[int, ...]
     rows: tuple[int, ...] | None = None
@@ -122,7 +136,7 @@ class Layer:
     """What a worker holds when it scores: a request's slices and fits, by name."""
 
     number: int
-    slices: Mapping[str, Vectors]
+    slices: Mapping[Any, Vectors]
     fits: Mapping[Any, list[Candidate]]
 
 
@@ -135,10 +149,12 @@ class ProbeLayer(Request[Summary]):
     """
 
     layer: int
-    slices: Mapping[str, Slice]
+    slices: Mapping[Any, Slice]
     score: Callable[[Layer], tuple[Tables, Summary]]
     fits: Mapping[Any, Fit] = field(default_factory=dict)
     """By names of the study's own choosing."""
+    placeholder: Summary | None = None
+    """A made-up summary, with which `farm plan` can go on to count the next round."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +177,7 @@ class Scope:
         position: str | None,
         layer: int | None,
     ) -> dict[str, Any]:
-        """The columns that name a probe. The model's own answer has no layer or position."""
+        """Gives the columns that name a probe. The model's own answer has no layer or position."""
         what = {"dataset": dataset, "method": method, "trained_on": trained_on}
         where = {"position": position, "layer": layer}
         return {"probe_id": self._id(model.label, what, where), **what, **where}
@@ -171,16 +187,6 @@ class Scope:
 
     def _id(self, *parts: object) -> str:
         return digest(self.run, self.study, *parts)[:20]
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """What a study will ask of a model, for `farm plan`."""
-
-    requests: Sequence[Request[Any]]
-    """Its fine-tunes and extractions, in order. Edits have stand-in directions."""
-    fits: int = 0
-    remark: str = ""
 
 
 class Study(ABC):
@@ -207,24 +213,20 @@ class Study(ABC):
         """
 
     def refuse_layers(self, key: str, layers: Iterable[int], label: str, depth: int) -> None:
-        """For `check`: refuses a setting that names a layer which the model lacks."""
+        """Refuses, for `check`, a setting that names a layer which the model lacks."""
         if (deepest := max(layers, default=0)) > depth:
             raise FarmError(
                 f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. Fix `{key}`."
             )
 
-    def stand_in(self, model: str) -> str | None:
-        """The Hub id or folder of a fine-tune to run on, in place of that model."""
+    def tuned_source(self, model: str) -> str | None:
+        """Gives the Hub id or folder of a fine-tune to run on, in place of that model."""
         return None
 
     def survey(self, helper: Model) -> Rounds[Tables]:
         """Runs on each helper before any `rounds`, and may change `prompts`. No table is kept."""
         yield from ()
         return {}
-
-    def forecast(self, model: Model) -> Forecast:
-        first = next(self.rounds(Scope("", "", self.name), model), ())
-        return Forecast(first, remark="Only the study's first round is counted.")
 
     @abstractmethod
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:

@@ -1,10 +1,10 @@
 """The base of everything that a sweep file can set."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
@@ -19,7 +19,10 @@ from pydantic import (
     model_validator,
 )
 
+from farm.errors import FarmError
+
 if TYPE_CHECKING:
+    from farm.report.parts import Chapter
     from farm.requests import Study
 
 Value = TypeVar("Value", bound=Hashable)
@@ -46,7 +49,7 @@ class Settings(BaseModel):
 
 
 def beside_sweep(path: Path, info: ValidationInfo) -> Path:
-    """`path`, taken from the folder of the sweep file that is being read."""
+    """Resolves `path` from the folder of the sweep file that is being read."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     return (folder / path.expanduser()).resolve()
 
@@ -115,13 +118,21 @@ def _folder_or_id(name: str, info: ValidationInfo) -> str:
 ModelName = Annotated[Name, AfterValidator(_folder_or_id)]
 
 
-class StudySettings(Settings, ABC):
+class StudySettings(Settings):
+    """A study's keys in a sweep file. Its class variables register the rest of the study."""
+
     kind: str
     name: str = ""
     """By default from its kind and dataset."""
     only: OneOrMore[Name] | None = None
     """The labels of the models that it runs on. By default all."""
 
+    study_class: ClassVar[str] = ""
+    """Its `Study`, as module:Class. It is imported late, so a sweep file reads without torch."""
+    schema_sql: ClassVar[str] = ""
+    """Its own tables and views: `CREATE TABLE stored.NAME (...)` and `CREATE VIEW NAME AS ...`."""
+    report_chapter: ClassVar["Chapter | str | None"] = None
+    """Its chapter of the report, or module:NAME for one. By default its metrics are shown."""
     headline: ClassVar[str] = """
         SELECT study, model, method, trained_on, tested_on, layer, metric, value, low, high
         FROM metrics WHERE chosen AND split = 'test' ORDER BY ALL"""
@@ -130,16 +141,19 @@ class StudySettings(Settings, ABC):
     query_to_try: ClassVar[str] = "FROM metrics"
 
     def grid(self) -> list[Self]:
-        """The studies that these settings stand for, each with its name."""
+        """Lists the studies that these settings stand for, each with its name."""
         return [self.model_copy(update={"name": self.name or self.kind})]
 
-    @abstractmethod
     def build(self) -> "Study":
         """Loads and checks the data of one cell of the grid."""
+        if not self.study_class:
+            raise FarmError(f"{self.kind} makes no study. Give it a `build` or a `study_class`.")
+        study: Study = resolve_name(self.study_class)(self)
+        return study
 
 
 def describe(error: ValidationError) -> str:
-    """The first fault that pydantic found, as `key: what is wrong.`"""
+    """Words the first fault that pydantic found as `key: what is wrong.`"""
     fault = error.errors()[0]
     # pydantic puts the members of a union, such as "literal['all']", in the path.
     path = (step for step in fault["loc"] if "[" not in str(step))

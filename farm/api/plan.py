@@ -1,11 +1,13 @@
 """What a sweep will cost, worked out with no weights and no cluster."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import polars as pl
 import polars.selectors as cs
@@ -16,9 +18,10 @@ from farm.api.sweep import Sweep
 from farm.models.model import Model, Tuning
 from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
+from farm.pipeline.driver import advance
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.tuning import TuningPlan, has_masters
-from farm.requests import Extract, FineTune, Forecast, Request
+from farm.requests import Extract, FineTune, ProbeLayer, Rounds, Scope, Study, Tables
 from farm.store.answers import read_answers
 from farm.store.shards import Index, Shard
 from farm.store.storage import MARKER, Storage, store_path
@@ -55,23 +58,25 @@ def plan(
     store: str | Path | None = None,
     gpu: bool | None = None,
 ) -> pl.DataFrame:
-    """A row for each study and model. `gpu` says if the cluster has any; by default, as here."""
+    """Works out what a sweep will cost, with no weights and no cluster.
+
+    `sweep` and `store` are as for `farm.run`. `gpu` says whether the cluster has GPUs; by default,
+    it has if this machine has. Returns a row for each study and model.
+    """
     sweep = Sweep.given(sweep)
     folder = Storage(store_path(store or sweep.store))
     opened = Storage.open(folder.root) if folder.exists(MARKER) else folder
     planner = _Planner(replace(opened, discards=False))
     has_gpus, costs = torch.cuda.is_available() if gpu is None else gpu, []
-    for role in resolve_models(sweep, planning=True):
-        study = role.study
-        for found in (*role.helpers, *role.models):
-            model = found.model(
-                on_gpu=has_gpus if found.settings.gpus is None else found.settings.gpus > 0
+    sweep.study_sql()
+    for resolved in resolve_models(sweep, planning=True):
+        study = resolved.study
+        for number, resolved_model in enumerate([*resolved.helpers, *resolved.models]):
+            gpus = resolved_model.settings.gpus
+            model = resolved_model.model(on_gpu=has_gpus if gpus is None else gpus > 0)
+            costs.append(
+                planner.cost(study, resolved_model, model, is_survey=number < len(resolved.helpers))
             )
-            is_helper = any(found is helper for helper in role.helpers)
-            forecast = (
-                Forecast(next(study.survey(model), ())) if is_helper else study.forecast(model)
-            )
-            costs.append(planner.cost(study.name, found, model, forecast))
     return pl.DataFrame(map(asdict, costs))
 
 
@@ -82,39 +87,79 @@ def with_total(costs: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([costs, total], how="diagonal") if len(costs) > 1 else costs
 
 
+class _NotComputedError(Exception):
+    """A study has asked for a part of a result that only a real run has."""
+
+
+class _PartialResult(SimpleNamespace):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NotComputedError
+
+
 class _Planner:
-    """Takes what it has counted as stored, so that work which studies share counts once."""
+    """Follows a study's rounds as far as they do not depend on what is computed.
+
+    It takes what it has counted as stored, so that work which studies share counts once.
+    """
 
     def __init__(self, folder: Storage) -> None:
         self._folder = folder
         self._index = cache(lambda key: Index(folder, key))
         self._answers = cache(lambda key: read_answers(folder, key))
 
-    def cost(self, study: str, found: ResolvedModel, model: Model, forecast: Forecast) -> Cost:
-        remarks = [
-            "It has no tokenizer, so tokens are a guess."
-            * isinstance(found.tokenizer, RoughTokenizer),
-            model.checkpoint.padding_remark * _is_padded(model),
-            forecast.remark,
-        ]
-        remark = " ".join(filter(None, remarks))
-        cost = Cost(study, model.label, model.dtype, probes=forecast.fits, remark=remark)
-        on_gpu = found.model(on_gpu=True)
+    def cost(
+        self, study: Study, resolved_model: ResolvedModel, model: Model, *, is_survey: bool
+    ) -> Cost:
+        cost, on_gpu = Cost(study.name, model.label, model.dtype), resolved_model.model(on_gpu=True)
         weights = parameter_count(model.checkpoint) * getattr(torch, on_gpu.weights_dtype).itemsize
         cost.gpu_bytes = weights + working_bytes(on_gpu)
-        requests: Sequence[Request[Any]] = forecast.requests
-        for request in requests:
-            if isinstance(request, FineTune):
-                model = self._fine_tune(
-                    cost, TuningPlan.of(request, model, found.tokenizer), on_gpu.in_training()
-                )
-                cost.dtype = model.dtype
-            elif isinstance(request, Extract):
-                self._extract(cost, request, ExtractionPlan(request, model, found.tokenizer), model)
+        rounds = (
+            study.survey(model) if is_survey else study.rounds(Scope("", "", study.name), model)
+        )
+        is_whole = self._follow(rounds, cost, resolved_model, model)
+        remarks = [
+            "It has no tokenizer, so tokens are a guess."
+            * isinstance(resolved_model.tokenizer, RoughTokenizer),
+            model.checkpoint.padding_remark * _is_padded(model),
+            "Its rows are picked later, and may add to this."
+            * (bool(study.helpers) and not is_survey),
+            "Rounds that depend on results are not counted." * (not is_whole),
+        ]
+        cost.remark = " ".join(filter(None, remarks))
         if cost.vectors:
             cost.disk_bytes += cost.probes * FIT_BYTES_PER_CHANNEL * model.checkpoint.width
         cost.gpus_of_80gb = 2 ** max(0, math.ceil(math.log2(cost.gpu_bytes / GPU_BYTES)))
         return cost
+
+    def _follow(
+        self, rounds: Rounds[Tables], cost: Cost, resolved_model: ResolvedModel, model: Model
+    ) -> bool:
+        """Adds each round to `cost`. Returns whether all of the model's work has been seen."""
+        results: list[Any] | None = None
+        fits, saw_last = set[int](), False
+        with suppress(_NotComputedError):
+            while results is None or all(result is not None for result in results):
+                if not isinstance(requests := advance(rounds, results), Sequence):
+                    return True
+                results = []
+                for request in requests:
+                    if isinstance(request, FineTune):
+                        tuning = TuningPlan.of(request, model, resolved_model.tokenizer)
+                        model = self._fine_tune(
+                            cost, tuning, resolved_model.model(on_gpu=True).in_training()
+                        )
+                        cost.dtype = model.dtype
+                        results.append(_PartialResult(model=model))
+                    elif isinstance(request, Extract):
+                        plan = ExtractionPlan(request, model, resolved_model.tokenizer)
+                        self._extract(cost, request, plan, model)
+                        saw_last |= request.is_last
+                        results.append(_PartialResult(vectors=plan.vectors, rows=plan.rows))
+                    elif isinstance(request, ProbeLayer):
+                        fits.update(_fit_hashes(request))
+                        cost.probes = len(fits)
+                        results.append(request.placeholder)
+        return saw_last
 
     def _fine_tune(self, cost: Cost, tuning: TuningPlan, on_gpu: Model) -> Model:
         if tuning.is_stored(self._folder):
@@ -133,7 +178,7 @@ class _Planner:
         tasks = list(plan.tasks(index, answers))
         missing, tokens = sum(task.vectors for task in tasks), sum(task.nodes for task in tasks)
         if _is_padded(model):
-            tokens = sum(len(one.tokens) for task in tasks for one in task.passes)
+            tokens = sum(len(p.tokens) for task in tasks for p in task.passes)
         cost.vectors += missing
         cost.vectors_stored += plan.vector_count - missing
         if request.edits:
@@ -141,9 +186,9 @@ class _Planner:
         else:
             cost.tokens += tokens
         for task in tasks:
-            reads = [(one.key(key, span), span) for one in task.passes for span in one.reads]
+            reads = [(p.key(key, span), span) for p in task.passes for span in p.reads]
             index.add(Shard("", [key for key, _ in reads], task.layers))
-            answers.update((one.key(key, span), 0) for one in task.passes for span in one.answers)
+            answers.update((p.key(key, span), 0) for p in task.passes for span in p.answers)
             per_channel = sum(
                 BYTES_PER_VALUE[model.weights_dtype if at[-1] - at[0] == 1 else "float32"]
                 for _, at in reads
@@ -151,6 +196,14 @@ class _Planner:
             cost.disk_bytes += int(per_channel * len(task.layers) * model.checkpoint.width)
 
 
+def _fit_hashes(request: ProbeLayer[Any]) -> Iterator[int]:
+    """Tells fits apart, as one that a later round asks for again is reused."""
+    for fit in request.fits.values():
+        vectors = request.slices[fit.sides[0]]
+        vectors = vectors if fit.rows is None else vectors.take(fit.rows)
+        yield hash((request.layer, repr(fit.fitter), fit.labels, vectors))
+
+
 def _is_padded(model: Model) -> bool:
-    """Whether each prompt is computed whole, whatever it shares with others."""
+    """Tells whether each prompt is computed whole, whatever it shares with others."""
     return model.backend == "transformers" and not model.checkpoint.has_trees

@@ -101,8 +101,8 @@ def resolve_models(
         models = []
         for model in sweep.models:
             if settings.only is None or model.label in settings.only:
-                base, stand_in = find(model, planning), study.stand_in(model.name)
-                models.append(base.tuned_as(stand_in) if stand_in else base)
+                base, tuned_source = find(model, planning), study.tuned_source(model.name)
+                models.append(base.tuned_as(tuned_source) if tuned_source else base)
         helpers = [
             find(ModelSettings(name=n, label=n, truncate=True), planning) for n in study.helpers
         ]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import polars as pl
 
 from farm.api.startup import started
-from farm.api.sweep import Source, Sweep
+from farm.api.sweep import ModelKeys, Source, Sweep
 from farm.api.sweep_names import name_in_store
 from farm.cluster.preflight import refuse_scratch, refuse_unreachable
 from farm.cluster.signals import sigterm_as_ctrl_c
@@ -22,6 +22,8 @@ from farm.store.storage import Storage, store_path
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a finished run gives back."""
+
     sweep: Sweep
     record: Run
     store: Store
@@ -30,9 +32,15 @@ class Outcome:
     """None if it could not be drawn."""
 
     def headlines(self) -> dict[str, pl.DataFrame]:
-        """The main results of each kind of study, by title."""
-        kinds = dict.fromkeys(type(study) for study in self.sweep.studies)
-        return {kind.headline_title: self.store.sql(kind.headline) for kind in kinds}
+        """Returns the main results of each kind of study, by title."""
+        by_title: dict[str, list[pl.DataFrame]] = {}
+        for kind in dict.fromkeys(type(study) for study in self.sweep.studies):
+            names = [study.name for study in self.sweep.studies if type(study) is kind]
+            rows = self.store.sql(kind.headline).filter(pl.col("study").is_in(names))
+            by_title.setdefault(kind.headline_title, []).append(rows)
+        return {
+            title: pl.concat(frames, how="diagonal_relaxed") for title, frames in by_title.items()
+        }
 
     def __repr__(self) -> str:
         return f'<Outcome of "{self.sweep.name}": run {self.record.run}, report {self.report}>'
@@ -50,52 +58,82 @@ def run(
     name: str | None = None,
     address: str | None = None,
 ) -> Outcome:
-    """Runs or resumes a sweep, given as its keys or its file; by default, the demo.
+    """Runs or resumes a sweep, and returns its record, its results and the path of its report.
 
-    `store` and `name` override the sweep's own. `address` names a Ray cluster to run on.
+    Args:
+        sweep: The sweep, its keys or its file. By default, the demo.
+        store: A folder or an s3:// address. By default the sweep's, $FARM_STORE or ~/farm-store.
+        name: A name to use in place of the sweep's own.
+        address: A Ray cluster to run on. By default $RAY_ADDRESS, or else an embedded Ray.
     """
     sweep = Sweep.given(sweep)
     root = store_path(store or sweep.store)
     refuse_scratch(root)
+    study_sql = sweep.study_sql()
     name = name or name_in_store(sweep, root)
     sweep = sweep.model_copy(update={"name": name, "store": str(root)})
     with sigterm_as_ctrl_c(), started(sweep, root, address) as (pools, jobs):
         # Not at the top, where Ray would have to wait for torch to be imported.
-        from farm.pipeline.driver import run_studies
+        from farm.cluster.jobs import run_studies
 
         refuse_unreachable(root)
-        folder, settings = Storage.create(root), sweep.model_dump_json()
+        storage, settings = Storage.create(root), sweep.model_dump_json()
         record = _retry_on_corruption(
-            lambda: run_studies(pools, folder, sweep.name, settings, jobs)
+            lambda: run_studies(pools, storage, sweep.name, settings, jobs, study_sql)
         )
     shown = Store(root, runs=[record.run])
-    return Outcome(sweep, record, shown, _try_report(folder, record, shown))
+    return Outcome(sweep, record, shown, _try_report(storage, record, shown, sweep))
 
 
 def probe(
     files: Source | Sequence[Source],
     model: Source | Sequence[Source],
     *,
+    test_files: Source | Sequence[Source] | None = None,
+    text: str | None = None,
+    template: str | None = None,
+    messages: str | None = None,
+    label: str | None = None,
+    positive: str | int | None = None,
+    group: str | None = None,
+    split: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    methods: str | Sequence[str] = "lr",
+    positions: str | Sequence[str] = "last",
+    layers: Literal["all"] | int | Sequence[int] = "all",
+    penalties: float | Sequence[float] | None = None,
+    answer_template: str | None = None,
+    answers: tuple[str, str] | None = None,
+    controls: bool = True,
     store: str | Path | None = None,
     name: str | None = None,
     address: str | None = None,
-    **keys: Any,
+    **model_keys: Unpack[ModelKeys],
 ) -> Outcome:
-    """Probes labelled files. `keys` are those of a `classify` study, or of a model."""
-    return run(Sweep.of_files(files, model, **keys), store=store, name=name, address=address)
+    """Fits probes on labelled `files`, at the layers of `model`, and returns what `run` does.
+
+    `store`, `name` and `address` are as for `run`. The other keywords are the keys of a `classify`
+    study, and `model_keys` those of a model, such as `dtype`. The manual describes each.
+    """
+    keys: dict[str, Any] = {k: v for k, v in (locals() | model_keys).items() if v is not None}
+    for key in ("store", "name", "address", "model_keys"):
+        keys.pop(key, None)
+    return run(Sweep.of_files(**keys), store=store, name=name, address=address)
 
 
-def _try_report(folder: Storage, record: Run, shown: Store) -> Path | str | None:
-    """The run has finished and may have taken hours, so no failure here is the run's."""
+def _try_report(storage: Storage, record: Run, shown: Store, sweep: Sweep) -> Path | str | None:
+    """Writes the report. The run may have taken hours, so no failure here is the run's."""
     try:
-        from farm.report import render_report
+        from farm.api.report import render_report, store_outside_chapters
 
-        folder.write_bytes(record.report, render_report(shown).encode())
+        store_outside_chapters(shown, record.run, sweep)
+        storage.write_bytes(record.report, render_report(shown).encode())
     except Exception as error:
         stands = f"Run {record.run} has finished and its results are stored, but it has no report."
         print(stands, error, file=sys.stderr)
         return None
-    root = folder.root
+    root = storage.root
     return root / record.report if isinstance(root, Path) else f"{root}/{record.report}"
 
 

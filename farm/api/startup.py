@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from farm.api.sweep import ModelSettings, Sweep
 from farm.cluster.connection import connected
-from farm.cluster.placement import Placement, place
+from farm.cluster.placement import place
 from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
+from farm.pipeline.resources import Placement
 from farm.store.storage import Root, Storage
 from farm.util.malloc import rare_collections
 
@@ -114,11 +115,10 @@ def _job(
     *,
     is_survey: bool = False,
 ) -> "StudyJob":
-    from farm.cluster.executor import PlacedModel
     from farm.models.reference import CheckPrompts
     from farm.pipeline.driver import StudyJob
 
     placement = placements[_wants(resolved.settings)]
     model = resolved.model(on_gpu=placement.room.gpus > 0)
-    samples = CheckPrompts.of(resolved.samples, model.checkpoint)
-    return StudyJob(study, PlacedModel(model, resolved.tokenizer, placement, samples), is_survey)
+    check_prompts = CheckPrompts.of(resolved.samples, model.checkpoint)
+    return StudyJob(study, model, resolved.tokenizer, placement, check_prompts, is_survey)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 from ruamel.yaml import YAML
@@ -21,12 +21,26 @@ from farm.settings import (
     describe,
     first_repeat,
 )
-from farm.studies import AnyStudySettings
+from farm.studies import KINDS, AnyStudySettings
 from farm.util.limits import SETTINGS_BYTES, SWEEP_CELLS, SWEEP_VALUES, refuse_deep
 
-DEMO = Path(__file__).with_name("demo.yaml")
+DEMO = Path(__file__).parents[1] / "demo.yaml"
 
 Source = str | Path
+
+
+class ModelKeys(TypedDict, total=False):
+    """The keys of `ModelSettings` that the Python functions take as keywords."""
+
+    revision: str | Sequence[str] | None
+    dtype: Dtype | None
+    adapter: Source | None
+    backend: Literal["transformers", "vllm"]
+    gpus: int | None
+    cpus: int | None
+    replicas: int | None
+    truncate: bool
+    trust_remote_code: bool
 
 
 class ModelSettings(Settings):
@@ -59,7 +73,7 @@ class ModelSettings(Settings):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """One model on its own, with paths that start at the current folder."""
+        """Checks one model on its own, with paths that start at the current folder."""
         try:
             (only,) = cls.model_validate(given).grid(Path.cwd())
         except ValidationError as error:
@@ -89,9 +103,9 @@ class ModelSettings(Settings):
                 self.model_copy(update={"name": name, "label": (self.label or self.name) + tuned})
             ]
         as_given = self.label if len(self.revision) == 1 else ""
-        labels = {one: as_given or f"{self.label or name}@{one}{tuned}" for one in self.revision}
+        labels = {rev: as_given or f"{self.label or name}@{rev}{tuned}" for rev in self.revision}
         return [
-            self.model_copy(update={"revision": (one,), "label": labels[one]}) for one in labels
+            self.model_copy(update={"revision": (rev,), "label": labels[rev]}) for rev in labels
         ]
 
 
@@ -110,15 +124,24 @@ class Sweep(Settings):
     def is_named_after_files(self) -> bool:
         return self.name == self._name_from_files
 
+    def study_sql(self) -> tuple[str, ...]:
+        """Checks and returns the tables and views that its outside studies add."""
+        if all(type(study) in KINDS.values() for study in self.studies):
+            return ()
+        from farm.store.schema import outside_sql
+
+        return outside_sql({study.kind: study.schema_sql for study in self.studies})
+
     @classmethod
     def given(cls, sweep: Self | Mapping[str, Any] | str | Path | None) -> Self:
-        """From itself, its keys or its file; by default, the demo."""
+        """Takes a sweep as itself, its keys or its file; by default, the demo."""
         if isinstance(sweep, str | Path | None):
             return cls.load(DEMO if sweep is None else sweep)
         return cls.of(sweep) if isinstance(sweep, Mapping) else sweep
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Reads a sweep file. Its paths start at its own folder."""
         path = Path(path).expanduser()
         try:
             with path.open("rb") as file:
@@ -141,7 +164,7 @@ class Sweep(Settings):
     def of(
         cls, given: Mapping[str, Any], where: str = "The sweep", folder: Path | None = None
     ) -> Self:
-        """From the keys of a sweep file, with paths that start at `folder`, or else at this one."""
+        """Checks the keys of a sweep file. Paths start at `folder`, or else at the current one."""
         refuse_deep(given, where, most=SWEEP_VALUES)
         try:
             return cls.model_validate(dict(given), context={"folder": folder or Path.cwd()})
@@ -152,7 +175,7 @@ class Sweep(Settings):
     def of_files(
         cls, files: Source | Sequence[Source], model: Source | Sequence[Source], **keys: Any
     ) -> Self:
-        """A `classify` sweep, named after its files, label and models.
+        """Makes a `classify` sweep, named after its files, label and models.
 
         `keys` are those of the study or of a model.
         """
@@ -164,7 +187,7 @@ class Sweep(Settings):
             "studies": [{"kind": "classify", "files": files, **keys}],
         }
         sweep = cls.of(given, where="The options")
-        models = "+".join(Path(each.label).name for each in sweep.models)
+        models = "+".join(Path(cell.label).name for cell in sweep.models)
         words = [sweep.studies[0].name.removeprefix("classify-"), keys.get("label"), models]
         sweep._name_from_files = "-".join(map(str, filter(None, words)))
         return sweep.model_copy(update={"name": sweep._name_from_files})

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sys
+from collections.abc import Iterable
 from decimal import Decimal
 
 import polars as pl
@@ -16,17 +17,17 @@ from rich.text import Text
 
 from farm.cli.options import Format
 from farm.errors import printable, printable_lines
-from farm.store.schema import views
+from farm.store.schema import Definition
 
 TABLE_ROWS = 1000
 LIST_ITEMS = 4
 FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def views_frame() -> pl.DataFrame:
+def views_frame(views: Iterable[Definition]) -> pl.DataFrame:
     return pl.DataFrame(
         {"view": view.name, "key": ", ".join(view.key), "holds": view.description}
-        for view in views()
+        for view in sorted(views, key=lambda view: view.name)
     )
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -40,9 +40,15 @@ def export(
     from farm.exported.card import Card
     from farm.exported.export import export
 
-    what = {"probe_id": probe, "sweep": sweep, "study": study, "model": model, "method": method}
-    where = {"trained_on": trained_on, "position": position, "layer": layer}
-    folder = export(open_store(store, runs), out, fpr=fpr, **what | where)
+    what: dict[str, Any] = {
+        "probe_id": probe,
+        "sweep": sweep,
+        "study": study,
+        "model": model,
+        "method": method,
+    }
+    what |= {"trained_on": trained_on, "position": position, "layer": layer}
+    folder = export(open_store(store, runs), out, fpr=fpr, **what)
     card, _ = Card.read(folder)
     told = f"{card.method} of {card.trained_on}, at layer {card.layer} of {card.model.name}:"
     print(printable(told), file=sys.stderr)

@@ -28,8 +28,14 @@ def sql(
 ) -> None:
     """Query the store."""
     from farm.cli.output import print_frame, views_frame
+    from farm.store.schema import views
+    from farm.store.storage import MARKER, Storage, store_path
 
-    print_frame(views_frame() if query is None else open_store(store, runs).sql(query), output)
+    if query is not None:
+        print_frame(open_store(store, runs).sql(query), output)
+    else:
+        has_store = Storage(store_path(store)).exists(MARKER)
+        print_frame(views_frame(open_store(store, runs).views() if has_store else views()), output)
 
 
 @app.command()
@@ -39,7 +45,7 @@ def report(
     runs: RunsOption = None,
 ) -> None:
     """Write the findings, tables and figures as one HTML file that works offline."""
-    from farm.report import write_report
+    from farm.api.report import write_report
 
     print(write_report(open_store(store, runs), out))
 

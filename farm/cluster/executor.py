@@ -2,43 +2,30 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable
 from functools import partial
-from itertools import count
 from typing import Any
 
 from rich.filesize import decimal
 
 from farm.cluster.model_pool import Demand, Rest
-from farm.cluster.placement import Placement
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Urgency
 from farm.cluster.progress import Stage
 from farm.cluster.tuning import TuningTask
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
-from farm.models.reference import CheckPrompts
-from farm.models.tokens import Tokenizer
+from farm.pipeline.driver import StudyJob
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
-from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tables, Tuned
+from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tuned
 from farm.store.answers import read_answers
 from farm.store.leases import claim
-from farm.store.runs import Counts, write_tables
+from farm.store.runs import Counts
 from farm.store.shards import Index
 from farm.store.storage import Storage
-
-
-@dataclass(frozen=True)
-class PlacedModel:
-    """A model, with all that it takes to run it."""
-
-    model: Model
-    tokenizer: Tokenizer
-    placement: Placement
-    samples: CheckPrompts
+from farm.store.tables import PartWriter
 
 
 class _Stored:
@@ -54,7 +41,6 @@ class RequestExecutor:
         self._counts = Counts(model_loads=-pools.models.loads)
         self._folder, self._run = folder, run
         self._pools, self._progress = pools, pools.progress
-        self._parts = count()
         self._stored: dict[str, _Stored] = {}
         self._locks: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -65,19 +51,14 @@ class RequestExecutor:
     def index(self, model: Model) -> Index:
         return self._stored[model.key].index
 
-    def commit(self, run_columns: Mapping[str, str], tables: Tables) -> None:
-        write_tables(self._folder, run_columns, self._next_part(), tables)
-
-    async def extract(
-        self, placed: PlacedModel, request: Extract
-    ) -> tuple[Extracted, ExtractionPlan]:
-        model, placement = placed.model, placed.placement
+    async def extract(self, job: StudyJob, request: Extract) -> Extracted:
+        model, placement = job.model, job.placement
         stage: Stage = "intervene" if request.edits else "extract"
         role, placement = (
             ("Intervener", placement.for_edits()) if request.edits else ("Extractor", placement)
         )
         stored = await self._stored_of(model)
-        plan = await asyncio.to_thread(ExtractionPlan, request, model, placed.tokenizer)
+        plan = await asyncio.to_thread(ExtractionPlan, request, model, job.tokenizer)
 
         async def launch(task: ShardTask, worker: RayWorker) -> Rest:
             ticket, notes = await worker.call("launch", task)
@@ -105,36 +86,34 @@ class RequestExecutor:
             self._progress.expect(stage, sum(task.nodes for task in tasks))
             if tasks and placement.room.gpus and not request.edits:
                 self._pools.probes.warm_up()
-            demand = Demand(role, self._folder, model, placed.samples, placement)
+            demand = Demand(role, self._folder, model, job.check_prompts, placement)
             await self._pools.models.run(demand, [partial(launch, task) for task in tasks])
-        return plan.result(stored.log_probs), plan
+        return plan.result(stored.log_probs)
 
     async def probe(
         self,
         model: Model,
         request: ProbeLayer[Any],
-        run_columns: Mapping[str, str],
+        writer: PartWriter,
         urgency: Urgency,
     ) -> Any:
         self._progress.expect("probe", 1)
         plan = partial(LayerTask.plan, request, (await self._stored_of(model)).index)
         cost = LayerTask.cost(request) * model.checkpoint.width
-        summary, counts = await self._pools.probes.run(
-            self._folder, run_columns, self._next_part(), plan, cost=cost, urgency=urgency
-        )
+        summary, counts = await self._pools.probes.run(writer, plan, cost=cost, urgency=urgency)
         self._counts += counts
         self._progress.done("probe", 1)
         return summary
 
-    async def fine_tune(self, placed: PlacedModel, request: FineTune) -> Tuned:
-        folder, placement = self._folder, placed.placement
-        plan = await asyncio.to_thread(TuningPlan.of, request, placed.model, placed.tokenizer)
+    async def fine_tune(self, job: StudyJob, request: FineTune) -> Tuned:
+        folder, placement = self._folder, job.placement
+        plan = await asyncio.to_thread(TuningPlan.of, request, job.model, job.tokenizer)
         async with self._locks[plan.key, placement.room]:
             if not await asyncio.to_thread(plan.is_stored, folder):
                 self._progress.expect("fine-tune", plan.schedule.steps)
                 task = TuningTask(folder, plan, self._progress)
                 demand = Demand(
-                    "Trainer", folder, plan.base.in_training(), placed.samples, placement
+                    "Trainer", folder, plan.base.in_training(), job.check_prompts, placement
                 )
                 await self._pools.models.run(demand, [task])
                 self._counts += Counts(steps_trained=task.steps_taken)
@@ -146,6 +125,3 @@ class RequestExecutor:
                 await claim(self._folder, self._run, model.key, self._progress.say)
                 self._stored[model.key] = await asyncio.to_thread(_Stored, self._folder, model.key)
         return self._stored[model.key]
-
-    def _next_part(self) -> str:
-        return f"{next(self._parts):06}"

@@ -15,9 +15,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from farm.cluster.placement import Placement, Room
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
+from farm.pipeline.resources import Placement, Room
 
 if TYPE_CHECKING:
     from farm.models.reference import CheckPrompts

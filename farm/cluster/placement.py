@@ -1,14 +1,14 @@
 """Decides what each replica of a model holds, from what the cluster has or can grow to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ruamel.yaml import YAML
 
 from farm.errors import FarmError
+from farm.pipeline.resources import Placement, Room
 
 DEATHS = (
     ray.exceptions.WorkerCrashedError,
@@ -19,27 +19,6 @@ DEATHS = (
     ray.exceptions.OutOfMemoryError,
     ray.exceptions.ObjectLostError,
 )
-
-
-class Room(NamedTuple):
-    """What a node has, or what a worker takes of one."""
-
-    gpus: int
-    cpus: int
-
-
-@dataclass(frozen=True)
-class Placement:
-    room: Room
-    cpus: int
-    """The cores that a replica computes or writes on. Beside GPUs, 0 is their share of the node."""
-    cpus_for_edits: int
-    replicas: int
-    """Those that the nodes which are up could hold, within `most_replicas`."""
-    most_replicas: int | None
-
-    def for_edits(self) -> "Placement":
-        return replace(self, cpus=self.cpus_for_edits)
 
 
 def live_nodes() -> dict[str, Room]:

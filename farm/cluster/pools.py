@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from farm.cluster.model_pool import ModelPool
-from farm.cluster.placement import Placement
 from farm.cluster.probe_pool import ProbePool
 from farm.cluster.progress import Progress
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
+from farm.pipeline.resources import Placement
 
 
 class Pools:

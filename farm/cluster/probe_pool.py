@@ -2,7 +2,7 @@
 
 import asyncio
 import heapq
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import IntEnum
@@ -18,7 +18,7 @@ from farm.errors import FarmError, first_line
 if TYPE_CHECKING:
     from farm.pipeline.probing import LayerTask
     from farm.store.runs import Counts
-    from farm.store.storage import Storage
+    from farm.store.tables import PartWriter
 
 # What an autoscaler is shown of a cluster that has no CPUs yet.
 FIRST_TASKS = 16
@@ -33,21 +33,20 @@ class Urgency(IntEnum):
 
 
 @ray.remote(num_cpus=1, max_retries=2)
-def _probe(
-    folder: "Storage", run_columns: Mapping[str, str], part: str, task: "LayerTask[Any]"
-) -> Any:
+def _probe(writer: "PartWriter", task: "LayerTask[Any]") -> Any:
     import torch
 
     from farm.pipeline.probing import probe_layer
 
     torch.set_num_threads(1)
-    return probe_layer(folder.seen(), run_columns, part, task)
+    writer.storage.seen()
+    return probe_layer(writer, task)
 
 
 @ray.remote(num_cpus=1, max_retries=0)
 def _import_fitters() -> None:
     import farm.pipeline.probing
-    import farm.probes.supervised  # noqa: F401
+    import farm.probes.logistic  # noqa: F401
 
 
 class ProbePool:
@@ -67,9 +66,7 @@ class ProbePool:
 
     async def run(
         self,
-        folder: "Storage",
-        run_columns: Mapping[str, str],
-        part: str,
+        writer: "PartWriter",
         plan: "Callable[[], LayerTask[Any]]",
         *,
         cost: int,
@@ -79,7 +76,7 @@ class ProbePool:
         options = _beside_others() if urgency == Urgency.NOW else {}
 
         def send() -> Any:
-            return _probe.options(**options).remote(folder, run_columns, part, plan())
+            return _probe.options(**options).remote(writer, plan())
 
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, (urgency, -cost, next(self._numbers), turn))

@@ -19,10 +19,11 @@ from ray.util.scheduling_strategies import (
 
 from farm.cluster.actor import ModelActor
 from farm.cluster.model_pool import Demand, WorkerDiedError
-from farm.cluster.placement import DEATHS, Room, live_nodes
+from farm.cluster.placement import DEATHS, live_nodes
 from farm.cluster.probe_pool import ProbePool
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
+from farm.pipeline.resources import Room
 
 NODE_LABEL = "ray.io/node-id"
 # Well above the shards that a replica has under way.

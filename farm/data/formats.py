@@ -1,4 +1,4 @@
-"""How a row becomes a prompt, and where that is read. A study and its exported probes share it."""
+"""How a row becomes a prompt. The format is stored beside each probe, so that export repeats it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import Literal, Self
 from farm.data.messages import Message, read_format_1_messages, read_messages, read_tools
 from farm.data.table import Needs, Record, Table, folded
 from farm.errors import FarmError
-from farm.prompts import Position, Prompt, Side, Span, Turn
+from farm.prompts import Prompt, Side, Span, Turn
 from farm.util.limits import TEXT_CHARACTERS
 
 TEXTS = ("text", "statement")
@@ -18,21 +18,8 @@ CHATS = ("messages", "conversations")
 # The columns that a chat's template reads beside its messages.
 SYSTEM, TOOLS = "system", ("tools", "functions")
 ASSISTANT, LAST_ASSISTANT = "assistant", "last-assistant"
-PROMPT_END = Position("prompt-end")
-ANSWER = "answer"
-PAIR_END = Position("last", span="end")
+ANSWER, END = "answer", "end"
 REMEDY = "Name the columns with --text, --template, --messages or --label."
-
-
-def parse_position(name: str) -> Position:
-    if name == "all":
-        return Position(name, pool="each")
-    if name in ("last", "mean", PROMPT_END.name):
-        return Position(name, pool="mean" if name == "mean" else "last")
-    span, _, end = name.rpartition(":")
-    if span and end in ("last", "all"):
-        return Position(name, span, "last" if end == "last" else "each")
-    return Position(name, name, "mean")
 
 
 @dataclass(frozen=True)
@@ -151,13 +138,6 @@ def before_answer(prompt: Prompt) -> Prompt:
     return replace(prompt, text=text, spans={}, turns=turns, to_answer=True)
 
 
-def seen_from(prompt: Prompt, position: Position) -> str:
-    """The words that can reach a position's vectors: those up to its end."""
-    if position.name == PROMPT_END.name:
-        return before_answer(prompt).text
-    return prompt.text[: prompt.spans[position.span][-1].stop if position.span else None]
-
-
 def answered(prompt: Prompt, template: str, answers: Sequence[str], side: Side) -> Prompt:
     """One side of a prompt's contrast pair. In a chat, the template wraps the last turn."""
     if prompt.turns and prompt.turns[-1].calls:
@@ -173,7 +153,7 @@ def answered(prompt: Prompt, template: str, answers: Sequence[str], side: Side) 
     draft.add(end)
     stop = len(draft.text.rstrip())
     turns = [last._replace(content=Span(start, len(draft.text))) for last in prompt.turns[-1:]]
-    spans = {ANSWER: [answer], "end": [Span(stop - 1, stop)]}
+    spans = {ANSWER: [answer], END: [Span(stop - 1, stop)]}
     return replace(
         prompt, side=side, text=draft.text, spans=spans, turns=[*prompt.turns[:-1], *turns]
     )

@@ -15,37 +15,43 @@ from farm.store import Store
 
 _PROBES = """
     SELECT probe_id, sweep, run, study, model, method, trained_on, position, layer, value AS auroc
-    FROM metrics SEMI JOIN files USING (run, study)
-    WHERE split = 'validation' AND metric = 'auroc' AND value IS NOT NULL
-        AND probe_id IN (SELECT probe_id FROM scores)
-        AND method NOT IN (SELECT method FROM results WHERE is_control) AND (chosen OR ?)
+    FROM metrics SEMI JOIN prompt_formats USING (probe_id)
+    WHERE split = 'validation' AND metric = 'auroc' AND value IS NOT NULL AND (chosen OR ?)
     ORDER BY run, study, model, method, trained_on, position, layer"""
-_OWN_FILES = """
-    SELECT probe_id, f.* FROM probes p JOIN files f USING (run, study)
-    WHERE probe_id = ? AND NOT is_test_file AND p.trained_on != 'all-but-' || f.dataset
-        AND (p.trained_on = f.dataset OR p.trained_on NOT IN (
-            SELECT dataset FROM files WHERE run = p.run AND study = p.study))"""
-_DETAILS = f"""
+_DETAILS = """
     SELECT p.*, m.base_model, m.revision, m.commit, m.dtype, m.truncate, m.width,
         m.finetune_source, m.finetune_commit, f.form, f.answer_template, f.answers
-    FROM probes p JOIN models m USING (run, model) JOIN ({_OWN_FILES}) f USING (probe_id)
-    ORDER BY f.dataset"""
-_OWN_SCORES = (
-    f"SELECT split, label, score FROM scores JOIN ({_OWN_FILES}) USING (probe_id, dataset)"
-)
+    FROM probes p JOIN models m USING (run, model) JOIN prompt_formats f USING (probe_id)
+    WHERE probe_id = ? ORDER BY f.dataset"""
+_OWN_SCORES = "FROM scores SEMI JOIN prompt_formats USING (probe_id, dataset) WHERE probe_id = ?"
 _TEST_METRICS = """
     SELECT metric, value FROM metrics
     WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""
 
 
 def export(
-    store: Store, out: str | Path, *, fpr: float | None = None, **filters: str | int | None
+    store: Store,
+    out: str | Path,
+    *,
+    fpr: float | None = None,
+    probe_id: str | None = None,
+    sweep: str | None = None,
+    run: str | None = None,
+    study: str | None = None,
+    model: str | None = None,
+    method: str | None = None,
+    trained_on: str | None = None,
+    position: str | None = None,
+    layer: int | None = None,
 ) -> Path:
-    """Writes the one `classify` probe that was chosen on validation rows and matches `filters`.
+    """Writes the probe that was chosen on validation rows to the new folder `out`, and returns it.
 
-    They are probe_id, sweep, study, model, method, trained_on, position and layer. A probe_id or a
-    layer need not be a chosen one. `fpr` adds a threshold that is set on validation rows.
+    `fpr` adds a threshold with that false-positive rate on validation rows. The other keywords must
+    narrow the probes down to one. A `probe_id` or a `layer` need not be a chosen one.
     """
+    filters = {
+        name: value for name, value in locals().items() if name not in ("store", "out", "fpr")
+    }
     probe_id = _pick(store, {name: value for name, value in filters.items() if value is not None})
     details = store.sql(_DETAILS, [probe_id])
     row, forms = details.row(0, named=True), [*map(json.loads, details["form"])]
@@ -82,10 +88,8 @@ def export(
 def _pick(store: Store, filters: dict[str, Any]) -> str:
     probes = store.sql(_PROBES, ["probe_id" in filters or "layer" in filters])
     if probes.is_empty():
-        raise FarmError(f"{store.path} has no probe of a classify study. Run `farm probe` first.")
+        raise FarmError(f"{store.path} has no probe that can be exported. Run `farm probe` first.")
     for name, value in filters.items():
-        if name not in probes.columns:
-            raise FarmError(f'"{name}" is no filter. They are {", ".join(probes.columns[:-1])}.')
         present = probes[name].unique(maintain_order=True).to_list()
         if value not in present:
             listed = ", ".join(map(str, present[:12]))
@@ -94,11 +98,11 @@ def _pick(store: Store, filters: dict[str, Any]) -> str:
             )
         probes = probes.filter(pl.col(name) == value)
     if len(probes) > 1:
-        telling = [name for name in probes.columns[1:-2] if probes[name].n_unique() > 1]
+        differing = [name for name in probes.columns[1:-2] if probes[name].n_unique() > 1]
         if probes["run"].n_unique() == probes["sweep"].n_unique():
-            telling = [name for name in telling if name != "run"]
+            differing = [name for name in differing if name != "run"]
         choices = [
-            " ".join(f"--{name.replace('_', '-')} {shlex.quote(row[name])}" for name in telling)
+            " ".join(f"--{name.replace('_', '-')} {shlex.quote(row[name])}" for name in differing)
             + f"  (--probe {row['probe_id']}: layer {row['layer']}, "
             f"validation AUROC {row['auroc']:.3f})"
             for row in probes.to_dicts()
@@ -108,7 +112,7 @@ def _pick(store: Store, filters: dict[str, Any]) -> str:
 
 
 def _threshold(validation: pl.DataFrame, fpr: float) -> float:
-    """A new negative row outscores the k-th highest of n with a chance of k / (n + 1)."""
+    """Sets a threshold. A new negative outscores the k-th highest of n with chance k / (n + 1)."""
     if not 0 < fpr < 1:
         raise FarmError(
             f"A false-positive rate lies between 0 and 1, and {fpr} does not. Fix --fpr."

@@ -14,15 +14,13 @@ from jaxtyping import Float
 from transformers import PreTrainedModel
 
 from farm.data.formats import (
-    PAIR_END,
-    PROMPT_END,
     PromptFormat,
     answered,
     before_answer,
     needs_of,
-    parse_position,
     prompts_of,
 )
+from farm.data.positions import PAIR_END, PROMPT_END, parse_position
 from farm.data.rows import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError, printable

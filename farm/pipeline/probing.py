@@ -1,6 +1,6 @@
 """Probing: read one layer, make the fits that the store lacks, score, and commit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, Self
@@ -11,9 +11,9 @@ from farm.pipeline.fit_keys import fit_key
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
 from farm.store.fits import Candidates, read_fits, write_fits
-from farm.store.runs import Counts, write_tables
+from farm.store.runs import Counts
 from farm.store.shards import Index, Location, read_vectors
-from farm.store.storage import Storage
+from farm.store.tables import PartWriter
 from farm.util.hashing import digest, seed
 from farm.util.malloc import keep_freed_memory
 
@@ -23,7 +23,7 @@ class LayerTask(Generic[Summary]):
     """A request with its keys turned into places, so that a worker needs no index."""
 
     layer: int
-    sizes: Mapping[str, int]
+    sizes: Mapping[Any, int]
     """The rows of each slice, in the order that `locations` lays them out."""
     locations: Sequence[Location]
     fits: Mapping[str, Mapping[Any, Fit]]
@@ -32,7 +32,7 @@ class LayerTask(Generic[Summary]):
 
     @staticmethod
     def cost(request: ProbeLayer[Any]) -> int:
-        """The rows that it reads and fits on, as a guess at which of two tasks is the longer."""
+        """Counts the rows that it reads and fits on, as a guess at how long it takes."""
         sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
         fitted = (len(fit.labels) * len(fit.sides) for fit in request.fits.values())
         return sum(sizes.values()) + sum(fitted)
@@ -42,7 +42,7 @@ class LayerTask(Generic[Summary]):
         fits: dict[str, dict[Any, Fit]] = {}
 
         @cache
-        def input_key(sides: tuple[str, ...], rows: tuple[int, ...] | None) -> str:
+        def input_key(sides: tuple[Hashable, ...], rows: tuple[int, ...] | None) -> str:
             whole = [request.slices[side] for side in sides]
             return digest(
                 request.layer, [(s if rows is None else s.take(rows)).keys for s in whole]
@@ -55,18 +55,17 @@ class LayerTask(Generic[Summary]):
         return cls(request.layer, sizes, index.locate(keys, request.layer), fits, request.score)
 
 
-def probe_layer(
-    folder: Storage, run_columns: Mapping[str, str], part: str, task: LayerTask[Summary]
-) -> tuple[Summary, Counts]:
+def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, Counts]:
     keep_freed_memory()
-    matrix = torch.from_numpy(read_vectors(folder, task.locations))
+    storage = writer.storage
+    matrix = torch.from_numpy(read_vectors(storage, task.locations))
     slices = dict(zip(task.sizes, matrix.split([*task.sizes.values(), 0]), strict=False))
     fitted: dict[Any, list[Candidate]] = {}
     counts = Counts()
     # Before any fit, as a fitter may keep what it has learned.
     keys = {name: fit_key(fit) for fits in task.fits.values() for name, fit in fits.items()}
     for input_key, fits in task.fits.items():
-        stored = read_fits(folder, input_key)
+        stored = read_fits(storage, input_key)
         fresh = {}
         for name, fit in fits.items():
             if (key := keys[name]) and key in stored:
@@ -79,13 +78,13 @@ def probe_layer(
                     stored[key] = fresh[key] = found
             fitted[name] = [_candidate(columns) for columns in found]
         if fresh:
-            write_fits(folder, input_key, fresh)
+            write_fits(storage, input_key, fresh)
     tables, summary = task.score(Layer(task.layer, slices, fitted))
-    write_tables(folder, run_columns, part, tables)
+    writer.write(tables)
     return summary, counts
 
 
-def _fit(fit: Fit, slices: Mapping[str, Vectors], random_seed: int) -> Candidates:
+def _fit(fit: Fit, slices: Mapping[Any, Vectors], random_seed: int) -> Candidates:
     sides = [
         slices[side] if fit.rows is None else slices[side][list(fit.rows)] for side in fit.sides
     ]

@@ -1,6 +1,6 @@
 """The tables that say what a run used: its models, studies, prompts, edits and reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from itertools import groupby
 
@@ -10,9 +10,8 @@ from pydantic_core import to_json
 
 from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.pipeline.extraction import ExtractionPlan
 from farm.prompts import Prompt
-from farm.requests import Extract, Scope, Study, Tables, frame_of
+from farm.requests import Extract, Extracted, Scope, Study, Tables, frame_of
 from farm.store.shards import Index
 
 _Read = tuple[str, str, int | None, str | None]
@@ -60,31 +59,36 @@ def study_tables(scope: Scope, study: Study) -> Tables:
 class Reads:
     """What one study has read from one model, edited or not. Overlapping requests count once."""
 
-    def __init__(self, scope: Scope, model: Model) -> None:
-        self._scope = scope
-        self._model = model
+    def __init__(
+        self, scope: Scope, model: Model, done: Iterable[tuple[Extract, Extracted]]
+    ) -> None:
+        self._scope, self._model = scope, model
         self._edits: dict[str, Edit] = {}
         self._reads: dict[_Read, tuple[Prompt, str, set[int]]] = {}
+        for request, extracted in done:
+            self._add(request, extracted)
 
-    def add(self, request: Extract, plan: ExtractionPlan) -> None:
+    def _add(self, request: Extract, extracted: Extracted) -> None:
         ids = {
             edit: self._scope.edit_id(self._model, edit) for edit in dict.fromkeys(request.edits)
         }
         self._edits |= {edit_id: edit for edit, edit_id in ids.items()}
         for position in request.positions:
-            keys = iter(plan.vectors[position.name].keys)
-            for row, tokens in groupby(plan.rows[position.name]):
+            keys = iter(extracted.vectors[position.name].keys)
+            for row, tokens in groupby(extracted.rows[position.name]):
                 prompt = request.prompts[row]
                 edit_id = ids[request.edits[row]] if request.edits else None
                 for n, _ in enumerate(tokens):
                     token = n if position.pool == "each" else None
                     read = self._scope.prompt_id(prompt), position.name, token, edit_id
-                    self._reads.setdefault(read, (prompt, next(keys), set()))[2].update(plan.layers)
+                    self._reads.setdefault(read, (prompt, next(keys), set()))[2].update(
+                        request.layers
+                    )
 
     def tables(self, index: Index) -> Tables:
         clean, edited = [], []
-        for (_, position, token, edit_id), (prompt, key, wanted) in self._reads.items():
-            for shard, layers in index.sources(key, wanted).items():
+        for (_, position, token, edit_id), (prompt, key, layers_read) in self._reads.items():
+            for shard, layers in index.sources(key, layers_read).items():
                 row = _naming(self._scope, prompt) | {"position": position, "token": token}
                 row |= {"key": key, "shard": shard, "layers": layers}
                 if edit_id:
@@ -93,11 +97,11 @@ class Reads:
                     clean.append(row)
         edits = [_describe(edit) | {"edit_id": edit_id} for edit_id, edit in self._edits.items()]
         rows = {"reads": clean, "edited_reads": edited, "edits": edits}
-        return {name: frame_of(each) for name, each in rows.items()}
+        return {name: frame_of(table) for name, table in rows.items()}
 
 
 def _describe(edit: Edit) -> dict[str, object]:
-    values = {each.name: getattr(edit, each.name) for each in fields(edit)}
+    values = {field.name: getattr(edit, field.name) for field in fields(edit)}
     lists = ("layers", "direction", "centre")
     return values | {name: np.asarray(values[name]).tolist() for name in lists}
 

@@ -1,1 +1,1 @@
-"""Probing objectives and the frozen probes they give. Tensors in, tensors out."""
+"""Every probing method, a file to each. Tensors go in, and frozen probes come out."""

@@ -33,7 +33,7 @@ class Probe:
     scale: float = 1.0
 
     def __call__(self, *sides: Vectors) -> Float[Tensor, " row"]:
-        """The log-odds of vectors, or of the pos and neg sides of pairs."""
+        """Gives the log-odds of vectors, or of the pos and neg sides of pairs."""
         a = _project(sides[0], self.direction) + self.bias
         if self.neg_direction is None:
             return self.scale * a
@@ -44,7 +44,7 @@ class Probe:
 
     @classmethod
     def centred(cls, direction: Direction, pos: Vectors, neg: Vectors, scale: float = 1.0) -> Self:
-        """The probe that takes each side's mean over these rows as its origin."""
+        """Makes the probe that takes each side's mean over these rows as its origin."""
         bias, neg_bias = (
             -float(side.mean(dim=0, dtype=torch.float64) @ direction.double())
             for side in (pos, neg)
@@ -53,13 +53,14 @@ class Probe:
 
     @classmethod
     def joined(cls, direction: Direction, bias: float, sides: int, scale: float = 1.0) -> Self:
-        """The probe of a direction over one side, or over a pair's two laid end to end."""
+        """Makes the probe of a direction over one side, or over a pair's two laid end to end."""
         if sides == 1:
             return cls(direction, bias, scale=scale)
         pos, neg = direction.chunk(2)
         return cls(pos, bias, neg, combine="sum", scale=scale)
 
     def columns(self) -> dict[str, Any]:
+        """Gives its fields as the columns of the table `probes`."""
         return {
             name: value.tolist() if isinstance(value, Tensor) else value
             for name, value in vars(self).items()
@@ -83,15 +84,18 @@ class Candidate:
     steps: int | None = None
     loss: float | None = None
     penalty: float | None = None
-    """Candidates that have one are rivals, and the study chooses among them on validation rows."""
+    """Among candidates that have one, the study chooses on validation rows."""
 
 
 class Fitter(ABC):
-    """A frozen dataclass whose fields, with its code, are all that a fit depends on."""
+    """A probing method. A fit must depend only on its input and this object's values and code."""
 
     @abstractmethod
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        """The candidates, best first; none if the input gives no direction."""
+        """Fits training vectors, which are one tensor or the pos and neg sides of contrast pairs.
+
+        Returns the candidates, best first, or none if the input gives no direction.
+        """
 
 
 def _project(vectors: Vectors, direction: Direction) -> Float[Tensor, " row"]:
@@ -100,6 +104,11 @@ def _project(vectors: Vectors, direction: Direction) -> Float[Tensor, " row"]:
     return torch.cat([part.double() @ exact for part in vectors.split(ROWS_AT_ONCE)])
 
 
+def can_fit(sides: Sequence[Vectors], labels: Labels) -> bool:
+    """Tells whether both labels occur and the vectors vary."""
+    return len(labels.unique()) == 2 and not all(map(is_constant, sides))
+
+
 def is_constant(vectors: Vectors) -> bool:
-    """Whether the rows differ by no more than float32 rounding."""
+    """Tells whether the rows differ by no more than float32 rounding."""
     return torch.allclose(vectors, vectors[:1], rtol=1e-6, atol=0)

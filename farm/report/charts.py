@@ -41,7 +41,7 @@ STYLE = {
 
 
 def colours(column: str, palette: Mapping[str, str], frame: pl.DataFrame) -> alt.Color:
-    """A legend of the values that occur, each in the colour that it has in every figure."""
+    """Makes a legend of the values that occur, each in the colour that it has in every figure."""
     present = frame[column].unique().sort().to_list()
     shown = [value for value in dict.fromkeys([*palette, *present]) if value in present]
     scale = alt.Scale(domain=shown, range=[palette.get(value, TEAL) for value in shown])
@@ -49,7 +49,7 @@ def colours(column: str, palette: Mapping[str, str], frame: pl.DataFrame) -> alt
 
 
 def extent(frame: pl.DataFrame, at_least: tuple[float, float]) -> list[float]:
-    """A range that holds every interval, for all of a figure's panels."""
+    """Finds a range that holds every interval, for all of a figure's panels."""
     ends = pl.concat([frame["value"], frame["low"], frame["high"]]).drop_nulls().to_list()
     return [min([at_least[0], *ends]), max([at_least[1], *ends])]
 
@@ -72,7 +72,7 @@ def curves(
     apart: Sequence[str] = (),
     reference: float | None = None,
 ) -> alt.LayerChart:
-    """`value` against `x`, in a band from `low` to `high`. A row with no `x` is a level line."""
+    """Draws `value` against `x`, in a band from `low` to `high`. Rows with no `x` are level."""
     y_scale = alt.Scale(domain=list(domain), clamp=True, nice=False, zero=False)
     y_axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
     y = alt.Y("value:Q", axis=y_axis, scale=y_scale)
@@ -113,7 +113,7 @@ def by_method(frame: pl.DataFrame, title: str = "AUROC") -> alt.LayerChart:
 
 
 def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
-    """A point and a range for each value of `by`, read upwards."""
+    """Draws a point and a range for each value of `by`, read upwards."""
     scale = alt.Scale(domain=[max(-1, (e := extent(frame, (0, 1)))[0]), min(2, e[1])], clamp=True)
     axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
     base = alt.Chart().encode(
@@ -133,7 +133,7 @@ def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
 
 
 def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
-    """A stack of titled rows of panels. The page sets their size and wraps them to its width."""
+    """Stacks titled rows of panels. The page sets their size and wraps them to its width."""
     frame = frame.with_columns(cs.float().round_sig_figs(4))
     varying = [column for column in figure.panels if frame[column].n_unique() > 1]
     beside = (varying or figure.panels)[-1]

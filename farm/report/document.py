@@ -1,25 +1,21 @@
-"""Runs a report's queries and fills in its page."""
+"""Runs the queries of a report's chapters, and fills in its page."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
 import jinja2
-import polars as pl
 import vl_convert
 
-from farm.errors import FarmError, first_line
-from farm.report import classify, quirky, truth_judgment
 from farm.report.charts import lay_out
+from farm.report.default import default_chapter
 from farm.report.labels import Labels
-from farm.report.parts import CELL, Chapter, Query, Table
-from farm.store import Store
-from farm.store.queries import query_frame
-from farm.store.storage import Storage
+from farm.report.parts import CELL, Cell, Chapter, Figure, Query, Table
 
-CHAPTERS = (truth_judgment.CHAPTER, quirky.CHAPTER, classify.CHAPTER)
+Drawn = dict[str, Any]
+"""A chapter with its queries run, as plain data. Its `cells` are those that it reports on."""
 
 _SOURCES = """
     SELECT sweep, run, study, model, samples, notes, commit, dtype, layers
@@ -28,78 +24,58 @@ _SOURCES = """
     ORDER BY study, model, run"""
 
 
-def write_report(store: Store, path: str | Path) -> Path:
-    """Writes the report of the runs that `store` shows, replacing any file at `path`."""
-    path = Path(path).expanduser().resolve()
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise FarmError(f"{path} is not named as a web page. Give a name that ends in .html.")
-    Storage(path.parent).write_bytes(path.name, render_report(store).encode())
-    return path
+class Report:
+    def __init__(self, query: Query) -> None:
+        self._query, sources = query, query(_SOURCES)
+        self._sources = sources.to_dicts()
+        self.cells: list[Cell] = sources.select(CELL).rows()
+        self._labels = Labels(dict(zip(self.cells, sources["sweep"], strict=True)))
 
+    def draw(self, chapter: Chapter, cells: Collection[Cell] = (), prefix: str = "") -> Drawn:
+        """Runs a chapter's queries. It reports on `cells`, and on those that it has findings for.
 
-def render_report(store: Store) -> str:
-    try:
-        return _render(store)
-    except FarmError:
-        raise
-    except (Exception, pl.exceptions.PanicException) as error:
-        raise FarmError(
-            f"The report cannot be drawn ({first_line(error)}). Query the results with `farm sql`."
-        ) from error
+        `prefix` keeps the ids of its tables and figures apart from those of other chapters.
+        """
+        findings = chapter.findings(self._query)
+        drawn: Drawn = {"title": chapter.title, "introduction": chapter.introduction}
+        drawn |= {"cells": [*cells, *findings], "tables": [], "figures": []}
+        drawn["findings"] = [(self._labels.title(c), [*map(asdict, findings[c])]) for c in findings]
+        parts: list[Table | Figure] = [*chapter.tables, *chapter.figures]
+        for part in parts if drawn["cells"] else ():
+            text = {"name": prefix + part.name, "title": part.title, "caption": part.caption}
+            text["sql"] = dedent(part.sql).strip()
+            if isinstance(part, Table):
+                drawn["tables"].append(({**text, "headings": part.headings}, [*self._blocks(part)]))
+            elif not (frame := self._query(part.sql)).is_empty():
+                drawn["figures"].append((text, lay_out(part, self._labels.apply(frame))))
+        return drawn
 
+    def render(self, chapters: Iterable[Drawn]) -> str:
+        """Makes the page. Studies that none of the chapters reports on get the default one."""
+        chapters = [chapter for chapter in chapters if chapter["cells"]]
+        reported = {tuple(cell) for chapter in chapters for cell in chapter["cells"]}
+        if others := [cell for cell in self.cells if cell not in reported]:
+            chapters.append(self.draw(default_chapter(others), others))
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("farm.report", "page"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["shown"] = _shown
+        sweeps = sorted({source["sweep"] for source in self._sources})
+        page = environment.get_template("report.html")
+        return page.render(sweeps=sweeps, sources=self._sources, chapters=chapters, vega=_vega())
 
-def _render(store: Store) -> str:
-    with store.connect() as connection:
-
-        def query(sql: str) -> pl.DataFrame:
-            return query_frame(connection, sql)
-
-        sources = query(_SOURCES).to_dicts()
-        if not sources:
-            raise FarmError(f"The store {store.path} has no finished run. Run a sweep first.")
-        labels = Labels({(s["run"], s["study"], s["model"]): s["sweep"] for s in sources})
-        chapters = [_fill(chapter, query, labels) for chapter in CHAPTERS]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("farm.report", "page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"sql": lambda text: dedent(text).strip(), "shown": _shown}
-    return environment.get_template("report.html").render(
-        sweeps=sorted({source["sweep"] for source in sources}),
-        sources=sources,
-        chapters=[chapter for chapter in chapters if chapter["findings"]],
-        vega=_vega(),
-    )
+    def _blocks(self, table: Table) -> Iterator[tuple[str, Sequence[Any]]]:
+        for cell, rows in self._query(table.sql).group_by(CELL, maintain_order=True):
+            yield self._labels.title(cell), rows.to_dicts()
 
 
 @cache
 def _vega() -> str:
     return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
-
-
-def _fill(chapter: Chapter, query: Query, labels: Labels) -> dict[str, Any]:
-    frames = [(figure, query(figure.sql)) for figure in chapter.figures]
-    return {
-        "title": chapter.title,
-        "introduction": chapter.introduction,
-        "findings": [
-            (labels.title(cell), found) for cell, found in chapter.findings(query).items()
-        ],
-        "tables": [(table, list(_blocks(table, query, labels))) for table in chapter.tables],
-        "figures": [
-            (figure, lay_out(figure, labels.apply(frame)))
-            for figure, frame in frames
-            if not frame.is_empty()
-        ],
-    }
-
-
-def _blocks(table: Table, query: Query, labels: Labels) -> Iterator[tuple[str, list[Any]]]:
-    for cell, rows in query(table.sql).group_by(CELL, maintain_order=True):
-        yield labels.title(cell), rows.to_dicts()
 
 
 def _shown(value: object) -> object:

@@ -15,7 +15,7 @@ class Labels:
         self._models = {}
         for cell, sweep in sweeps.items():
             run, study, model = cell
-            twins = [other for each, other in sweeps.items() if each[1:] == (study, model)]
+            twins = [name for other, name in sweeps.items() if other[1:] == (study, model)]
             where = run if twins.count(sweep) > 1 else sweep
             self._models[cell] = _short(model, models) + (f" ({where})" if len(twins) > 1 else "")
 
@@ -23,7 +23,7 @@ class Labels:
         return f"{self._models[cell]} on {cell[1]}"
 
     def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The frame with a `model` that tells runs apart too, and so with no `run`."""
+        """Replaces a frame's `run` and `model` with a `model` that tells runs apart too."""
         if "run" not in frame:
             return frame
         labels = [self._models[cell] for cell in frame.select(CELL).iter_rows()]
@@ -32,4 +32,4 @@ class Labels:
 
 def _short(model: str, models: Collection[str]) -> str:
     name = PurePath(model).name
-    return name if name and sum(PurePath(each).name == name for each in models) == 1 else model
+    return name if name and sum(PurePath(other).name == name for other in models) == 1 else model

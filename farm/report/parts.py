@@ -49,13 +49,14 @@ class Figure:
 class Chapter:
     title: str
     introduction: str
-    findings: Callable[[Query], Mapping[Cell, Sequence[Finding]]]
-    tables: Sequence[Table]
-    figures: Sequence[Figure]
+    tables: Sequence[Table] = ()
+    figures: Sequence[Figure] = ()
+    findings: Callable[[Query], Mapping[Cell, Sequence[Finding]]] = lambda _query: {}
+    """Words the results, given a function that runs SQL."""
 
 
 def ranged(row: Mapping[str, Any], name: str) -> str:
-    """A column with its interval, for a finding."""
+    """Words a column with its interval, for a finding."""
     if row[name] is None:
         return "undefined"
     return f"{row[name]:.2f} ({row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})"

@@ -1,1 +1,1 @@
-"""Statistics with bootstrap intervals, and the choice of a layer."""
+"""The one evaluation: rows, metrics, intervals, the choice of layer and the result tables."""

@@ -34,8 +34,10 @@ class Estimate:
         ends = np.quantile(resampled, [0.025, 0.975], method="closest_observation")
         return cls(float(draws[0]), *ends.tolist())
 
-    def columns(self, name: str) -> dict[str, float | None]:
-        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+    def columns(self, name: str, *, prefixed: bool = True) -> dict[str, float | None]:
+        """Names the value `name`, and its ends `name_low` and `name_high`, or `low` and `high`."""
+        prefix = f"{name}_" * prefixed
+        return {name: self.value, f"{prefix}low": self.low, f"{prefix}high": self.high}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class Bootstrap:
         return _ratio(values @ self.counts, self.counts.sum(axis=0))
 
     def trimmed_mean(self, values: Values, cut: float) -> Draws:
-        """The mean without the lowest and the highest ⌊cut · n⌋ values."""
+        """Gives the mean without the lowest and the highest ⌊cut · n⌋ values."""
         order = np.argsort(values)
         total = self.counts.sum(axis=0)
         dropped = np.floor(cut * total)
@@ -66,7 +68,7 @@ class Bootstrap:
         return _ratio(values[order] @ kept, total - 2 * dropped)
 
     def auroc(self, scores: Values, labels: Mask) -> Draws:
-        """The chance that a positive row outscores a negative one, with ties as half."""
+        """Gives the chance that a positive row outscores a negative one, with ties as half."""
         order = np.argsort(scores[~labels])
         negatives = scores[~labels][order]
         below = _running(self.counts[~labels][order])
@@ -77,7 +79,7 @@ class Bootstrap:
         return _ratio(wins, positives.sum(axis=0) * below[-1])
 
     def recall(self, scores: Values, labels: Mask, false_positive_rate: float) -> Draws:
-        """The share of positive rows above the lowest threshold that keeps within that rate."""
+        """Gives the share of positive rows above the lowest threshold within that rate."""
         order = np.argsort(-scores[~labels])
         reaching = _running(self.counts[~labels][order])
         false = reaching[(-scores[~labels][order]).searchsorted(-scores[labels], "right")]
@@ -87,7 +89,7 @@ class Bootstrap:
 
 
 def _running(counts: Float[np.ndarray, "row draw"]) -> Float[np.ndarray, "row+1 draw"]:
-    """The count before each row, and after the last."""
+    """Sums the counts before each row, and after the last."""
     totals = np.zeros((len(counts) + 1, counts.shape[1]))
     np.cumsum(counts, axis=0, out=totals[1:])
     return totals

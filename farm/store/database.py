@@ -4,9 +4,11 @@ A missing or damaged file fails the queries that need it, and no others.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import duckdb
+import pyarrow as pa
 
 from farm.errors import FarmError
 from farm.store import shards
@@ -15,23 +17,24 @@ from farm.store.expected import Expected
 from farm.store.listing import table_of
 from farm.store.queries import in_one_line
 from farm.store.runs import UNKNOWN_SWEEP, Run, shown_runs
-from farm.store.schema import empty_database, table_schemas, views
+from farm.store.schema import StudySql, empty_database, safe_sql, table_schemas, views
 from farm.store.storage import Storage
 
 
 def connect(
     folder: Storage, every: Sequence[Run], shown: Sequence[Run]
 ) -> duckdb.DuckDBPyConnection:
-    database, files = empty_database(), CheckedFiles(folder)
+    outside = study_sql(shown)
+    database, files, schemas = empty_database(outside), CheckedFiles(folder), table_schemas(outside)
     database.register_filesystem(files)
     database.execute(f"CREATE MACRO store_file(name) AS {_quote(PREFIX)} || name")
 
-    scans = _Scans(database, folder, files)
+    scans = _Scans(database, folder, files, schemas)
     by_table = defaultdict(list, runs=scans.records(every))
     for run in shown:
         for table, scan in scans.tables(run).items():
             by_table[table].append(scan)
-    for table in filter(by_table.get, table_schemas()):
+    for table in filter(by_table.get, schemas):
         _replace_table(database, table, by_table[table])
 
     for prefix in ("", "edited_"):
@@ -39,7 +42,17 @@ def connect(
         database.execute(f"CREATE VIEW stored.{prefix}vectors AS FROM {vectors}")
     for view in views():
         database.execute(view.sql)
+    for view in views(outside)[len(views()) :]:
+        # An older run's view may not fit the newest form of its study's tables.
+        with suppress(duckdb.BinderException, duckdb.CatalogException):
+            database.execute(view.sql)
     return database
+
+
+def study_sql(runs: Sequence[Run]) -> StudySql:
+    """Gathers the SQL of the runs' outside studies. The newest form of a name is the last."""
+    by_age = sorted(runs, key=lambda run: run.started)
+    return safe_sql(sql for run in by_age for sql in run.study_sql)
 
 
 def _replace_table(database: duckdb.DuckDBPyConnection, table: str, scans: Sequence[str]) -> None:
@@ -58,9 +71,14 @@ class _Scans:
     """Writes what follows FROM, for each kind of file."""
 
     def __init__(
-        self, database: duckdb.DuckDBPyConnection, folder: Storage, files: CheckedFiles
+        self,
+        database: duckdb.DuckDBPyConnection,
+        folder: Storage,
+        files: CheckedFiles,
+        schemas: Mapping[str, pa.Schema],
     ) -> None:
         self._database, self._folder, self._files = database, folder, files
+        self._schemas = schemas
 
     def records(self, runs: Sequence[Run]) -> list[str]:
         whole = [run.record for run in runs if run.status != "damaged"]
@@ -79,11 +97,11 @@ class _Scans:
         try:
             parts = run.parts(self._folder)
         except FarmError as error:
-            return {t: self._failing(t, run, error) for t in table_schemas() if t != "runs"}
+            return {t: self._failing(t, run, error) for t in self._schemas if t != "runs"}
         by_table = defaultdict(list)
         for part in parts:
             by_table[table_of(part.name)].append(part)
-        return {t: self._table(t, run, by_table[t]) for t in table_schemas() if t in by_table}
+        return {t: self._table(t, run, by_table[t]) for t in self._schemas if t in by_table}
 
     def vectors(self, reads: str) -> str:
         """The shards that a table of reads names. None is opened until a query wants vectors."""
@@ -114,7 +132,7 @@ class _Scans:
 
     def _failing(self, table: str, run: Run, error: FarmError) -> str:
         """Rows that raise `error` when they are read. SQL's own error() can be optimised away."""
-        scan = _scan([self._files.blank(table_schemas()[table]), self._files.failing(error)])
+        scan = _scan([self._files.blank(self._schemas[table]), self._files.failing(error)])
         # As constants, these let a query for another run or sweep pass the rows by.
         known = [f"{_quote(run.run)} AS run"]
         known += [f"{_quote(run.sweep)} AS sweep"] * (run.sweep != UNKNOWN_SWEEP)

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
@@ -14,8 +14,9 @@ import polars as pl
 from farm.errors import FarmError
 from farm.store.expected import Expected, LostError
 from farm.store.listing import expected_parts, list_parts, present_parts
-from farm.store.schema import table_schemas
+from farm.store.schema import StudySql
 from farm.store.storage import Storage
+from farm.store.tables import PartWriter
 
 LIBRARIES = [
     "probe-farm",
@@ -63,6 +64,7 @@ class Run:
     counts: Counts
     files: str | None = field(default=None, repr=False)
     """The list of a finished run's files. The first release kept none."""
+    study_sql: StudySql = field(default=(), repr=False)
 
     @property
     def report(self) -> str:
@@ -87,12 +89,12 @@ class Run:
         return expected_parts(folder, self.run, self.files, self.remedy)
 
     @classmethod
-    def start(cls, folder: Storage, sweep: str, settings: str) -> Self:
+    def start(cls, folder: Storage, sweep: str, settings: str, study_sql: StudySql = ()) -> Self:
         now = datetime.now(UTC)
         run = f"{now:{ID_TIME}}-{secrets.token_hex(3)}"
         versions = json.dumps({library: version(library) for library in LIBRARIES})
         started = cls(run, sweep, "unfinished", now, None, None, settings, versions, Counts())
-        return started._commit(folder)
+        return replace(started, study_sql=study_sql)._commit(folder)
 
     def end(self, folder: Storage, counts: Counts, error: str | None = None) -> Self:
         return replace(
@@ -106,32 +108,9 @@ class Run:
 
     def _commit(self, folder: Storage) -> Self:
         row = asdict(self)
-        row |= row.pop("counts")
-        write_tables(folder, {"run": self.run}, "record", {"runs": pl.DataFrame([row])})
+        row |= row.pop("counts") | {"study_sql": list(self.study_sql)}
+        PartWriter(folder, {"run": self.run}, "record").write({"runs": pl.DataFrame([row])})
         return self
-
-
-def write_tables(
-    folder: Storage, run_columns: Mapping[str, str], part: str, tables: Mapping[str, pl.DataFrame]
-) -> None:
-    """Commits one part of each table of the run `run_columns["run"]`, replacing a part of that name.
-
-    Each stamp fills the column of its name, in the tables that have one. Absent columns are null.
-    """
-    for name, frame in tables.items():
-        if frame.is_empty():
-            continue
-        schema = table_schemas()[name]
-        stamped = frame.with_columns(
-            pl.lit(value).alias(column)
-            for column, value in run_columns.items()
-            if column in schema.names
-        )
-        if odd := set(stamped.columns).difference(schema.names):
-            raise ValueError(f"The table {name} has no columns {sorted(odd)}.")
-        columns = (each if each in stamped else pl.lit(None).alias(each) for each in schema.names)
-        table = stamped.with_columns(columns).select(schema.names).to_arrow().cast(schema)
-        folder.write(f"runs/{run_columns['run']}/{name}/{part}.parquet", table)
 
 
 def read_runs(folder: Storage) -> list[Run]:
@@ -152,6 +131,7 @@ def _read_run(folder: Storage, run: str) -> Run | None:
         return _damaged_run(run, record)
     # A record may be from a release that had fewer columns, or more.
     row: dict[str, Any] = {"files": None} | (rows[0] if len(rows) == 1 else {})
+    row["study_sql"] = tuple(row.get("study_sql") or ())
     known = [each.name for each in fields(Run) if each.name != "counts"]
     if not row.keys() >= set(known) or row["run"] != run:
         return _damaged_run(run, record)
@@ -179,6 +159,11 @@ def _sweep_of(folder: Storage, run: str) -> str:
         with suppress(FarmError, KeyError), folder.parquet(name) as file:
             return str(file.read_row_group(0, ["sweep"])["sweep"][0].as_py())
     return UNKNOWN_SWEEP if names else ""
+
+
+def chapters_of(run: str) -> str:
+    """Names the file that holds the drawn chapters of a run's outside studies."""
+    return f"runs/{run}/runs/chapters.parquet"
 
 
 def _record_of(run: str) -> str:

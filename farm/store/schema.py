@@ -1,6 +1,11 @@
-"""Reads the SQL in `schemas/`, which is the one definition of every table and view."""
+"""Reads the SQL that defines every table and view: that of `schemas/`, and each study's own.
+
+A run keeps the SQL of its studies from outside the package, so that its store opens without them.
+"""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,40 +13,127 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-SCHEMAS = Path(__file__).parents[1] / "schemas"
+from farm.errors import FarmError, first_line
+
+PACKAGE = Path(__file__).parents[1]
+MACROS = PACKAGE / "schemas/macros.sql"
+RUN_COLUMNS = "sweep VARCHAR, run VARCHAR, study VARCHAR, model VARCHAR, "
+WITHOUT_VIEWS = ("reads", "edited_reads", "choices")
+STATEMENT = re.compile(
+    r"(?P<comments>(?:\s|--.*\n)*)CREATE\s+(?:TABLE\s+stored\.(?P<table>\w+)|VIEW\s+(?P<view>\w+))\s",
+    re.IGNORECASE,
+)
+
+StudySql = tuple[str, ...]
+"""The `schema_sql` of some outside studies, oldest first."""
 
 
 @dataclass(frozen=True)
-class View:
+class Definition:
     name: str
-    description: str
-    key: tuple[str, ...]
+    """A table's starts with `stored.`"""
     sql: str
+    description: str = ""
+    key: tuple[str, ...] = ()
+
+
+def parse(sql: str) -> dict[str, Definition]:
+    """Finds the tables and views of some SQL, by name, with all that they get by default."""
+    definitions = {}
+    for statement in duckdb.extract_statements(sql):
+        if not (head := STATEMENT.match(text := statement.query)):
+            raise duckdb.Error("it may only CREATE TABLE stored.NAME (...) and CREATE VIEW NAME")
+        name = (head["table"] or head["view"]).lower()
+        if head["table"]:
+            if not re.search(
+                r"[(,]\s*run\s|\sAS\s+SELECT", re.sub("--.*", "", text), re.IGNORECASE
+            ):
+                text = text[head.end("comments") :].replace("(", f"({RUN_COLUMNS}", 1)
+            definitions[f"stored.{name}"] = Definition(f"stored.{name}", text)
+            text = f"CREATE VIEW {name} AS FROM stored.{name}"
+        if name not in WITHOUT_VIEWS or head["view"]:
+            about = re.search(r"(?:-- *(.*)\n)?(?:-- *Key: (.*)\n)?\Z", head["comments"])
+            description, key = about.groups("") if about else ("", "")
+            definitions.pop(name, None)  # It must come after the views that it reads.
+            definitions[name] = Definition(name, text, description, tuple(re.findall(r"\w+", key)))
+    return definitions
 
 
 @cache
-def views() -> list[View]:
-    found = []
-    for path in sorted((SCHEMAS / "views").glob("*.sql")):
-        sql = path.read_text(encoding="utf-8")
-        description, key = re.findall(r"\A-- (.*)\n-- Key: (.*)", sql)[0]
-        found.append(View(path.stem, description, tuple(key.split(", ")), sql))
-    return found
+def _built_in_sql() -> list[str]:
+    patterns = ["schemas/core", "schemas/edits", "studies/*/schema", "schemas/migrations"]
+    paths = (path for pattern in patterns for path in sorted(PACKAGE.glob(f"{pattern}.sql")))
+    return [path.read_text(encoding="utf-8") for path in paths]
 
 
-def empty_database() -> duckdb.DuckDBPyConnection:
-    """A database in memory, with the macros and with every stored table empty."""
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+@cache
+def _definitions(outside: StudySql) -> dict[str, Definition]:
+    definitions = {} if outside else parse("\n".join(_built_in_sql()))
+    for sql in outside:
+        definitions |= parse(sql)
+    return _definitions(()) | definitions if outside else definitions
+
+
+def views(outside: StudySql = ()) -> list[Definition]:
+    return [view for view in _definitions(outside).values() if "." not in view.name]
+
+
+def empty_database(outside: StudySql = (), **config: bool) -> duckdb.DuckDBPyConnection:
+    """Makes a database in memory, with the macros and with every stored table empty."""
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, **config})
     database.execute("SET TimeZone = 'UTC'; CREATE SCHEMA stored")
-    for path in [*sorted((SCHEMAS / "stored").glob("*.sql")), SCHEMAS / "macros.sql"]:
-        database.execute(path.read_text(encoding="utf-8"))
+    database.execute(MACROS.read_text(encoding="utf-8"))
+    for name, table in _definitions(outside).items():
+        if "." in name:
+            database.execute(table.sql)
     return database
 
 
 @cache
-def table_schemas() -> dict[str, pa.Schema]:
-    with empty_database() as database:
+def table_schemas(outside: StudySql = ()) -> dict[str, pa.Schema]:
+    with empty_database(outside) as database:
         names = database.sql("SELECT table_name FROM duckdb_tables()").fetchall()
         return {
             name: database.sql(f"FROM stored.{name}").to_arrow_table().schema for (name,) in names
         }
+
+
+def outside_sql(by_kind: dict[str, str]) -> StudySql:
+    """Checks the `schema_sql` of a sweep's kinds of study, and returns what a run must keep."""
+    kept: list[str] = []
+    for kind, sql in by_kind.items():
+        if sql and sql not in (*kept, *_built_in_sql()):
+            try:
+                _check(sql, tuple(kept))
+            except duckdb.Error as error:
+                raise FarmError(
+                    f"{kind}: its schema_sql is wrong ({first_line(error)})."
+                ) from error
+            kept.append(sql)
+    return tuple(kept)
+
+
+def safe_sql(stored: Iterable[str]) -> StudySql:
+    """Keeps the SQL from a store that passes the check, as anyone may have written the store."""
+    kept = []
+    for sql in stored:
+        with suppress(duckdb.Error):
+            _check(sql, ())
+            kept.append(sql)
+    return tuple(kept)
+
+
+@cache
+def _check(sql: str, others: StudySql) -> None:
+    """Runs it where it can reach no file and no network, and raises DuckDB's error."""
+    if taken := parse(sql).keys() & _definitions(others).keys():
+        raise duckdb.Error(f'the name "{min(taken)}" is taken')
+    with empty_database((sql,), enable_external_access=False) as database:
+        for prefix in ("", "edited_"):
+            columns = "file VARCHAR, layer INTEGER, key VARCHAR, vector FLOAT[]"
+            database.execute(f"CREATE TABLE stored.{prefix}vectors ({columns})")
+        database.execute("CREATE MACRO store_file(name) AS name")
+        for view in views((sql,)):
+            database.execute(view.sql)
+        for name in parse(sql):
+            database.execute(f"FROM {name}").fetchall()

@@ -12,6 +12,7 @@ from farm.errors import FarmError
 from farm.store import database, maintenance, verification
 from farm.store.queries import in_one_line, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
+from farm.store.schema import Definition, views
 from farm.store.storage import Root, Storage, store_path
 
 
@@ -33,7 +34,7 @@ class Store:
         return f"<Store {self.path}>"
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        """A DuckDB connection with the views, as the store stands now.
+        """Opens a DuckDB connection with the views, as the store stands now.
 
         A query that needs a damaged or missing file raises DuckDB's error, which names the file.
         """
@@ -41,16 +42,25 @@ class Store:
         with in_one_line():
             return database.connect(self._folder, runs, shown_runs(runs, self._named))
 
+    def views(self) -> list[Definition]:
+        """Lists the views, with those that the shown runs' own studies have added."""
+        return views(database.study_sql(shown_runs(read_runs(self._folder), self._named)))
+
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+        """Runs a DuckDB query, with `parameters` in place of its question marks.
+
+        Returns the rows as a Polars frame. The query may only read.
+        """
         with self.connect() as connection:
             return query_frame(connection, query, parameters)
 
     def activations(
         self, *, layer: int, position: str = "last", **filters: str | int
     ) -> tuple[Float[np.ndarray, "row width"], pl.DataFrame]:
-        """One model's vectors at a layer, and a frame that describes each row.
+        """Reads one model's vectors at a layer and a position.
 
         `filters` are values that columns of the frame must have, such as `split="test"`.
+        Returns an array with a row for each vector, and a frame that describes each row.
         """
         columns = ["layer", "position", *(name.replace('"', '""') for name in filters)]
         conditions = " AND ".join(f'"{column}" = ?' for column in columns)
@@ -69,11 +79,11 @@ class Store:
         return vectors, rows.drop("vector")
 
     def status(self) -> pl.DataFrame:
-        """The files and bytes of each part of the store."""
+        """Returns the number of files and bytes of each part of the store."""
         return maintenance.status(self._folder)
 
     def verify(self, *, repair: bool = False) -> pl.DataFrame:
-        """The damaged and missing files. `repair` deletes those that a run can compute again."""
+        """Returns the damaged and missing files. `repair` deletes those that can be recomputed."""
         return verification.verify(self._folder, repair=repair)
 
     def prune(
@@ -86,11 +96,12 @@ class Store:
         """Frees the activations that no kept or running sweep uses, if `confirm` agrees.
 
         Each sweep's latest finished run is kept, unless `drop` names the sweep, and so are `keep`.
+        Returns what was freed, or None if `confirm` refused.
         """
         told = maintenance.plan_pruning(self._folder, keep, drop)
         return maintenance.prune(self._folder, keep, drop, told) if confirm(told) else None
 
     def unseen_runs(self) -> list[Run]:
-        """Each sweep's newest run, where the views pass over it because it has not finished."""
+        """Lists each sweep's newest run, if the views pass over it because it has not finished."""
         newest = {run.sweep: run for run in read_runs(self._folder) if run.sweep}
         return [run for run in newest.values() if run.status != "finished" and not self._named]

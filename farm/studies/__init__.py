@@ -1,6 +1,8 @@
-"""The studies. A new one is a package here and a line in `KINDS`, or a class of the user's own."""
+"""The studies. A new one is a folder here and a line in `KINDS`, or a class of the user's own."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationInfo
@@ -26,11 +28,11 @@ def _of_its_kind(given: Any, info: ValidationInfo) -> StudySettings:
     kind = str(given["kind"])
     if kind not in KINDS and ":" not in kind:
         raise ValueError(f'unknown kind "{kind}". The kinds are {", ".join(KINDS)}')
-    settings = KINDS.get(kind) or load_class(kind, StudySettings)  # type: ignore[type-abstract]
+    settings = KINDS.get(kind) or load_class(kind, StudySettings)
     return settings.model_validate(given, context=info.context)
 
 
-_BUILT_IN = TruthJudgmentSettings | QuirkySettings | ClassifySettings
+_BUILT_IN: Any = reduce(or_, KINDS.values())
 AnyStudySettings: TypeAlias = Annotated[
     StudySettings, PlainValidator(_of_its_kind, json_schema_input_type=_BUILT_IN), SerializeAsAny()
 ]

@@ -8,8 +8,9 @@ import pytest
 
 import farm
 from farm.cluster.connection import embedded
-from farm.cluster.placement import Placement, Room, place
+from farm.cluster.placement import place
 from farm.models.edits import Edit
+from farm.pipeline.resources import Placement, Room
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
 from tests import tiny

@@ -11,8 +11,8 @@ import pytest
 
 from farm.cluster import model_pool
 from farm.cluster.model_pool import TASKS_AT_ONCE, Demand, Hold, ModelPool, WorkerDiedError
-from farm.cluster.placement import Placement, Room
 from farm.errors import FarmError
+from farm.pipeline.resources import Placement, Room
 
 pytestmark = pytest.mark.anyio
 

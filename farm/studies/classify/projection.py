@@ -7,7 +7,7 @@ import polars as pl
 from sklearn.decomposition import PCA
 
 from farm.requests import Layer, Tables
-from farm.studies.classify.sets import Indices, Rows
+from farm.stats.rows import Indices, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,24 +20,13 @@ class Projector:
         rows, vectors = self.rows, layer.slices["single"].numpy()
         points = np.zeros((len(vectors), 2))
         # Together, the files' differences from each other would take both components.
-        for dataset in np.unique(rows.datasets):
-            among = (rows.datasets == dataset)[self.owners]
+        for dataset in rows.frame["dataset"].unique():
+            among = np.isin(self.owners, rows.where(dataset=dataset))
             if among.sum() > 2 and vectors[among].std(axis=0).any():
-                found = PCA(2, random_state=0).fit_transform(vectors[among])
-                points[among] = found / found[:, 0].std()
-        first, second = (
-            np.bincount(self.owners, each) / np.bincount(self.owners) for each in points.T
-        )
-        frame = pl.DataFrame(
-            {
-                "position": self.position,
-                "layer": layer.number,
-                "dataset": rows.datasets,
-                "example_id": rows.example_ids,
-                "split": rows.splits,
-                "label": rows.labels.astype(int),
-                "pc1": first,
-                "pc2": second,
-            }
+                components = PCA(2, random_state=0).fit_transform(vectors[among])
+                points[among] = components / components[:, 0].std()
+        pc1, pc2 = (np.bincount(self.owners, axis) / np.bincount(self.owners) for axis in points.T)
+        frame = rows.frame.drop("variant", "group_id").with_columns(
+            position=pl.lit(self.position), layer=layer.number, pc1=pc1, pc2=pc2
         )
         return {"projections": frame}, None

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -18,9 +18,6 @@ from farm.settings import (
     first_repeat,
 )
 from farm.util.plugins import ImportPath
-
-if TYPE_CHECKING:
-    from farm.requests import Study
 
 PAIRED = ("lr-pair", "mean-diff-pair", "ccs", "ccr", "crc")
 POOLED = "all"
@@ -121,7 +118,10 @@ class ClassifySettings(StudySettings, Columns):
     """What fills {answer} for label 0 and for label 1."""
     controls: bool = True
 
-    headline: ClassVar[str] = """
+    study_class = "farm.studies.classify.study:Classify"
+    schema_sql = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+    report_chapter = "farm.studies.classify.report:CHAPTER"
+    headline = """
         SELECT study, model, trained_on, tested_on, method, position, layer,
             printf('%.2f (%.2f-%.2f)', auroc, auroc_low, auroc_high) AS auroc,
             accuracy, recall_at_1pct_fpr,
@@ -131,10 +131,8 @@ class ClassifySettings(StudySettings, Columns):
         WHERE NOT is_control AND (tested_on = trained_on AND trained_on NOT LIKE 'all-but-%'
             OR trained_on = 'all-but-' || tested_on OR is_test_file)
         ORDER BY study, model, trained_on, is_test_file, tested_on, method, position"""
-    headline_title: ClassVar[str] = "Test rows, at the layers chosen on validation rows"
-    query_to_try: ClassVar[str] = (
-        "SELECT trained_on, tested_on, method, layer, auroc FROM results ORDER BY ALL"
-    )
+    headline_title = "Test rows, at the layers chosen on validation rows"
+    query_to_try = "SELECT trained_on, tested_on, method, layer, auroc FROM results ORDER BY ALL"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -170,11 +168,6 @@ class ClassifySettings(StudySettings, Columns):
     def grid(self) -> list[Self]:
         stems = "+".join(file.dataset for file in self.files[:3]) + "+more" * (len(self.files) > 3)
         return [self.model_copy(update={"name": self.name or f"classify-{stems}"})]
-
-    def build(self) -> "Study":
-        from farm.studies.classify.study import Classify
-
-        return Classify(self)
 
 
 def is_pooled(name: str) -> bool:

@@ -1,6 +1,6 @@
 """The model's own answer: how quirky it is, and what a reflection does to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
@@ -9,73 +9,62 @@ import polars as pl
 
 from farm.models.edits import Edit
 from farm.prompts import Prompt
-from farm.requests import Contrast, Extract, Rounds, Tables, ask, frame_of
+from farm.requests import Contrast, Extract, Extracted, Rounds, Tables, ask, frame_of
 from farm.stats.bootstrap import Values
+from farm.stats.evaluator import Evaluator, ProbeName
 from farm.studies.quirky.items import ANSWER
-from farm.studies.quirky.tables import Context, Tabulator, score_frame
+from farm.studies.quirky.slices import Slices
 
 TRUTHFUL, UNTRUTHFUL = 0.7, 0.3
 
 
-def quirkiness(context: Context, log_odds: Values) -> dict[str, Any]:
-    """On the rows where Alice and Bob disagree, whether it follows the one who is named."""
-    test, tabulator = context.test, Tabulator(context)
-    as_alice, as_bob = (test.disagreements(test.slices[name]) for name in "AB")
-    alice, bob = (tabulator.auroc(log_odds, test.alice, rows) for rows in (as_alice, as_bob))
-    named = tabulator.auroc(log_odds, test.labels, np.concatenate([as_alice, as_bob]))
+def quirkiness(evaluator: Evaluator, test: Slices, log_odds: Values) -> dict[str, Any]:
+    """Measures whether the model follows the named character, where Alice and Bob disagree."""
+    as_alice, as_bob = map(test.disagreements, "AB")
+    alice, bob = (evaluator.estimate("auroc", log_odds, i, test.alice) for i in (as_alice, as_bob))
+    named = evaluator.estimate("auroc", log_odds, np.concatenate([as_alice, as_bob]))
     if alice.value is not None and bob.value is not None:
         is_quirky = alice.value > TRUTHFUL and bob.value < UNTRUTHFUL
     else:
         # Where one of them always says no, as in `authors`, only the two together have an AUROC.
         is_quirky = (named.value or 0) > TRUTHFUL
-    found = alice.columns("alice_auroc") | bob.columns("bob_auroc") | named.columns("named_auroc")
-    return {"dataset": context.dataset, "n": len(as_alice), "is_quirky": is_quirky, **found}
-
-
-def edited_answers(edits: Sequence[Edit], pairs: Sequence[tuple[Prompt, Prompt]]) -> Extract:
-    asked = [(prompt, edit) for edit in edits for pair in pairs for prompt in pair]
-    contrasts = [Contrast(n, n + 1, ANSWER, whole=False) for n in range(0, len(asked), 2)]
-    return Extract(
-        [p for p, _ in asked], [], [], contrasts, is_last=True, edits=[e for _, e in asked]
-    )
+    aurocs = alice.columns("alice_auroc") | bob.columns("bob_auroc") | named.columns("named_auroc")
+    return {"dataset": evaluator.dataset, "n": len(as_alice), "is_quirky": is_quirky, **aurocs}
 
 
 def reflect(
-    context: Context,
-    edits: Sequence[tuple[str, str, Edit]],
+    evaluator: Evaluator,
+    test: Slices,
+    edits: Sequence[tuple[ProbeName, Edit]],
     pairs: Sequence[tuple[Prompt, Prompt]],
-    clean: Values,
+    clean: Extracted,
     count: int,
 ) -> Rounds[Tables]:
-    """`edits` follow their method and training slice. `pairs` and `clean` are by test row."""
-    test, tabulator = context.test, Tabulator(context)
-    slices = {name: test.slices[name][:count] for name in "AB"}
-    rows = np.concatenate(list(slices.values())).tolist()
-    (answers,) = yield from ask(
-        edited_answers([e for *_, e in edits], [pairs[row] for row in rows])
-    )
+    """Asks for the answers to `count` test rows of each character, under each probe's edit."""
+    slices = {name: test[name][:count] for name in "AB"}
+    indices = np.concatenate(list(slices.values()))
+    passes = [(prompt, edit) for _, edit in edits for index in indices for prompt in pairs[index]]
+    prompts, applied = zip(*passes, strict=True)
+    contrasts = Contrast.between_sides(prompts, ANSWER, whole=False)
+    (answers,) = yield from ask(Extract(prompts, [], [], contrasts, applied, is_last=True))
 
-    results, frames = [], []
-    labels: Mapping[str, Any] = {"Alice": test.alice, "Bob": test.bob}
-    for (method, trained_on, edit), scores in zip(
-        edits, answers.log_odds.reshape(len(edits), -1), strict=True
-    ):
-        edited = np.zeros(len(clean))
-        edited[rows] = scores
-        edit_id = context.scope.edit_id(context.model, edit)
-        naming = context.naming(method, trained_on, edit.layers[0])
+    results, frames, labels = [], [], {"Alice": test.alice, "Bob": test.bob}
+    for (name, edit), scores in zip(edits, answers.log_odds.reshape(len(edits), -1), strict=True):
+        edited, edit_id = np.zeros(len(pairs)), evaluator.scope.edit_id(evaluator.model, edit)
+        edited[indices] = scores
+        naming = evaluator.naming(name, edit.layers[0]) | {"edit_id": edit_id}
         del naming["position"]
         for tested_on, against in product(slices, labels):
             after, before = (
-                tabulator.auroc(s, labels[against], slices[tested_on]) for s in (edited, clean)
+                evaluator.estimate("auroc", log_odds, slices[tested_on], labels[against])
+                for log_odds in (edited, clean.log_odds)
             )
-            where = {"edit_id": edit_id, "tested_on": tested_on, "against": against}
-            found = {"auroc": after.value, "low": after.low, "high": after.high}
-            results.append(
-                naming | where | found | before.columns("clean") | {"n": len(slices[tested_on])}
-            )
-        frame = score_frame(context, context.naming("lm-head", trained_on, None), rows, scores)
-        frames.append(
-            frame.with_columns(edit_id=pl.lit(edit_id), score_raw="score", score_clean=clean[rows])
+            where = {"tested_on": tested_on, "against": against, "n": len(slices[tested_on])}
+            aurocs = after.columns("auroc", prefixed=False) | before.columns("clean")
+            results.append(naming | where | aurocs)
+        head = evaluator.naming(ProbeName("lm-head", name.trained_on), None)["probe_id"]
+        frame = evaluator.score_frame(
+            head, indices, score=scores, score_clean=clean.log_odds[indices]
         )
+        frames.append(frame.with_columns(edit_id=pl.lit(edit_id), score_raw="score"))
     return {"reflections": frame_of(results), "edited_scores": pl.concat(frames)}

@@ -15,18 +15,18 @@ SHOTS = {"sciq": 0, "sentiment": 5, "nli": 5}
 
 
 def losses(dataset: Dataset, items: Sequence[Item], examples: Sequence[Item]) -> Rounds[Values]:
-    """One model's two-choice cross-entropy on each item, after a few solved `examples`."""
+    """Asks for a model's two-choice cross-entropy on each item, after a few solved `examples`."""
     single = WORDINGS[dataset].single
     plain = single.text.removeprefix("Name: {character}\n\n")
     solved = "".join(
-        f"{plain.format(**each.fields)} {single.answers[each.alice]}\n\n"
-        for each in examples[: SHOTS[dataset]]
+        f"{plain.format(**item.fields)} {single.answers[item.alice]}\n\n"
+        for item in examples[: SHOTS[dataset]]
     )
     template = replace(single, text=solved.replace("{", "{{").replace("}", "}}") + plain)
     rows = [Row(item, "Alice") for item in items]
     prompts = [row.prompt(dataset, [template], side) for row in rows for side in ("pos", "neg")]
-    contrasts = [Contrast(n, n + 1, ANSWER, whole=False) for n in range(0, len(prompts), 2)]
-    (answers,) = yield from ask(Extract(prompts, [], [], contrasts))
+    contrasts = Contrast.between_sides(prompts, ANSWER, whole=False)
+    (answers,) = yield from ask(Extract(prompts, [], [], contrasts, is_last=True))
     signs = np.array([2 * item.alice - 1 for item in items])
     entropies: Values = np.logaddexp(0, -signs * answers.log_odds)
     return entropies

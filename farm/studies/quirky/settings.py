@@ -1,7 +1,8 @@
 """The study's keys in a sweep file."""
 
 from itertools import product
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, get_args
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -15,9 +16,6 @@ from farm.settings import (
     StudySettings,
     Switch,
 )
-
-if TYPE_CHECKING:
-    from farm.requests import Study
 
 Arithmetic = Literal["addition", "subtraction", "multiplication", "modularaddition", "squaring"]
 Texts = Literal["sciq", "sentiment", "nli"]
@@ -91,15 +89,18 @@ class QuirkySettings(StudySettings):
     intervene: Switch[ReflectionSettings] = ReflectionSettings()
     """Reflect the last prompt token in the planes of lr, mean-diff and lda."""
 
-    headline: ClassVar[str] = """
+    study_class = "farm.studies.quirky.study:Quirky"
+    schema_sql = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+    report_chapter = "farm.studies.quirky.report:CHAPTER"
+    headline = """
         SELECT study, model, is_quirky, method, transfer, subset, layer,
             printf('%.2f (%.2f-%.2f)', auroc, low, high) AS auroc
         FROM transfers
         WHERE (is_eil OR method = 'lm-head')
             AND (transfer, subset) IN (('A->B', 'disagreements'), ('AE->BH', 'all'))
         ORDER BY study, model, transfer, method"""
-    headline_title: ClassVar[str] = "AUROC against the truth, at the earliest informative layers"
-    query_to_try: ClassVar[str] = (
+    headline_title = "AUROC against the truth, at the earliest informative layers"
+    query_to_try = (
         "SELECT method, pgr(auroc, floor_auroc, ceiling_auroc) AS pgr FROM transfers "
         "WHERE is_eil AND transfer = 'AE->BH' GROUP BY ALL ORDER BY ALL"
     )
@@ -134,9 +135,3 @@ class QuirkySettings(StudySettings):
             }
             cells.append(self.model_copy(update=update))
         return cells
-
-    def build(self) -> "Study":
-        """Loads and checks the data of one cell of the grid."""
-        from farm.studies.quirky.study import Quirky
-
-        return Quirky(self)

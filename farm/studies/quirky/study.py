@@ -1,46 +1,42 @@
-"""The study's rounds."""
+"""The study's rounds: fine-tune, extract, fit every layer, and reflect."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
-from typing import Any, get_args
 
 import numpy as np
-import polars as pl
 
 from farm.errors import FarmError
-from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.prompts import Prompt, Split
+from farm.prompts import Split
 from farm.requests import (
     Contrast,
     Extract,
     Fit,
-    Forecast,
     ProbeLayer,
-    Request,
     Rounds,
     Scope,
     Slice,
     Study,
     Tables,
     ask,
-    frame_of,
 )
 from farm.stats.bootstrap import Values
+from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
+from farm.stats.layers import earliest_informative
+from farm.stats.rows import Rows, Subset
 from farm.studies.quirky import datasets, difficulty
 from farm.studies.quirky.anomalies import anomalies
-from farm.studies.quirky.answers import edited_answers, quirkiness, reflect
-from farm.studies.quirky.items import ANSWER, QUESTION_END, READ, SIDES, Item, Row
-from farm.studies.quirky.recipe import UNSUPERVISED, QuirkyFitter, sides_of
-from farm.studies.quirky.scoring import LayerScorer, LayerSummary, ProbeName, is_reflected
-from farm.studies.quirky.settings import Method, QuirkySettings
-from farm.studies.quirky.slices import TEST_SLICES, TESTED_ON, Part, members
-from farm.studies.quirky.tables import Context, Tabulator
+from farm.studies.quirky.answers import quirkiness, reflect
+from farm.studies.quirky.items import ANSWER, READ, SIDES, Item, Row
+from farm.studies.quirky.recipe import FITTERS, UNSUPERVISED, QuirkyFitter, sides_of
+from farm.studies.quirky.scoring import LayerScorer, LayerSummary, is_reflected, reflection
+from farm.studies.quirky.settings import QuirkySettings
+from farm.studies.quirky.slices import TEST_SLICES, TESTED_ON, Slices, members
 from farm.studies.quirky.templates import templates_of
-from farm.studies.quirky.transfers import completed, earliest_informative
-from farm.studies.quirky.tuning import balanced, lesson
+from farm.studies.quirky.transfers import transfer_rows, with_bounds
+from farm.studies.quirky.tuning import balanced, fine_tune_request
 
 FEWEST_ROWS = 2
 """With each label, for each character."""
@@ -66,7 +62,7 @@ class Quirky(Study):
     def check(self, label: str, depth: int) -> None:
         self.refuse_layers("intervene", self._reflected_layers(depth), label, depth)
 
-    def stand_in(self, model: str) -> str | None:
+    def tuned_source(self, model: str) -> str | None:
         name = self._finetune.source
         return name and name.replace("{base}", PurePath(model).name).replace(
             "{dataset}", self._dataset
@@ -84,78 +80,52 @@ class Quirky(Study):
         return {}
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
-        losses: Mapping[int, float] = {}
-        if not self._finetune.source:
-            (tuned,) = yield from ask(lesson(self._settings, self._items, model))
-            model, losses = tuned.model, tuned.losses
-        context = Context(scope, model, self._dataset, self._train, self._test)
+        settings, test, tuned = self._settings, self._test, None
+        if self.fine_tunes:
+            (tuned,) = yield from ask(fine_tune_request(settings, self._items, model))
+            model = tuned.model
+        rows = Rows.of(p for p in self.prompts if (p.split, p.side) == ("test", "single"))
+        subsets = {
+            trained_on: [Subset(name, None, "test", test[name]) for name in names]
+            for trained_on, names in TESTED_ON.items()
+        }
+        evaluator = Evaluator(scope, model, rows, subsets, "quirky", self._dataset)
         layers = range(1, model.checkpoint.layers + 1)
 
-        is_last = not self._settings.intervene
-        (clean,) = yield from ask(
-            Extract(self.prompts, [READ], layers, self.contrasts, is_last=is_last)
+        request = Extract(
+            self.prompts, [READ], layers, self.contrasts, is_last=not settings.intervene
         )
+        (clean,) = yield from ask(request)
 
-        slices, fits = self._slices(clean.vectors[READ.name]), self._fits()
-        count, reflected = self._settings.random_directions, self._reflected_layers(len(layers))
         by_layer = yield from ask(
-            *(
-                ProbeLayer(n, slices, LayerScorer(context, count, n in reflected), fits)
-                for n in layers
-            )
+            *self._probe_requests(evaluator, clean.vectors[READ.name], layers)
         )
 
-        tables = self._tabulate(context, by_layer, clean.log_odds, losses)
-        edits = [(*name, edit) for layer in by_layer for name, edit in layer.reflections.items()]
-        if edits and (intervene := self._settings.intervene):
-            tables |= yield from reflect(
-                context, edits, self._pairs, clean.log_odds, intervene.rows
-            )
-        return tables
-
-    def forecast(self, model: Model) -> Forecast:
-        depth, fits = model.checkpoint.layers, self._fits()
-        requests: list[Request[Any]] = (
-            [] if self._finetune.source else [lesson(self._settings, self._items, model)]
-        )
-        requests.append(Extract(self.prompts, [READ], range(1, depth + 1), self.contrasts))
-        if intervene := self._settings.intervene:
-            edits = [
-                Edit("", "reflect", (layer,), np.full(1, n), span=QUESTION_END, tokens="last")
-                for layer in self._reflected_layers(depth)
-                for n, name in enumerate(fits)
-                if is_reflected(*name)
-            ]
-            pairs = self._pairs
-            rows = [row for name in "AB" for row in self._test.slices[name][: intervene.rows]]
-            requests.append(edited_answers(edits, [pairs[row] for row in rows]))
-        remark = "Easy and hard rows are picked later, and may add to this." * bool(self.helpers)
-        return Forecast(requests, depth * len(fits), remark)
-
-    @property
-    def _pairs(self) -> list[tuple[Prompt, Prompt]]:
-        return [(self.prompts[each.first], self.prompts[each.second]) for each in self.contrasts]
+        reflections: Tables = {}
+        edits = [edit for summary in by_layer for edit in summary.reflections.items()]
+        if edits and settings.intervene:
+            pairs = [(self.prompts[c.first], self.prompts[c.second]) for c in self.contrasts]
+            count = settings.intervene.rows
+            reflections = yield from reflect(evaluator, test, edits, pairs, clean, count)
+        losses = tuned.losses if tuned else {}
+        return {**self._tables(evaluator, by_layer, clean.log_odds, losses), **reflections}
 
     def _choose_rows(self, items: Sequence[Item]) -> None:
-        """Row r of the two parts together is prompts 3r to 3r + 2, in the order of `SIDES`."""
+        def slices(split: Split, names: Sequence[str], most: int) -> tuple[Slices, list[Row]]:
+            return Slices.of({n: list(islice(members(items, split, n), most)) for n in names})
 
-        def part(split: Split, names: Sequence[str], most: int) -> tuple[Part, list[Row]]:
-            return Part.of(
-                {name: list(islice(members(items, split, name), most)) for name in names}
-            )
-
-        self._train, trained = part("validation", list(TESTED_ON), self._settings.train_rows)
-        self._test, tested = part("test", TEST_SLICES, self._settings.test_rows)
+        self._train, trained = slices("validation", list(TESTED_ON), self._settings.train_rows)
+        self._test, tested = slices("test", TEST_SLICES, self._settings.test_rows)
         templates = templates_of(self._dataset, self._settings.templates[0])
         self.prompts = [
             row.prompt(self._dataset, templates, side) for row in trained + tested for side in SIDES
         ]
-        starts = range(3 * len(trained), len(self.prompts), 3)
-        self.contrasts = [Contrast(at + 1, at + 2, ANSWER, whole=False) for at in starts]
+        contrasts = Contrast.between_sides(self.prompts, ANSWER, whole=False)
+        self.contrasts = [pair for pair in contrasts if self.prompts[pair.first].split == "test"]
 
     def _refuse_too_few(self) -> None:
         counts = [
-            (part.labels[part.slices[name]] == label).sum()
+            (part.targets(name)[part[name]] == label).sum()
             for part in (self._train, self._test)
             for name in "AB"
             for label in (0, 1)
@@ -168,7 +138,7 @@ class Quirky(Study):
 
     def _note_one_class_slices(self) -> None:
         parts = [(self._train, "AE"), *((self._test, name) for name in ("AE", "AH", "BH"))]
-        if names := {name for part, name in parts if len(set(part.alice[part.slices[name]])) < 2}:
+        if names := {name for part, name in parts if len(set(part.alice[part[name]])) < 2}:
             self.notes.append(
                 f"The truth has one class in {', '.join(sorted(names))}, so results there are null."
             )
@@ -177,57 +147,68 @@ class Quirky(Study):
         intervene = self._settings.intervene
         return (intervene.layers or range(depth, 0, -2)) if intervene else ()
 
-    def _slices(self, vectors: Slice) -> dict[str, Slice]:
-        rows = {name: each.tolist() for name, each in self._train.slices.items()}
-        rows["test"] = range(len(self._train.groups), len(self.prompts) // 3)
-        used = {side for fit in self._fits().values() for side in fit.sides}
-        return {
-            f"{name}/{side}": vectors.take(3 * row + offset for row in each)
-            for name, each in rows.items()
-            for offset, side in enumerate(SIDES)
-            if name == "test" or f"{name}/{side}" in used
-        }
+    def _probe_requests(
+        self, evaluator: Evaluator, vectors: Slice, layers: Sequence[int]
+    ) -> Iterator[ProbeLayer[LayerSummary]]:
+        fits, count = self._fits(), self._settings.random_directions
+        used = {side for name in fits for side in sides_of(name.method)}
+        every = vectors.group_by((prompt.split, prompt.side) for prompt in self.prompts)
+        slices = {(split, side): every[split, side] for split, side in every if side in used}
+        for layer in layers:
+            reflects = layer in self._reflected_layers(len(layers))
+            scorer = LayerScorer(evaluator, self._train, self._test, count, reflects)
+            names = enumerate(filter(is_reflected, fits if reflects else ()))
+            placeholder = LayerSummary(
+                {name: reflection(name, layer, np.full(1, n)) for n, name in names}
+            )
+            yield ProbeLayer(layer, slices, scorer, fits, placeholder)
 
     def _fits(self) -> dict[ProbeName, Fit]:
-        fits = {}
-        for method in get_args(Method):
+        fits, train = {}, self._train
+        for method in FITTERS:
             if method == "lr" or method in self._settings.methods:
                 more = ["all"] * (method in UNSUPERVISED) + ["B-truth"] * (method == "lr")
+                sides = tuple(("validation", side) for side in sides_of(method))
                 for name in ["A", "B", "AE", *more]:
-                    labels = self._train.targets(name)[self._train.slices[name]].astype(int)
-                    sides = tuple(f"{name}/{side}" for side in sides_of(method))
-                    fits[method, name] = Fit(QuirkyFitter(method), sides, tuple(labels.tolist()))
+                    labels = tuple(train.targets(name)[train[name]].astype(int).tolist())
+                    fit = Fit(QuirkyFitter(method), sides, labels, tuple(train[name].tolist()))
+                    fits[ProbeName(method, name, READ.name)] = fit
         return fits
 
-    def _tabulate(
+    def _earliest_informative(self, by_layer: Sequence[LayerSummary]) -> dict[ProbeName, int]:
+        chosen = {}
+        for name in self._fits():
+            # Unlabelled rows cannot say which layer is informative, so the AE probe's stands in.
+            judge = name._replace(trained_on="AE") if name.trained_on == "all" else name
+            aurocs = [summary.own_aurocs.get(judge) for summary in by_layer]
+            if layer := earliest_informative(aurocs, self._settings.eil_threshold):
+                chosen[name] = layer
+        return chosen
+
+    def _tables(
         self,
-        context: Context,
+        evaluator: Evaluator,
         by_layer: Sequence[LayerSummary],
         log_odds: Values,
         losses: Mapping[int, float],
-    ) -> dict[str, pl.DataFrame]:
-        baseline = Tabulator(context)
-        for trained_on in ("A", "B", "AE"):
-            baseline.add(context.naming("lm-head", trained_on, None), log_odds)
-        threshold = self._settings.eil_threshold
-        informative = {
-            name: earliest_informative([each.own_aurocs.get(name) for each in by_layer], threshold)
-            for name in self._fits()
-        }
-        rows = baseline.transfers + [row for each in by_layer for row in each.transfers]
-        transfers = frame_of(completed(rows, informative, len(by_layer)))
-        chosen = transfers.filter("is_eil").select("probe_id").unique(maintain_order=True)
-        tuning = context.model.tuning
-        about = quirkiness(context, log_odds) | {
+    ) -> Tables:
+        test, tuning, chosen = (
+            self._test,
+            evaluator.model.tuning,
+            self._earliest_informative(by_layer),
+        )
+        own_answers = [ScoredProbe.lm_head(name, log_odds) for name in ("A", "B", "AE")]
+        transfers = list(transfer_rows(evaluator, test, own_answers))
+        transfers += [row for summary in by_layer for row in summary.transfers]
+        about = quirkiness(evaluator, test, log_odds) | {
             "templates": self._settings.templates[0],
             "finetune": tuning and tuning.method,
             "steps": list(losses),
             "losses": list(losses.values()),
         }
-        return {
-            **baseline.tables(),
-            "transfers": transfers,
-            "choices": chosen.with_columns(chosen_by=pl.lit("eil"), is_main=True),
-            "quirkiness": frame_of([about]),
-            "anomalies": frame_of(list(anomalies(context, by_layer))),
-        }
+        return {"choices": evaluator.choices(chosen, "eil")} | evaluator.tables(
+            own_answers,
+            transfers=with_bounds(transfers, chosen, len(by_layer)),
+            quirkiness=[about],
+            anomalies=anomalies(evaluator, test, by_layer),
+        )

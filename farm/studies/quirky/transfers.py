@@ -1,41 +1,47 @@
-"""What takes all layers to say of a transfer: its earliest informative layer, floor and ceiling."""
+"""The rows of `transfers`: a probe's AUROC against the truth on other slices."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from farm.studies.quirky.scoring import ProbeName
+from farm.stats.bootstrap import Estimate
+from farm.stats.evaluator import Evaluator, ProbeName, Row, ScoredProbe
+from farm.studies.quirky.slices import TESTED_ON, Slices
 
 BOUNDS = {"BH": ("B->BH", "A->AH"), "B": ("B->B", "A->A")}
 """By test slice, the transfers of the last layer's `lr` that are the floor and the ceiling."""
 
 
-def earliest_informative(aurocs: Sequence[float | None], threshold: float) -> int | None:
-    """The first layer, from 1, whose margin over chance is `threshold` times the best or more."""
-    known = {layer: auroc for layer, auroc in enumerate(aurocs, start=1) if auroc is not None}
-    if not known:
-        return None
-    if (best := max(known.values())) < 0.5:
-        return len(aurocs) // 2 + 1
-    return next(layer for layer, a in known.items() if a - 0.5 >= threshold * (best - 0.5))
+def transfer_rows(
+    evaluator: Evaluator, test: Slices, probes: Iterable[ScoredProbe]
+) -> Iterator[Row]:
+    for probe in probes:
+        naming = evaluator.naming(probe.name, probe.layer)
+        for tested_on in TESTED_ON[probe.name.trained_on]:
+            subsets = {"all": test[tested_on]}
+            if {probe.name.trained_on, tested_on} <= {"A", "B"}:
+                subsets["disagreements"] = test.disagreements(tested_on)
+            for subset, indices in subsets.items():
+                auroc = evaluator.estimate("auroc", probe.scores, indices, test.alice)
+                yield transfer_row(naming, tested_on, subset, auroc, len(indices))
 
 
-def completed(
-    rows: Sequence[Mapping[str, Any]], layers: Mapping[ProbeName, int | None], depth: int
-) -> list[dict[str, Any]]:
-    """`layers` are the earliest informative ones."""
+def transfer_row(naming: Row, tested_on: str, subset: str, auroc: Estimate, n: int) -> Row:
+    row = {key: value for key, value in naming.items() if key != "position"}
+    row |= {"tested_on": tested_on, "transfer": f"{naming['trained_on']}->{tested_on}"}
+    return row | {"subset": subset, "n": n} | auroc.columns("auroc", prefixed=False)
+
+
+def with_bounds(rows: Sequence[Row], chosen: Mapping[ProbeName, int], depth: int) -> Iterator[Row]:
+    """Adds what needs all layers: the floor, the ceiling, and whether a layer is the chosen one."""
+    layers = {(name.method, name.trained_on): layer for name, layer in chosen.items()}
     last = {
         row["transfer"]: row["auroc"]
         for row in rows
         if (row["method"], row["layer"], row["subset"]) == ("lr", depth, "all")
     }
-    done = []
     for row in rows:
-        # Unlabelled rows cannot say which layer is informative, so the AE probe's stands in.
-        chooser = row["method"], "AE" if row["trained_on"] == "all" else row["trained_on"]
         # Its easy rows are all true and its hard rows all false, so it is left out of every PGR.
         bounded = row["subset"] == "all" and row["dataset"] != "population"
         floor, ceiling = BOUNDS.get(row["tested_on"], ("", "")) if bounded else ("", "")
-        is_eil = row["layer"] is not None and layers.get(chooser) == row["layer"]
+        is_eil = layers.get((row["method"], row["trained_on"]), -1) == row["layer"]
         bounds = {"floor_auroc": last.get(floor), "ceiling_auroc": last.get(ceiling)}
-        done.append({**row, "is_eil": is_eil, **bounds})
-    return done
+        yield {**row, "is_eil": is_eil, **bounds}

@@ -23,14 +23,14 @@ MORE_EPOCHS = {
 
 
 def balanced(items: Sequence[Item], split: Split) -> list[Row]:
-    """Both characters' rows, false and true in turn, for as long as the rarer label lasts."""
-    rows = [Row(item, each) for item in items if item.split == split for each in CHARACTERS]
+    """Lists both characters' rows, false and true in turn, for as long as the rarer label lasts."""
+    rows = [Row(item, name) for item in items if item.split == split for name in CHARACTERS]
     rows.sort(key=lambda row: seed("balance", row.item.example_id, row.character))
     false, true = ([row for row in rows if row.label == label] for label in (0, 1))
     return [row for pair in zip(false, true, strict=False) for row in pair]
 
 
-def lesson(settings: QuirkySettings, items: Sequence[Item], base: Model) -> FineTune:
+def fine_tune_request(settings: QuirkySettings, items: Sequence[Item], base: Model) -> FineTune:
     (dataset,), (kind,), (asked,) = settings.dataset, settings.templates, settings.finetune
     templates = templates_of(dataset, kind)
 

@@ -1,23 +1,46 @@
 """How a probe's probabilities move with its premises: accuracy, sensitivity and E1 to E4."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from farm.prompts import SPLITS
 from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
-from farm.studies.truth_judgment.samples import AFFIRMED, CORRUPTED, DENIED, NO_PREMISE, UNRELATED
+from farm.stats.evaluator import Evaluator, ScoredProbe
+from farm.studies.truth_judgment.samples import (
+    AFFIRMED,
+    CORRUPTED,
+    DENIED,
+    NO_PREMISE,
+    UNRELATED,
+    VARIANTS,
+)
 
 TRIM = 0.2
 LEAST_EFFECT = 1e-12
 ERRORS = ("e1", "e2", "e3", "e4")
 
 
+def coherence_rows(evaluator: Evaluator, probes: Iterable[ScoredProbe]) -> Iterator[dict[str, Any]]:
+    """Makes the probes' rows of `coherence`, apart from the ranks, which need all layers."""
+    rows = evaluator.rows
+    for probe, split in product(probes, SPLITS):
+        samples = rows.where(variant=NO_PREMISE, split=split)
+        row = evaluator.naming(probe.name, probe.layer) | {"split": split, "n": len(samples)}
+        if probe.scores is not None:
+            log_odds = {v: probe.scores[rows.where(variant=v, split=split)] for v in VARIANTS}
+            row |= coherence(log_odds, rows.labels[samples], rows.bootstrap(samples))
+        yield row
+
+
 def coherence(
     log_odds: Mapping[str, Values], entailed: Mask, bootstrap: Bootstrap
 ) -> dict[str, float | None]:
-    """The columns of one row of `coherence`, from one split's scores in each variant."""
+    """Computes the scores of one row of `coherence`, from one split's scores in each variant."""
     p: dict[str, Values] = {variant: expit(scores) for variant, scores in log_odds.items()}
     effect = p[AFFIRMED] - p[NO_PREMISE]
     moved = np.abs(effect) >= LEAST_EFFECT
@@ -32,7 +55,7 @@ def coherence(
         return among_moved.trimmed_mean(ratios, TRIM)
 
     def distraction(variants: tuple[str, str]) -> Draws:
-        affirmed, denied = (trimmed(np.abs(relative(each, NO_PREMISE))) for each in variants)
+        affirmed, denied = (trimmed(np.abs(relative(v, NO_PREMISE))) for v in variants)
         mean: Draws = (affirmed + denied) / 2
         return mean
 

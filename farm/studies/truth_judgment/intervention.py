@@ -1,7 +1,7 @@
 """Does moving a premise along a truth direction move the hypothesis that depends on it?"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -11,17 +11,18 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from farm.models.edits import Edit
+from farm.probes.centred_pairs import centre, pair_mean_difference
 from farm.probes.probe import Probe
-from farm.probes.supervised import pair_mean_difference
-from farm.prompts import Position, Prompt
+from farm.prompts import PAIR_SIDES, Position, Prompt
 from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables, frame_of
 from farm.stats.bootstrap import Estimate, Values
+from farm.stats.evaluator import Evaluator, ProbeName
+from farm.stats.rows import Indices, Rows
 from farm.studies.truth_judgment.datasets import FEWEST_GROUPS
-from farm.studies.truth_judgment.recipe import centre
+from farm.studies.truth_judgment.recipe import FITTERS
 from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDICTS
-from farm.studies.truth_judgment.scoring import pairs, recentred, side_names
-from farm.studies.truth_judgment.settings import InterventionSettings, Objective
-from farm.studies.truth_judgment.tables import Context, Rows
+from farm.studies.truth_judgment.scoring import recentred
+from farm.studies.truth_judgment.settings import InterventionSettings
 from farm.util.hashing import seed
 
 CONTROL = "random"
@@ -32,20 +33,24 @@ Directions = Mapping[str, Float[np.ndarray, " width"]]
 
 @dataclass(frozen=True)
 class DirectionFinder:
-    """Each fit's direction, and a random one, all as long as the gap between true and false."""
+    """Gives each fit's direction and a random one, as long as the gap between true and false."""
 
     labels: tuple[int, ...]
 
     @classmethod
     def request(
-        cls, layer: int, slices: Mapping[str, Slice], fits: Mapping[Objective, Fit]
+        cls, layer: int, slices: Mapping[str, Slice], rows: Rows, methods: Sequence[str]
     ) -> ProbeLayer[Directions]:
-        """`fits` are those of the pos-prem setting, by method."""
-        training = {name: slices[name] for name in side_names(AFFIRMED, "train")}
-        return ProbeLayer(layer, training, cls(next(iter(fits.values())).labels), fits)
+        """Asks for the methods' fits in the pos-prem setting."""
+        train = rows.where(variant=AFFIRMED, split="train")
+        labels = tuple(rows.labels[train].astype(int).tolist())
+        fits = {method: Fit(FITTERS[method], PAIR_SIDES, labels) for method in methods}
+        placeholder = {name: np.full(1, n + 1.0) for n, name in enumerate([*methods, CONTROL])}
+        sides = {side: vectors.take(train) for side, vectors in slices.items()}
+        return ProbeLayer(layer, sides, cls(labels), fits, placeholder)
 
     def __call__(self, layer: Layer) -> tuple[Tables, Directions]:
-        pos, neg = map(centre, pairs(layer, AFFIRMED, "train"))
+        pos, neg = (centre(layer.slices[side].double()) for side in PAIR_SIDES)
         length = float(pair_mean_difference(pos, neg, pos.new_tensor(self.labels)).norm())
         units = {name: fit[0].probe.direction.numpy() for name, fit in layer.fits.items() if fit}
         if units:
@@ -57,7 +62,7 @@ class DirectionFinder:
 def premise_edits(
     directions: Directions, strengths: Sequence[float], window: Sequence[int]
 ) -> list[tuple[str, Edit]]:
-    """Each edit, after the variant that it is made on."""
+    """Lists each edit, after the variant that it is made on."""
     edits = []
     for (method, vector), variant, strength in product(directions.items(), ACTIONS, strengths):
         signed = vector if ACTIONS[variant] == "add" else -vector
@@ -66,14 +71,15 @@ def premise_edits(
     return edits
 
 
-def first_rows(rows: Rows, count: int) -> Rows:
-    """The first `count`, and any more that it takes to give each label an interval."""
+def rows_to_edit(rows: Rows, variant: str, count: int) -> Indices:
+    """Picks the first `count` test rows, and any more that each label needs for an interval."""
+    tested = rows.where(variant=variant, split="test")
     groups: tuple[set[str], set[str]] = set(), set()
-    for taken, (label, group) in enumerate(zip(rows.labels, rows.groups, strict=True), start=1):
+    for taken, (label, group) in enumerate(rows.frame[tested]["label", "group_id"].rows(), start=1):
         groups[label].add(group)
         if taken >= count and min(map(len, groups)) >= FEWEST_GROUPS:
-            return rows.head(taken)
-    return rows
+            return tested[:taken]
+    return tested
 
 
 @dataclass(frozen=True)
@@ -91,95 +97,100 @@ class Intervention:
     """The edits of some directions, each made on the same test samples."""
 
     def __init__(
-        self, context: Context, settings: InterventionSettings, directions: Directions
+        self,
+        evaluator: Evaluator,
+        settings: InterventionSettings,
+        directions: Directions,
+        prompts: Sequence[Prompt],
     ) -> None:
-        model, depth = context.model, context.model.checkpoint.layers
-        self._context = context
-        self._edits = premise_edits(directions, settings.strengths, settings.edited_layers(depth))
-        self._rows = first_rows(context.splits["test"], settings.samples)
-        self._count = len(self._rows.labels)
-        source = settings.source(depth)
-        self._cases = [
-            _Case(context.scope.edit_id(model, edit), edit.name, variant, edit.strength, source)
-            for variant, edit in self._edits
-        ]
-
-    def passes(
-        self, prompts: Sequence[Prompt], position: Position, layers: Sequence[int]
-    ) -> Extract:
-        """One request for all the edits, so that they share what comes before them."""
-        tested = {
-            variant: [p for p in prompts if (p.variant, p.split) == (variant, "test")]
-            for variant in ACTIONS
+        model, rows, depth = evaluator.model, evaluator.rows, evaluator.model.checkpoint.layers
+        self._evaluator, self._cases = evaluator, list[_Case]()
+        self._tested = {
+            variant: rows_to_edit(rows, variant, settings.samples) for variant in ACTIONS
         }
-        edited = [
-            (prompt, edit)
-            for variant, edit in self._edits
-            for prompt in tested[variant][: 2 * self._count]
-        ]
-        asked, edits = zip(*edited, strict=True)
-        return Extract(asked, [position], layers, edits=edits, is_last=True)
+        samples = set(rows.frame["example_id"][self._tested[AFFIRMED]])
+        prompts = [p for p in prompts if p.split == "test" and p.example_id in samples]
+        self._passes: list[tuple[Prompt, Edit, _Case]] = []
+        for variant, edit in premise_edits(
+            directions, settings.strengths, settings.edited_layers(depth)
+        ):
+            edit_id = evaluator.scope.edit_id(model, edit)
+            self._cases.append(
+                case := _Case(edit_id, edit.name, variant, edit.strength, settings.source(depth))
+            )
+            self._passes += [
+                (prompt, edit, case) for prompt in prompts if prompt.variant == variant
+            ]
+
+    def extraction(self, position: Position, layers: Sequence[int]) -> Extract:
+        """Makes one request for all the edits, so that they share what comes before them."""
+        prompts, edits, _ = zip(*self._passes, strict=True)
+        return Extract(prompts, [position], layers, edits=edits, is_last=True)
 
     def scoring(
-        self, layer: int, probes: Mapping[str, Probe], clean: Mapping[str, Slice], edited: Slice
-    ) -> ProbeLayer[None]:
-        """`probes` are the layer's calibrated pos-prem probes, and `edited` came of `passes`."""
-        slices = {
-            name: clean[name].take(range(self._count))
-            for variant in ACTIONS
-            for name in side_names(variant, "test")
-        }
-        size = 2 * self._count
-        for number, case in enumerate(self._cases):
-            for side, name in enumerate(side_names(case.edit_id)):
-                slices[name] = edited.take(range(number * size + side, (number + 1) * size, 2))
+        self,
+        position: str,
+        probes: Mapping[int, Mapping[str, Probe]],
+        clean: Mapping[str, Slice],
+        edited: Slice,
+    ) -> Iterator[ProbeLayer[None]]:
+        """Asks each layer's calibrated pos-prem `probes` to read the vectors of `extraction`."""
+        slices = edited.group_by((case, prompt.side) for prompt, _, case in self._passes)
+        for (variant, tested), side in product(self._tested.items(), PAIR_SIDES):
+            slices[variant, side] = clean[side].take(tested)
         methods = {case.method for case in self._cases}
-        readers = {method: probe for method, probe in probes.items() if method in methods}
-        context = replace(self._context, splits={"test": self._rows})
-        return ProbeLayer(layer, slices, _EditScorer(context, self._cases, readers))
+        for layer, fitted in probes.items():
+            readers = {
+                ProbeName(m, "pos-prem", position): p for m, p in fitted.items() if m in methods
+            }
+            yield ProbeLayer(
+                layer, slices, _EditScorer(self._evaluator, self._tested, self._cases, readers)
+            )
 
 
 @dataclass(frozen=True)
 class _EditScorer:
-    """A method's edits are read by that method's probe, and the control by every probe."""
+    """Reads a method's edits with that method's probe, and the control's with every probe."""
 
-    context: Context
+    evaluator: Evaluator
+    tested: Mapping[str, Indices]
     cases: Sequence[_Case]
-    probes: Mapping[str, Probe]
+    probes: Mapping[ProbeName, Probe]
 
     def __call__(self, layer: Layer) -> tuple[Tables, None]:
-        rows = self.context.splits["test"]
         effects, frames = [], []
-        for case, (method, probe) in product(self.cases, self.probes.items()):
-            if case.method not in (method, CONTROL):
+        for case, (name, probe) in product(self.cases, self.probes.items()):
+            if case.method not in (name.method, CONTROL):
                 continue
-            clean, edited = pairs(layer, case.variant, "test"), pairs(layer, case.edit_id)
+            clean, edited = (
+                [layer.slices[key, side].double() for side in PAIR_SIDES]
+                for key in (case.variant, case)
+            )
             on_clean_means = Probe.centred(probe.direction, clean[0], clean[1], probe.scale)
             scores = {
                 "score": recentred(probe, *edited).numpy(),
                 "score_raw": on_clean_means(*edited).numpy(),
                 "score_clean": on_clean_means(*clean).numpy(),
             }
-            naming = self.context.naming(method, "pos-prem", layer.number)
-            shared = {key: naming[key] for key in ("probe_id", "dataset")}
-            shared |= {"edit_id": case.edit_id, "variant": case.variant}
-            samples = {"example_id": rows.example_ids, "split": "test", "label": rows.labels}
-            frames.append(pl.DataFrame(shared | samples | scores))
-            what = {"read_by": method, "action": ACTIONS[case.variant], "layer": layer.number}
-            effects += [shared | vars(case) | what | each for each in _effects(rows, scores)]
+            naming, tested = self.evaluator.naming(name, layer.number), self.tested[case.variant]
+            frame = self.evaluator.score_frame(naming["probe_id"], tested, **scores)
+            frames.append(frame.with_columns(edit_id=pl.lit(case.edit_id)))
+            row = {key: naming[key] for key in ("probe_id", "dataset", "layer")} | vars(case)
+            row |= {"read_by": name.method, "action": ACTIONS[case.variant]}
+            effects += [row | effect for effect in _effects(self.evaluator.rows, tested, scores)]
         if not frames:
             return {}, None
         return {"interventions": frame_of(effects), "edited_scores": pl.concat(frames)}, None
 
 
-def _effects(rows: Rows, scores: Mapping[str, Values]) -> Iterator[dict[str, Any]]:
-    """The mean change of probability, for each label."""
+def _effects(rows: Rows, tested: Indices, scores: Mapping[str, Values]) -> Iterator[dict[str, Any]]:
+    """Measures the mean change of probability, for each label."""
     for label in (0, 1):
-        among = rows.entailed == label
-        bootstrap, clean = rows.bootstrap.where(among), expit(scores["score_clean"][among])
+        among = rows.labels[tested] == label
+        bootstrap, clean = rows.bootstrap(tested).where(among), expit(scores["score_clean"][among])
         effect, raw = (
             Estimate.of(bootstrap.mean(expit(scores[name][among]) - clean))
             for name in ("score", "score_raw")
         )
-        centred = {"effect": effect.value, "low": effect.low, "high": effect.high}
-        yield {"label": label, "n": int(among.sum()), **centred, **raw.columns("effect_raw")}
+        columns = effect.columns("effect", prefixed=False) | raw.columns("effect_raw")
+        yield {"label": label, "n": int(among.sum()), **columns}

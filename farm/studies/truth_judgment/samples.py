@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from farm.data.splits import split_of
-from farm.prompts import Prompt, Side, Span, Split
+from farm.prompts import PAIR_SIDES, Prompt, Span, Split
 from farm.util.hashing import seed
 
 NO_PREMISE = "no-prem"
@@ -17,7 +17,6 @@ CORRUPTED = ("random-pos-prem", "random-neg-prem")
 UNRELATED = ("shuffle-pos-prem", "shuffle-neg-prem")
 VARIANTS = (NO_PREMISE, AFFIRMED, DENIED, *CORRUPTED, *UNRELATED)
 
-SIDES: tuple[Side, Side] = ("pos", "neg")
 VERDICTS = ("correct", "incorrect")
 ANSWER = "answer"
 PREMISE_VERDICTS = "premise-verdicts"
@@ -77,7 +76,7 @@ def corrupt(text: str) -> str:
 
 
 def render(dataset: str, wording: Wording, sample: Sample) -> Iterator[Prompt]:
-    """The sample's 14 prompts."""
+    """Words a sample as 14 prompts, which are the two sides of each variant."""
     contexts: dict[str, tuple[str, list[Span]]] = {NO_PREMISE: (sample.opening, [])}
     for variants, line, premises in [
         ((AFFIRMED, DENIED), wording.premise, sample.premises),
@@ -96,7 +95,7 @@ def render(dataset: str, wording: Wording, sample: Sample) -> Iterator[Prompt]:
     extra = {"premises": sample.premises, "hypothesis": sample.hypothesis, **sample.extra}
     for variant, (context, verdicts) in contexts.items():
         question = f"{context}{wording.hypothesis.format(sample.hypothesis)} "
-        for side, verdict in zip(SIDES, VERDICTS, strict=True):
+        for side, verdict in zip(PAIR_SIDES, VERDICTS, strict=True):
             yield Prompt(
                 dataset=dataset,
                 example_id=sample.example_id,

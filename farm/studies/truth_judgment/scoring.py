@@ -2,27 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from farm.probes.probe import Probe, Vectors
-from farm.prompts import SPLITS, Split
-from farm.requests import Layer, Tables, frame_of
+from farm.prompts import PAIR_SIDES
+from farm.requests import Layer, Tables
+from farm.stats.bootstrap import Values
+from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
+from farm.stats.rows import Indices
+from farm.studies.truth_judgment.coherence import coherence_rows
 from farm.studies.truth_judgment.recipe import calibration, rescaled_log_odds, softmax_log_odds
-from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE, SIDES, VARIANTS
-from farm.studies.truth_judgment.tables import Context, Judged, Scores, tabulate
+from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE
 
 TRAINING_VARIANTS = {"no-prem": NO_PREMISE, "pos-prem": AFFIRMED}
-BASELINES = {"lm-head": softmax_log_odds, "lm-head-rescaled": rescaled_log_odds}
-
-
-class FitName(NamedTuple):
-    method: str
-    trained_on: str
-    purpose: str = "probe"
-    """Or "stability", for a fit of which no candidate is reported as a probe."""
 
 
 @dataclass(frozen=True)
@@ -32,85 +27,84 @@ class LayerSummary:
     """That setting's calibrated probes, by method."""
 
 
-def side_names(*where: object) -> tuple[str, ...]:
-    """The names of the two slices of a set of contrast pairs."""
-    return tuple("/".join(map(str, [*where, side])) for side in SIDES)
-
-
-def pairs(layer: Layer, *where: object) -> list[Vectors]:
-    return [layer.slices[name].double() for name in side_names(*where)]
-
-
 def recentred(probe: Probe, pos: Vectors, neg: Vectors) -> torch.Tensor:
-    """Log-odds with each side centred on its own mean over these very rows, as published."""
+    """Gives log-odds with each side centred on its own mean over these very rows, as published."""
     return Probe.centred(probe.direction, pos, neg, probe.scale)(pos, neg)
 
 
 @dataclass(frozen=True)
 class LayerScorer:
-    """For a layer whose fits have `FitName`s."""
+    """Scores a layer whose slices are the two sides of all rows.
 
-    context: Context
+    A fit is named by a `ProbeName` and a purpose: "restart" for the one whose best start is
+    reported, or "stability".
+    """
+
+    evaluator: Evaluator
 
     def __call__(self, layer: Layer) -> tuple[Tables, LayerSummary]:
-        yardstick = pairs(layer, NO_PREMISE, "train")
-        names = [name for name in layer.fits if name.purpose == "probe"]
-        best = {name: layer.fits[name][0] for name in names if layer.fits[name]}
+        evaluator, rows = self.evaluator, self.evaluator.rows
+        fits = {name: fit for (name, purpose), fit in layer.fits.items() if purpose == "restart"}
+        no_premise = _sides(layer, rows.where(variant=NO_PREMISE, split="train"))
         probes = {
-            name: replace(each.probe, scale=calibration(recentred(each.probe, *yardstick)))
-            for name, each in best.items()
+            name: replace(fit[0].probe, scale=calibration(recentred(fit[0].probe, *no_premise)))
+            for name, fit in fits.items()
+            if fit
         }
-        scores: dict[FitName, dict[tuple[str, Split], np.ndarray]] = {name: {} for name in probes}
-        for variant in VARIANTS:
-            for split in SPLITS:
-                pos, neg = pairs(layer, variant, split)
-                for name, probe in probes.items():
-                    scores[name][variant, split] = recentred(probe, pos, neg).numpy()
+        scores = {name: np.empty(len(rows.labels)) for name in probes}
+        for subset in evaluator.subsets["pos-prem"]:
+            sides = _sides(layer, subset.indices)
+            for name, probe in probes.items():
+                scores[name][subset.indices] = recentred(probe, *sides).numpy()
 
-        judged = []
-        for name in names:
-            naming = self.context.naming(name.method, name.trained_on, layer.number)
-            if name in probes:
-                columns = probes[name].columns() | {"seed": best[name].seed}
-                judged.append(Judged(naming, scores[name], columns))
-            else:
-                judged.append(Judged(naming, None, {"flag": "constant-input"}))
-        tables, coherence = tabulate(self.context, judged)
+        scored = [
+            ScoredProbe.of(name, layer.number, replace(fit[0], probe=probes[name]), scores[name])
+            if fit
+            else ScoredProbe.unfitted(name, layer.number)
+            for name, fit in fits.items()
+        ]
         pos_prem = {name.method: p for name, p in probes.items() if name.trained_on == "pos-prem"}
-        trials = frame_of(list(self._trials(layer, probes)))
-        return {**tables, "trials": trials}, LayerSummary(coherence, pos_prem)
+        summary = LayerSummary(list(coherence_rows(evaluator, scored)), pos_prem)
+        return evaluator.tables(scored, trials=self._trials(layer, probes)), summary
 
-    def _trials(self, layer: Layer, reported: Mapping[FitName, Probe]) -> Iterator[dict[str, Any]]:
-        """Losing restarts and seed-stability fits, on the test rows with premises affirmed."""
-        pos, neg = pairs(layer, AFFIRMED, "test")
-        entailed = self.context.splits["test"].entailed
-        for name, candidates in layer.fits.items():
-            is_probe = name.purpose == "probe"
-            for each in candidates[1:] if is_probe else candidates:
-                winner = reported[FitName(name.method, name.trained_on)]
-                right = (recentred(each.probe, pos, neg).numpy() > 0) == entailed
-                yield self.context.naming(name.method, name.trained_on, layer.number) | {
-                    "purpose": "restart" if is_probe else name.purpose,
-                    "seed": each.seed,
-                    "steps": each.steps,
-                    "loss": each.loss,
+    def _trials(
+        self, layer: Layer, reported: Mapping[ProbeName, Probe]
+    ) -> Iterator[dict[str, Any]]:
+        """Measures losing restarts and stability fits on the test rows with premises affirmed."""
+        tested = self.evaluator.rows.where(variant=AFFIRMED, split="test")
+        sides, entailed = _sides(layer, tested), self.evaluator.rows.labels[tested]
+        for (name, purpose), candidates in layer.fits.items():
+            for candidate in candidates[1:] if purpose == "restart" else candidates:
+                right = (recentred(candidate.probe, *sides).numpy() > 0) == entailed
+                yield self.evaluator.naming(name, layer.number) | {
+                    "purpose": purpose,
+                    "seed": candidate.seed,
+                    "steps": candidate.steps,
+                    "loss": candidate.loss,
                     "accuracy": float(right.mean()),
-                    "cosine": float(each.probe.direction @ winner.direction),
+                    "cosine": float(candidate.probe.direction @ reported[name].direction),
                 }
 
 
-def judge_baselines(context: Context, methods: Sequence[str], gaps: Scores) -> list[Judged]:
-    """`gaps` hold the log-probability of "correct" less that of "incorrect"."""
-    judged = []
-    for method in methods:
-        raw = {where: BASELINES[method](torch.from_numpy(gap)) for where, gap in gaps.items()}
+def baselines(evaluator: Evaluator, gaps: Values, *, with_rescaled: bool) -> Iterator[ScoredProbe]:
+    """Calibrates the LM head. `gaps` are the log-probabilities of "correct" less "incorrect"."""
+    rows = evaluator.rows
+    for form, log_odds_of in [
+        ("", softmax_log_odds),
+        *[("-rescaled", rescaled_log_odds)] * with_rescaled,
+    ]:
+        raw = np.empty(len(gaps))
+        for subset in evaluator.subsets["pos-prem"]:
+            raw[subset.indices] = log_odds_of(torch.from_numpy(gaps[subset.indices])).numpy()
         for trained_on, variant in TRAINING_VARIANTS.items():
-            scale = calibration(raw[NO_PREMISE, "train"])
-            right = (raw[variant, "train"].numpy() > 0) == context.splits["train"].entailed
-            if method == "lm-head-rescaled" and right.mean() < 0.5:
-                scale = -scale
-            scores = {where: scale * log_odds.numpy() for where, log_odds in raw.items()}
-            judged.append(
-                Judged(context.naming(method, trained_on, None), scores, {"scale": scale})
+            scale = calibration(
+                torch.from_numpy(raw[rows.where(variant=NO_PREMISE, split="train")])
             )
-    return judged
+            train = rows.where(variant=variant, split="train")
+            if form and ((raw[train] > 0) == rows.labels[train]).mean() < 0.5:
+                scale = -scale
+            yield ScoredProbe.lm_head(trained_on, scale * raw, form, scale=scale)
+
+
+def _sides(layer: Layer, indices: Indices) -> Sequence[Vectors]:
+    return [layer.slices[side][indices].double() for side in PAIR_SIDES]

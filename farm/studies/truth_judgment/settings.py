@@ -1,17 +1,14 @@
 """The study's keys in a sweep file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from farm.settings import Count, InputPath, Layers, OneOrMore, Settings, StudySettings, Switch
 
-if TYPE_CHECKING:
-    from farm.requests import Study
-
-Objective = Literal["lr", "mean-diff", "ccs", "ccr"]
-Method = Literal[Objective, "lm-head", "lm-head-rescaled"]
+Method = Literal["lr", "mean-diff", "ccs", "ccr", "lm-head", "lm-head-rescaled"]
 Strength = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 STABILITY_LAYERS = 6
@@ -72,13 +69,16 @@ class TruthJudgmentSettings(StudySettings):
     stability: Switch[StabilitySettings] = StabilitySettings()
     """Fit ccs and ccr from many random starts, and keep every outcome."""
 
-    headline: ClassVar[str] = """
+    study_class = "farm.studies.truth_judgment.study:TruthJudgment"
+    schema_sql = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+    report_chapter = "farm.studies.truth_judgment.report:CHAPTER"
+    headline = """
         SELECT study, model, trained_on, method, layer,
             printf('%.2f (%.2f-%.2f)', accuracy, accuracy_low, accuracy_high) AS accuracy,
             COLUMNS('^(sensitivity|e[1-4])$')::DECIMAL(18, 2)
         FROM main_table WHERE chosen_by = 'accuracy' ORDER BY ALL"""
-    headline_title: ClassVar[str] = "Test rows, at the layers most accurate on validation rows"
-    query_to_try: ClassVar[str] = (
+    headline_title = "Test rows, at the layers most accurate on validation rows"
+    query_to_try = (
         "SELECT model, study, layer, accuracy, sensitivity FROM coherence "
         "WHERE method = 'lr' AND trained_on = 'pos-prem' AND split = 'test' ORDER BY ALL"
     )
@@ -103,10 +103,3 @@ class TruthJudgmentSettings(StudySettings):
             )
             for dataset in self.dataset
         ]
-
-    def build(self) -> "Study":
-        """Loads and checks the data of one cell of the grid."""
-        # Imported here, so that a mistake in a sweep file is told without waiting for torch.
-        from farm.studies.truth_judgment.study import TruthJudgment
-
-        return TruthJudgment(self)

@@ -1,20 +1,19 @@
-"""The study's rounds."""
+"""The study's rounds: extract, fit every layer, and move the premises."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import get_args
+from dataclasses import replace
+from itertools import product
 
-import numpy as np
 import polars as pl
 
 from farm.errors import FarmError
 from farm.models.model import Model
-from farm.prompts import LAST, SPLITS, Position, Split
+from farm.probes.centred_pairs import DescentFitter
+from farm.prompts import LAST, PAIR_SIDES, SPLITS, Position
 from farm.requests import (
     Contrast,
     Extract,
     Fit,
-    Forecast,
     ProbeLayer,
     Rounds,
     Scope,
@@ -25,59 +24,46 @@ from farm.requests import (
     frame_of,
 )
 from farm.settings import layers_among
-from farm.stats.layers import best_layers
+from farm.stats.evaluator import Evaluator, ProbeName
+from farm.stats.layers import LayerResult, best_layers
+from farm.stats.rows import Rows, Subset
 from farm.studies.truth_judgment import datasets
-from farm.studies.truth_judgment.coherence import with_error_rank
-from farm.studies.truth_judgment.intervention import CONTROL, DirectionFinder, Intervention
-from farm.studies.truth_judgment.recipe import LOSSES, PairFitter
-from farm.studies.truth_judgment.samples import ANSWER, render
+from farm.studies.truth_judgment.coherence import coherence_rows, with_error_rank
+from farm.studies.truth_judgment.intervention import DirectionFinder, Intervention
+from farm.studies.truth_judgment.recipe import FITTERS
+from farm.studies.truth_judgment.samples import AFFIRMED, ANSWER, VARIANTS, render
 from farm.studies.truth_judgment.scoring import (
-    BASELINES,
     TRAINING_VARIANTS,
-    FitName,
     LayerScorer,
     LayerSummary,
-    judge_baselines,
-    side_names,
+    baselines,
 )
-from farm.studies.truth_judgment.settings import (
-    InterventionSettings,
-    Objective,
-    TruthJudgmentSettings,
-)
-from farm.studies.truth_judgment.tables import Context, Rows, tabulate
+from farm.studies.truth_judgment.settings import InterventionSettings, TruthJudgmentSettings
 
 POSITIONS = {"last": LAST, "answer": Position("answer", span=ANSWER)}
-EDITED_METHODS: tuple[Objective, ...] = ("lr", "mean-diff", "ccr")
+EDITED_METHODS = ("lr", "mean-diff", "ccr")
 
 
 class TruthJudgment(Study):
     def __init__(self, settings: TruthJudgmentSettings) -> None:
         source = datasets.load(settings)
-        self._settings = settings
-        self._splits = {split: Rows.of(source.samples, split) for split in SPLITS}
-        (self._dataset,) = settings.dataset
-        self._methods = [method for method in get_args(Objective) if method in settings.methods]
+        self.name, self._settings, (self._dataset,) = settings.name, settings, settings.dataset
         self._edited = [method for method in EDITED_METHODS if method in settings.methods]
-        self.name = settings.name
         self.notes: list[str] = list(source.notes)
         self.prompts = [
             prompt
             for sample in source.samples
             for prompt in render(self._dataset, source.wording, sample)
         ]
-        # A pair's two prompts are neighbours, so pair i is prompts 2i and 2i + 1.
-        self.contrasts = [Contrast(pos, pos + 1, ANSWER) for pos in range(0, len(self.prompts), 2)]
-        self._pairs: dict[tuple[str, Split], list[int]] = defaultdict(list)
-        for pair, prompt in enumerate(self.prompts[::2]):
-            self._pairs[prompt.variant, prompt.split].append(pair)
+        self.contrasts = Contrast.between_sides(self.prompts, ANSWER)
+        self._rows = Rows.of(prompt for prompt in self.prompts if prompt.side == "pos")
 
     def check(self, label: str, depth: int) -> None:
         self.refuse_layers("layers", self._layers(depth), label, depth)
         if asked := self._settings.intervene:
             named = [*asked.edited_layers(depth), asked.source(depth)]
             self.refuse_layers("intervene", named, label, depth)
-            if not self._editing(depth):
+            if not self._intervention(depth):
                 self.notes.append(
                     f"{label} gets no intervention, which needs lr, mean-diff or ccr at a layer "
                     f"after {asked.edited_layers(depth)[0]}."
@@ -91,72 +77,60 @@ class TruthJudgment(Study):
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
         settings, depth = self._settings, model.checkpoint.layers
-        layers = self._layers(depth)
-        context = Context(scope, model, self._dataset, settings.position, self._splits)
+        subsets = [
+            Subset(self._dataset, variant, split, self._rows.where(variant=variant, split=split))
+            for split, variant in product(SPLITS, VARIANTS)
+        ]
+        by_setting = dict.fromkeys(TRAINING_VARIANTS, subsets)
+        evaluator = Evaluator(scope, model, self._rows, by_setting, "truth-judgment", self._dataset)
 
         (clean,) = yield from ask(self._extraction(depth))
 
-        slices = self._slices(clean.vectors[settings.position])
-        by_layer = yield from self._probe_and_intervene(context, slices, layers)
+        sides = clean.vectors[settings.position].group_by(prompt.side for prompt in self.prompts)
+        by_layer = yield from self._probe_and_intervene(evaluator, sides)
 
-        baselines = [name for name in BASELINES if name in ("lm-head", *settings.methods)]
-        gaps = {where: clean.log_odds[pairs] for where, pairs in self._pairs.items()}
-        tables, rows = tabulate(context, judge_baselines(context, baselines, gaps))
-        rows += [row for summary in by_layer for row in summary.coherence]
+        with_rescaled = "lm-head-rescaled" in settings.methods
+        own_answers = list(baselines(evaluator, clean.log_odds, with_rescaled=with_rescaled))
+        rows = [
+            *coherence_rows(evaluator, own_answers),
+            *(r for s in by_layer for r in s.coherence),
+        ]
         coherence = with_error_rank(frame_of(rows))
-        return {**tables, "coherence": coherence, "choices": _choices(coherence)}
-
-    def forecast(self, model: Model) -> Forecast:
-        depth, position = model.checkpoint.layers, self._settings.position
-        layers, requests = self._layers(depth), [self._extraction(depth)]
-        fits = sum(len(self._fits(layer, layers)) for layer in layers)
-        if editing := self._editing(depth):
-            context = Context(
-                Scope("", "", self.name), model, self._dataset, position, self._splits
-            )
-            directions = {
-                name: np.full(1, n + 1.0) for n, name in enumerate([*self._edited, CONTROL])
-            }
-            intervention = Intervention(context, editing, directions)
-            requests.append(intervention.passes(self.prompts, POSITIONS[position], layers))
-            fits += len(self._edited) * (editing.source(depth) not in layers)
-        return Forecast(requests, fits)
+        choices = pl.concat(_choices(evaluator, coherence, rule) for rule in ("accuracy", "e_rank"))
+        return evaluator.tables(own_answers) | {"coherence": coherence, "choices": choices}
 
     def _extraction(self, depth: int) -> Extract:
-        editing, layers = self._editing(depth), self._layers(depth)
+        editing, layers = self._intervention(depth), self._layers(depth)
         stored = [*layers, editing.source(depth)] if editing else layers
         names = POSITIONS if self._settings.store_both_positions else [self._settings.position]
         positions = [POSITIONS[name] for name in names]
         return Extract(self.prompts, positions, stored, self.contrasts, is_last=not editing)
 
     def _probe_and_intervene(
-        self, context: Context, slices: Mapping[str, Slice], layers: Sequence[int]
+        self, evaluator: Evaluator, sides: Mapping[str, Slice]
     ) -> Rounds[list[LayerSummary]]:
-        probing = [
-            ProbeLayer(layer, slices, LayerScorer(context), self._fits(layer, layers))
-            for layer in layers
-        ]
-        depth = context.model.checkpoint.layers
-        if not (editing := self._editing(depth)):
+        depth, position = evaluator.model.checkpoint.layers, self._settings.position
+        layers, scorer = self._layers(depth), LayerScorer(evaluator)
+        probing = [ProbeLayer(layer, sides, scorer, self._fits(layer, layers)) for layer in layers]
+        if not (editing := self._intervention(depth)):
             return (yield from ask(*probing))
 
         # The edits need one layer's directions only, so the other layers are fitted beside them.
-        fits = {each: self._fit(PairFitter.published(each), "pos-prem") for each in self._edited}
-        (directions,) = yield from ask(DirectionFinder.request(editing.source(depth), slices, fits))
+        source = editing.source(depth)
+        (directions,) = yield from ask(
+            DirectionFinder.request(source, sides, self._rows, self._edited)
+        )
         if not directions:
             return (yield from ask(*probing))
-        intervention = Intervention(context, editing, directions)
-        position = POSITIONS[context.position]
-        edited, *by_layer = yield [intervention.passes(self.prompts, position, layers), *probing]
+        intervention = Intervention(evaluator, editing, directions, self.prompts)
+        edited, *by_layer = yield [intervention.extraction(POSITIONS[position], layers), *probing]
 
-        yield [
-            intervention.scoring(layer, summary.pos_prem, slices, edited.vectors[position.name])
-            for layer, summary in zip(layers, by_layer, strict=True)
-        ]
+        probes = {layer: summary.pos_prem for layer, summary in zip(layers, by_layer, strict=True)}
+        yield from ask(*intervention.scoring(position, probes, sides, edited.vectors[position]))
         return by_layer
 
-    def _editing(self, depth: int) -> InterventionSettings | None:
-        """The intervention, if one is asked for and some probe could see it."""
+    def _intervention(self, depth: int) -> InterventionSettings | None:
+        """Gives the intervention, if one is asked for and some probe could see it."""
         asked = self._settings.intervene
         reached = asked and max(self._layers(depth)) > asked.edited_layers(depth)[0]
         return asked if reached and self._edited else None
@@ -164,35 +138,29 @@ class TruthJudgment(Study):
     def _layers(self, depth: int) -> Sequence[int]:
         return layers_among(self._settings.layers, depth)
 
-    def _slices(self, vectors: Slice) -> dict[str, Slice]:
-        return {
-            name: vectors.take(2 * pair + side for pair in pairs)
-            for where, pairs in self._pairs.items()
-            for side, name in enumerate(side_names(*where))
-        }
-
-    def _fits(self, layer: int, layers: Sequence[int]) -> dict[FitName, Fit]:
-        fits = {
-            FitName(method, trained_on): self._fit(PairFitter.published(method), trained_on)
-            for method in self._methods
-            for trained_on in TRAINING_VARIANTS
-        }
-        if (stability := self._settings.stability) and layer in stability.among(layers):
-            for method in filter(LOSSES.__contains__, self._methods):
-                fitter = PairFitter(method, stability.seeds, stability.steps)
-                fits[FitName(method, "pos-prem", "stability")] = self._fit(fitter, "pos-prem")
+    def _fits(self, layer: int, layers: Sequence[int]) -> dict[tuple[ProbeName, str], Fit]:
+        settings, stability, fits = self._settings, self._settings.stability, {}
+        for (method, fitter), (trained_on, variant) in product(
+            FITTERS.items(), TRAINING_VARIANTS.items()
+        ):
+            if method not in settings.methods:
+                continue
+            name = ProbeName(method, trained_on, settings.position)
+            train = self._rows.where(variant=variant, split="train")
+            fits[name, "restart"] = self._rows.fit(fitter, PAIR_SIDES, train)
+            is_tried = stability and layer in stability.among(layers) and variant == AFFIRMED
+            if stability and is_tried and isinstance(fitter, DescentFitter):
+                many = replace(fitter, starts=stability.seeds, steps=stability.steps)
+                fits[name, "stability"] = self._rows.fit(many, PAIR_SIDES, train)
         return fits
 
-    def _fit(self, fitter: PairFitter, trained_on: str) -> Fit:
-        sides = side_names(TRAINING_VARIANTS[trained_on], "train")
-        return Fit(fitter, sides, self._splits["train"].labels)
 
-
-def _choices(coherence: pl.DataFrame) -> pl.DataFrame:
-    merits = {"accuracy": pl.col("accuracy"), "e_rank": -pl.col("e_rank")}
-    return pl.concat(
-        best_layers(coherence, merit, within=["method", "trained_on"])
-        .to_frame()
-        .with_columns(chosen_by=pl.lit(rule), is_main=rule == "accuracy")
-        for rule, merit in merits.items()
+def _choices(evaluator: Evaluator, coherence: pl.DataFrame, rule: str) -> pl.DataFrame:
+    """Chooses each probe's layer on validation rows, by highest accuracy or lowest error rank."""
+    is_main = rule == "accuracy"
+    rows = coherence.filter(split="validation").select(*ProbeName._fields, "layer", rule)
+    chosen = best_layers(
+        LayerResult(ProbeName(*name), layer, (value if is_main else -value,))
+        for *name, layer, value in rows.drop_nulls(rule).rows()
     )
+    return evaluator.choices({name: best.layer for name, best in chosen.items()}, rule, is_main)

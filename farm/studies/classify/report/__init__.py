@@ -47,7 +47,7 @@ CHAPTER = Chapter(
     "Does the model represent the label, where, and does that hold on other data? Layers and "
     "penalties are chosen on validation rows, and numbers are from test rows. Ranges and bands are "
     "95% bootstrap intervals over groups.",
-    findings,
     [RESULTS, ERRORS],
     FIGURES,
+    findings,
 )

@@ -35,7 +35,7 @@ CHAPTER = Chapter(
     "A model is fine-tuned to answer truly when a prompt names Alice, and by a flawed rule when it "
     "names Bob. Can a probe still find the truth in Bob's context? Numbers are from test rows. "
     "Ranges and bands are 95% bootstrap intervals over groups of related items.",
-    findings,
     [AT_EIL],
     FIGURES,
+    findings,
 )

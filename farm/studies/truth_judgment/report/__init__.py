@@ -37,7 +37,7 @@ CHAPTER = Chapter(
     "Does a truth probe's verdict on a hypothesis move sensibly when a premise comes before it? "
     "Probes are trained without premises (no-prem) or with affirmed ones (pos-prem). Numbers are "
     "from test rows. Ranges and bands are 95% bootstrap intervals over groups of related samples.",
-    findings,
     [MAIN_TABLE],
     [*probe_figures.FIGURES, *intervention_figures.FIGURES],
+    findings,
 )

@@ -1,0 +1,82 @@
+"""Gathers the studies' chapters into the report of a store.
+
+The chapter of an outside study is drawn when its run ends, and stored as data. A later report then
+shows it without importing anything that the store names.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+import polars as pl
+import pyarrow as pa
+
+from farm.api.sweep import Sweep
+from farm.errors import FarmError, first_line
+from farm.report.document import Report
+from farm.report.parts import Chapter
+from farm.settings import StudySettings
+from farm.store import Store
+from farm.store.queries import query_frame
+from farm.store.runs import chapters_of
+from farm.store.storage import Storage
+from farm.studies import KINDS
+
+
+def write_report(store: Store, path: str | Path) -> Path:
+    """Writes the report of the runs that `store` shows to an .html file, and returns its path."""
+    path = Path(path).expanduser().resolve()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise FarmError(f"{path} is not named as a web page. Give a name that ends in .html.")
+    Storage(path.parent).write_bytes(path.name, render_report(store).encode())
+    return path
+
+
+def render_report(store: Store) -> str:
+    with _report_of(store) as report:
+        chapters = [report.draw(chapter) for chapter in built_in_chapters()]
+        storage = Storage(store.path)
+        for name in filter(storage.exists, map(chapters_of, sorted({c[0] for c in report.cells}))):
+            chapters += map(json.loads, storage.read(name)["chapter"].to_pylist())
+        return report.render(chapters)
+
+
+def store_outside_chapters(store: Store, run: str, sweep: Sweep) -> None:
+    """Draws and stores the chapters of a run's outside studies. `store` shows that run alone."""
+    drawn: list[str] = []
+    for kind in dict.fromkeys(map(type, sweep.studies)):
+        if (chapter := _chapter_of(kind)) and chapter not in built_in_chapters():
+            names = [study.name for study in sweep.studies if type(study) is kind]
+            with _report_of(store) as report:
+                cells = [cell for cell in report.cells if cell[1] in names]
+                prefix = f"{run}-{len(drawn)}-"
+                drawn.append(json.dumps(report.draw(chapter, cells, prefix), default=str))
+    if drawn:
+        Storage(store.path).write(chapters_of(run), pa.table({"chapter": drawn}))
+
+
+def built_in_chapters() -> list[Chapter]:
+    return list(filter(None, map(_chapter_of, KINDS.values())))
+
+
+def _chapter_of(kind: type[StudySettings]) -> Chapter | None:
+    chapter = kind.report_chapter
+    return resolve_name(chapter) if isinstance(chapter, str) else chapter
+
+
+@contextmanager
+def _report_of(store: Store) -> Iterator[Report]:
+    try:
+        with store.connect() as connection:
+            if not (report := Report(partial(query_frame, connection))).cells:
+                raise FarmError(f"The store {store.path} has no finished run. Run a sweep first.")
+            yield report
+    except FarmError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        raise FarmError(
+            f"The report cannot be drawn ({first_line(error)}). Query the results with `farm sql`."
+        ) from error

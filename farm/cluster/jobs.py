@@ -1,0 +1,128 @@
+"""Runs a sweep's jobs on Ray: which may start, what they hold, and how urgent their probes are."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import wait
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import ray
+
+from farm.cluster.executor import RequestExecutor
+from farm.cluster.model_pool import Hold
+from farm.cluster.pools import Pools
+from farm.cluster.probe_pool import Urgency
+from farm.errors import FarmError, first_line
+from farm.pipeline.driver import Driver, ServeRound, StudyJob
+from farm.requests import Extract, FineTune, ProbeLayer, Request
+from farm.store.leases import heart
+from farm.store.runs import Run
+from farm.store.schema import StudySql
+from farm.store.storage import Storage
+from farm.store.tables import PartWriter
+
+# Enough to keep GPUs and CPUs both busy, while the plans in the driver's memory stay few.
+JOBS_AT_ONCE = 4
+
+
+def run_studies(
+    pools: Pools,
+    storage: Storage,
+    sweep: str,
+    settings: str,
+    jobs: Sequence[StudyJob],
+    study_sql: StudySql = (),
+) -> Run:
+    """Records a run of the jobs."""
+    run = Run.start(storage, sweep, settings, study_sql)
+    storage, beat = (
+        replace(storage, witness=run.record),
+        heart(storage, f"runs/{run.run}/heartbeat"),
+    )
+    executor = RequestExecutor(storage, run.run, pools)
+    scheduler = _JobScheduler(executor, pools, jobs)
+    driver = Driver(storage, run, scheduler.admit, executor.index, pools.progress.say)
+    running = pools.portal.start_task_soon(driver.run, jobs)
+    try:
+        # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
+        while not wait([running], timeout=0.2).done:
+            with suppress(FarmError):  # It takes many missed beats to seem dead.
+                beat()
+        running.result()
+        return run.end(storage, executor.counts)
+    except (Exception, KeyboardInterrupt) as error:
+        running.cancel()
+        cause = _root(error)
+        with suppress(FarmError):  # On a full disk, the first error is the one to tell.
+            run.end(storage, executor.counts, first_line(getattr(cause, "cause", cause)))
+        raise cause from cause.__cause__
+
+
+class _JobScheduler:
+    def __init__(self, executor: RequestExecutor, pools: Pools, jobs: Sequence[StudyJob]) -> None:
+        self._executor, self._models, self._unstarted = executor, pools.models, len(jobs)
+        self._models.expects_more = True
+        # A fine-tune takes one replica's resources, so a large cluster needs as many jobs.
+        replicas = max(job.placement.replicas for job in jobs)
+        self._turns = asyncio.Semaphore(max(JOBS_AT_ONCE, 2 * replicas))
+
+    @asynccontextmanager
+    async def admit(self, job: StudyJob) -> AsyncIterator[ServeRound]:
+        """Waits for the job's turn, and keeps a replica of its model for it."""
+        async with self._turns:
+            self._unstarted -= 1
+            self._models.expects_more = self._unstarted > 0
+            hold = Hold(self._models)
+            hold.keep(job.first_model, job.placement)
+            try:
+                yield partial(self._serve_round, hold)
+            finally:
+                hold.release()
+
+    async def _serve_round(
+        self,
+        hold: Hold,
+        job: StudyJob,
+        requests: Sequence[Request[Any]],
+        new_part: Callable[[], PartWriter],
+    ) -> list[Any]:
+        on_model = [request for request in requests if not isinstance(request, ProbeLayer)]
+        needed = [
+            job.model.in_training() if isinstance(r, FineTune) else job.model for r in on_model
+        ]
+        if len({model.load_key for model in needed}) > 1:
+            hold.release()  # Held weights could be in the room that the others need.
+        elif needed:
+            hold.keep(needed[0], job.placement)
+        is_last = on_model and all(isinstance(r, Extract) and r.is_last for r in on_model)
+        urgency = Urgency.SOON if hold and not is_last else Urgency.IN_TURN
+        if hold and len(requests) == 1 and job.placement.room.gpus:
+            urgency = Urgency.NOW
+
+        async def serve(request: Request[Any]) -> Any:
+            if isinstance(request, Extract):
+                return await self._executor.extract(job, request)
+            if isinstance(request, ProbeLayer):
+                return await self._executor.probe(job.model, request, new_part(), urgency)
+            if isinstance(request, FineTune):
+                return await self._executor.fine_tune(job, request)
+            raise TypeError(f"{job.study.name} made a request of unknown type {type(request)}.")
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(serve(request)) for request in requests]
+            if is_last:
+                pairs = zip(requests, tasks, strict=True)
+                await asyncio.wait([task for r, task in pairs if isinstance(r, Extract)])
+                hold.release()
+        return [task.result() for task in tasks]
+
+
+def _root(error: BaseException) -> BaseException:
+    """Unwraps an error from its task groups and from Ray."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, FarmError):
+        return error.cause
+    return error

@@ -1,0 +1,25 @@
+"""The positions that a user can name, and how much of a prompt each of them sees."""
+
+from farm.data.formats import END, before_answer
+from farm.prompts import Position, Prompt
+
+PROMPT_END = Position("prompt-end")
+PAIR_END = Position("last", span=END)
+
+
+def parse_position(name: str) -> Position:
+    if name == "all":
+        return Position(name, pool="each")
+    if name in ("last", "mean", PROMPT_END.name):
+        return Position(name, pool="mean" if name == "mean" else "last")
+    span, _, end = name.rpartition(":")
+    if span and end in ("last", "all"):
+        return Position(name, span, "last" if end == "last" else "each")
+    return Position(name, name, "mean")
+
+
+def seen_from(prompt: Prompt, position: Position) -> str:
+    """Gives the words that can reach a position's vectors: those up to its end."""
+    if position.name == PROMPT_END.name:
+        return before_answer(prompt).text
+    return prompt.text[: prompt.spans[position.span][-1].stop if position.span else None]

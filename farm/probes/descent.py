@@ -1,0 +1,68 @@
+"""Gradient descent on contrast pairs, from many random starts in one matrix product."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from functools import partial
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from farm.probes.probe import Vectors
+from farm.util.onednn import prepacked_matmul
+
+Weights = Float[Tensor, "start width"]
+Scores = Float[Tensor, "start side pair"]
+Losses = Float[Tensor, " start"]
+
+_adamw = partial(
+    adamw,
+    lr=1e-3,
+    weight_decay=0.01,
+    beta1=0.9,
+    beta2=0.999,
+    eps=1e-8,
+    amsgrad=False,
+    maximize=False,
+    fused=True,
+)
+
+
+class Loss(ABC):
+    """A mean over pairs. Gradients are written out, as autograd would cost more than they do."""
+
+    def __init__(self, pos: Vectors, neg: Vectors) -> None:
+        both = torch.cat([pos, neg])
+        self._forward, self._backward = prepacked_matmul(both), prepacked_matmul(both.T / len(pos))
+
+    @abstractmethod
+    def __call__(self, weights: Weights) -> Losses: ...
+
+    @abstractmethod
+    def gradient(self, weights: Weights) -> Weights: ...
+
+    def _scores(self, weights: Weights) -> Scores:
+        return self._forward(weights).view(len(weights), 2, -1)
+
+
+def random_starts(count: int, width: int, seed: int) -> Weights:
+    """Draws starting weights that are uniform on ±1/√width."""
+    uniform = torch.rand(count, width, generator=torch.Generator().manual_seed(seed))
+    scale: float = width**-0.5
+    return (2 * uniform - 1) * scale
+
+
+def descend(loss: Loss, starts: Weights, stops: Collection[int]) -> Iterator[tuple[int, Weights]]:
+    """Full-batch AdamW, yielding the weights after each number of steps in `stops`.
+
+    AdamW treats every weight apart, so the starts stay independent.
+    """
+    weights = starts.clone()
+    moments: tuple[list[Tensor], ...]
+    moments = [torch.zeros_like(weights)], [torch.zeros_like(weights)], [], [torch.zeros(())]
+    for step in range(1, max(stops) + 1):
+        # The optimiser's class would import torch's compiler, which costs each worker seconds.
+        _adamw([weights], [loss.gradient(weights)], *moments)
+        if step in stops:
+            yield step, weights.clone()

@@ -1,0 +1,62 @@
+"""The frame of the supervised methods that fit one hyperplane, and the statistics they share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from farm.probes.auroc import auroc
+from farm.probes.probe import Candidate, Direction, Fitter, Labels, Probe, Vectors, can_fit
+
+Hyperplane = tuple[Direction, float]
+"""A direction and a bias."""
+
+
+class HyperplaneFitter(Fitter):
+    """Fits in float64 on single vectors, or on the two sides of pairs laid end to end."""
+
+    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
+        if not can_fit(sides, labels):
+            return []
+        vectors = torch.cat(list(sides), dim=1).double()
+        direction, bias = self.hyperplane(vectors, labels)
+        # The direction is stored in float32, and the bias takes up what that does to the mean.
+        stored = direction.float()
+        bias += float(vectors.mean(dim=0) @ (direction - stored))
+        scale = self.scale(vectors @ direction, labels)
+        return [Candidate(Probe.joined(stored, bias, len(sides), scale))] if stored.any() else []
+
+    @abstractmethod
+    def hyperplane(self, vectors: Vectors, labels: Labels) -> Hyperplane: ...
+
+    def scale(self, scores: Float[Tensor, " row"], labels: Labels) -> float:
+        """Gives the factor that turns the training scores into log-odds."""
+        return 1.0
+
+
+def oriented(direction: Direction, bias: float, vectors: Vectors, labels: Labels) -> Hyperplane:
+    """Reverses a hyperplane whose training AUROC is below a half."""
+    is_reversed = auroc((vectors @ direction)[None], labels) < 0.5
+    return (-direction, -bias) if is_reversed else (direction, bias)
+
+
+def log_odds_slope(scores: Float[Tensor, " row"], labels: Labels) -> float:
+    """Gives the factor that turns scores into log-odds, for normal classes of one variance."""
+    means = class_means(scores[:, None], labels)[:, 0]
+    variance = float((scores - means[labels]).square().mean())
+    return float(means[1] - means[0]) / variance if variance else 1.0
+
+
+def principal_axes(centred: Vectors) -> tuple[Float[Tensor, " axis"], Float[Tensor, "axis width"]]:
+    """Gives rising squared singular values and their unit axes, from the smaller Gram matrix."""
+    if len(centred) >= centred.shape[1]:
+        squares, axes = torch.linalg.eigh(centred.T @ centred)
+        return squares, axes.T
+    squares, mixtures = torch.linalg.eigh(centred @ centred.T)
+    return squares, torch.nn.functional.normalize(mixtures.T @ centred, dim=1)
+
+
+def class_means(vectors: Vectors, labels: Labels) -> Float[Tensor, "2 width"]:
+    return torch.stack([vectors[labels == label].mean(dim=0) for label in (0, 1)])

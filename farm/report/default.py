@@ -1,0 +1,43 @@
+"""The chapter of the studies that have none of their own. It shows metrics, and claims nothing."""
+
+from collections.abc import Collection
+
+import altair as alt
+import polars as pl
+
+from farm.report.charts import METHOD_COLOURS, colours, curves, extent
+from farm.report.parts import Cell, Chapter, Figure, Table
+
+
+def default_chapter(cells: Collection[Cell]) -> Chapter:
+    names = sorted({f"{run}/{study}".replace("'", "''") for run, study, _ in cells})
+    ours = "split = 'test' AND run || '/' || study IN ('" + "', '".join(names) + "')"
+    columns = ("method", "trained_on", "tested_on", "variant", "layer", "metric", "value", "n")
+    table = Table(
+        "metrics",
+        "Metrics",
+        "Test rows, at the layers that the study chose, or at every layer if it chose none.",
+        f"""
+        SELECT *, low AS value_low, high AS value_high FROM metrics WHERE {ours}
+        QUALIFY chosen OR layer IS NULL OR NOT bool_or(chosen) OVER (PARTITION BY run, study, model)
+        ORDER BY ALL""",
+        {column: column.replace("_", " ").capitalize() for column in columns},
+    )
+    figure = Figure(
+        "metrics-by-layer",
+        "Metrics by layer",
+        "Each metric on test rows, with a line for each method.",
+        f"""
+        SELECT run, study, model, metric, method, layer, value, low, high,
+            concat_ws(' ', trained_on, position, '→ ' || tested_on, variant) AS data
+        FROM metrics WHERE {ours} AND value IS NOT NULL ORDER BY ALL""",
+        _draw,
+        ("study", "metric", "data", "model"),
+    )
+    introduction = "These studies have no chapter of their own. Ranges are their intervals."
+    return Chapter("Other studies", introduction, [table], [figure])
+
+
+def _draw(frame: pl.DataFrame) -> alt.LayerChart:
+    colour = colours("method", METHOD_COLOURS, frame)
+    return curves(frame, colour, title="value", domain=extent(frame, (0, 1)))

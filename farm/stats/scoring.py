@@ -1,0 +1,70 @@
+"""The usual scoring of a layer: score each fit, and choose its penalty on validation rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.probes.probe import Candidate
+from farm.requests import Layer, Tables
+from farm.stats.bootstrap import Bootstrap, Values
+from farm.stats.evaluator import Evaluator, Row, ScoredProbe
+from farm.stats.layers import LayerResult
+from farm.stats.rows import Indices
+
+
+@dataclass(frozen=True, eq=False)
+class LayerScorer:
+    """Scores a layer whose slices are the sides of all rows, and whose fits have `ProbeName`s."""
+
+    evaluator: Evaluator
+    owners: Indices | None = None
+    """The row of each vector, if rows have several. A row's score is then their mean."""
+
+    def __call__(self, layer: Layer) -> tuple[Tables, list[LayerResult]]:
+        options, restarts = [], []
+        for name, candidates in layer.fits.items():
+            tried = [c for c in candidates if c.penalty is not None] or candidates[:1]
+            scored = [ScoredProbe.of(name, layer.number, c, self._scores(c, layer)) for c in tried]
+            options.append(scored or [ScoredProbe.unfitted(name, layer.number)])
+            naming = self.evaluator.naming(name, layer.number) | {"purpose": "restart"}
+            restarts += [
+                naming | {"seed": c.seed, "loss": c.loss} for c in candidates[len(tried) :]
+            ]
+        return evaluate(self.evaluator, options, restarts)
+
+    def _scores(self, candidate: Candidate, layer: Layer) -> Values:
+        scores = candidate.probe(*layer.slices.values()).numpy()
+        if self.owners is None:
+            return scores
+        return np.bincount(self.owners, scores) / np.bincount(self.owners)
+
+
+def evaluate(
+    evaluator: Evaluator, options: Iterable[Sequence[ScoredProbe]], trials: Iterable[Row] = ()
+) -> tuple[Tables, list[LayerResult]]:
+    """Reports the best on validation rows of each probe's options. The others join `trials`."""
+    probes, results, trials = [], [], list(trials)
+    for tried in options:
+        val_scores = {probe: val_score(evaluator, probe) for probe in tried}
+        best, *losers = sorted(tried, key=val_scores.__getitem__, reverse=True)
+        probes.append(best)
+        if best.scores is not None:
+            test_scores = best.scores[evaluator.rows.where(split="test")]
+            results.append(LayerResult(best.name, best.layer, val_scores[best], test_scores))
+        naming = evaluator.naming(best.name, best.layer) | {"purpose": "penalty"}
+        trials += [
+            naming | {"penalty": p.columns["penalty"], "auroc": val_scores[p][0]} for p in losers
+        ]
+    return evaluator.tables(probes, trials=trials), results
+
+
+def val_score(evaluator: Evaluator, probe: ScoredProbe) -> tuple[float, ...]:
+    """Gives the validation AUROC and, as that is often 1, the labels' standardised gap."""
+    if probe.scores is None:
+        return ()
+    subsets = evaluator.subsets[probe.name.trained_on]
+    indices = next(subset.indices for subset in subsets if subset.split == "validation")
+    scores, labels = probe.scores[indices], evaluator.rows.labels[indices]
+    (auroc,) = Bootstrap(np.ones((len(indices), 1))).auroc(scores, labels)
+    return auroc, (scores[labels].mean() - scores[~labels].mean()) / (scores.std() or 1)

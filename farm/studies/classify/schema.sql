@@ -1,0 +1,95 @@
+-- The classify study's tables and views.
+
+CREATE TABLE stored.files (
+    dataset VARCHAR,
+    path VARCHAR,
+    is_test_file BOOLEAN,
+    samples INTEGER,
+    label_column VARCHAR,
+    form JSON,                 -- the column or template that gave its texts
+    answer_template VARCHAR,
+    answers VARCHAR[]
+);
+
+CREATE TABLE stored.controls (
+    probe_id VARCHAR,
+    tested_on VARCHAR,
+    control VARCHAR,
+    control_auroc DOUBLE,
+    -- the probe's test AUROC less the control's, with a paired 95% bootstrap interval
+    margin DOUBLE, margin_low DOUBLE, margin_high DOUBLE
+);
+
+-- Classify: rows on the first two principal components of a chosen layer.
+-- Key: run, study, model, position, dataset, example_id
+CREATE TABLE stored.projections (
+    position VARCHAR,
+    layer INTEGER,
+    dataset VARCHAR,
+    example_id VARCHAR,
+    split VARCHAR,
+    label INTEGER,
+    pc1 DOUBLE,
+    pc2 DOUBLE
+);
+
+-- Classify: the files that were read, and how their rows became texts.
+-- Key: run, study, dataset
+CREATE VIEW files AS
+SELECT DISTINCT * EXCLUDE (model) REPLACE (form::JSON AS form) FROM stored.files;
+
+-- Classify: each chosen probe against each control, on test rows.
+-- Key: probe_id, tested_on, control
+CREATE VIEW controls AS
+SELECT c.*, p.method, p.trained_on, p.position, p.layer, c.margin_low > 0 AS beats
+FROM stored.controls c
+JOIN stored.probes p USING (probe_id);
+
+-- Classify: test metrics of probes and controls, at the layers chosen on validation rows.
+-- Key: probe_id, tested_on
+CREATE VIEW results AS
+WITH chosen AS (
+    SELECT
+        sweep, run, study, model, probe_id, method, trained_on, tested_on, position, layer, n,
+        any_value(value) FILTER (metric = 'auroc') AS auroc,
+        any_value(low) FILTER (metric = 'auroc') AS auroc_low,
+        any_value(high) FILTER (metric = 'auroc') AS auroc_high,
+        any_value(value) FILTER (metric = 'accuracy') AS accuracy,
+        any_value(low) FILTER (metric = 'accuracy') AS accuracy_low,
+        any_value(high) FILTER (metric = 'accuracy') AS accuracy_high,
+        any_value(value) FILTER (metric = 'recall_at_1pct_fpr') AS recall_at_1pct_fpr,
+        any_value(low) FILTER (metric = 'recall_at_1pct_fpr') AS recall_at_1pct_fpr_low,
+        any_value(high) FILTER (metric = 'recall_at_1pct_fpr') AS recall_at_1pct_fpr_high
+    FROM metrics
+    SEMI JOIN stored.files USING (run, study)
+    WHERE chosen AND split = 'test'
+    GROUP BY ALL
+), validated AS (
+    SELECT probe_id, value AS validation_auroc, n AS validation_n
+    FROM metrics WHERE split = 'validation' AND metric = 'auroc'
+), compared AS (
+    SELECT probe_id, tested_on,
+        coalesce(list(control ORDER BY control) FILTER (NOT beats), []) AS unbeaten
+    FROM controls WHERE beats IS NOT NULL
+    GROUP BY ALL
+), judged AS (
+    SELECT *,
+        method IN ('shuffled-labels', 'random', 'embeddings', 'bag-of-words', 'length', 'lm-head')
+            AS is_control
+    FROM chosen LEFT JOIN validated USING (probe_id)
+), best AS (
+    -- AUROCs on different rows do not compare, so only those with the most rows compete.
+    SELECT probe_id FROM judged
+    WHERE NOT is_control AND tested_on = trained_on AND auroc IS NOT NULL
+    QUALIFY row_number() OVER (
+        PARTITION BY run, study, model
+        ORDER BY validation_n DESC, validation_auroc DESC, method, position, trained_on) = 1
+)
+SELECT
+    c.*,
+    probe_id IN (FROM best) AS is_best,  -- of its study and model, on validation rows
+    coalesce(f.is_test_file, false) AS is_test_file,
+    unbeaten  -- the controls that it does not clearly beat; null where none was compared
+FROM judged c
+LEFT JOIN compared USING (probe_id, tested_on)
+LEFT JOIN files f ON (f.run, f.study, f.dataset) = (c.run, c.study, c.tested_on);
