@@ -1,10 +1,11 @@
 """A sweep's stages with no Ray: the model in this process, and probes in a pool of processes."""
 
+import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
-from itertools import count
+from contextlib import asynccontextmanager
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -12,75 +13,66 @@ from typing import Any
 import torch
 
 from benchmarks.local import CORES, extract_all
-from farm.api.resolve import ResolvedModel, resolve_models
+from farm.api.report import write_report
+from farm.api.resolve import resolve_models
 from farm.api.sweep import Sweep
 from farm.models.reference import CheckPrompts
+from farm.pipeline.driver import Driver, ServeRound, StudyJob
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.probing import LayerTask, probe_layer
 from farm.pipeline.replica import Replica
-from farm.pipeline.run_tables import Reads, model_tables, study_tables
-from farm.report import write_report
-from farm.requests import Extract, ProbeLayer, Scope, Study
+from farm.pipeline.resources import Placement, Room
+from farm.requests import Extract
 from farm.store import Store
 from farm.store.answers import read_answers
-from farm.store.runs import Counts, Run, write_tables
+from farm.store.runs import Counts, Run
 from farm.store.shards import Index
 from farm.store.storage import Storage
-
-PARTS = map(str, count())
+from farm.store.tables import PartWriter
 
 
 def run_directly(sweep: Sweep, store: Path) -> None:
-    folder = Storage.create(store)
-    run = Run.start(folder, sweep.name, sweep.model_dump_json())
+    storage, pool = Storage.create(store), ProcessPoolExecutor(mp_context=get_context("spawn"))
+    run, turn = Run.start(storage, sweep.name, sweep.model_dump_json()), asyncio.Lock()
+    index_of = cache(lambda model: Index(storage, model.key))
+
+    @asynccontextmanager
+    async def admit(job: StudyJob) -> AsyncIterator[ServeRound]:
+        def extract(request: Extract) -> Any:
+            plan = ExtractionPlan(request, job.model, job.tokenizer)
+            for receipt in extract_all(replica, list(plan.tasks(index, answers))):
+                answers.update(receipt.log_probs)
+                if receipt.shard:
+                    index.add(receipt.shard)
+            return plan.result(answers)
+
+        async def serve(
+            _job: StudyJob, requests: Sequence[Any], new_part: Callable[[], PartWriter]
+        ) -> list[Any]:
+            done = {n: extract(r) for n, r in enumerate(requests) if isinstance(r, Extract)}
+            probing = {
+                n: pool.submit(probe_layer, new_part(), LayerTask[Any].plan(request, index))
+                for n, request in enumerate(requests)
+                if n not in done
+            }
+            return [done[n] if n in done else probing[n].result()[0] for n in range(len(requests))]
+
+        async with turn:
+            replica = Replica(gpus=1)
+            replica.open(storage, job.model, job.check_prompts, CORES)
+            index, answers = index_of(job.model), read_answers(storage, job.model.key)
+            yield serve
+
+    here = Placement(Room(0, CORES), CORES, CORES, 1, 1)
+    jobs = [
+        StudyJob(resolved.study, model, m.tokenizer, here, CheckPrompts.of(m.samples, m.checkpoint))
+        for resolved in resolve_models(sweep)
+        for m in resolved.models
+        for model in [m.model(on_gpu=torch.cuda.is_available())]
+    ]
     os.environ["OMP_NUM_THREADS"] = "1"  # For the pool, as this process has its threads already.
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for role in resolve_models(sweep):
-            scope = Scope(run.sweep, run.run, role.study.name)
-            write_tables(folder, asdict(scope), next(PARTS), study_tables(scope, role.study))
-            for found in role.models:
-                _drive(folder, pool, scope, role.study, found)
+    with pool:
+        asyncio.run(Driver(storage, run, admit, index_of, print).run(jobs))
     del os.environ["OMP_NUM_THREADS"]
-    run.end(folder, Counts())
+    run.end(storage, Counts())
     write_report(Store(store), store / run.report)
-
-
-def _drive(
-    folder: Storage, pool: ProcessPoolExecutor, scope: Scope, study: Study, found: ResolvedModel
-) -> None:
-    model = found.model(on_gpu=torch.cuda.is_available())
-    replica = Replica(gpus=1)
-    replica.open(folder, model, CheckPrompts.of(found.samples, model.checkpoint), CORES)
-    index, answers = Index(folder, model.key), read_answers(folder, model.key)
-    run_columns, reads = asdict(scope) | {"model": model.label}, Reads(scope, model)
-
-    def extract(request: Extract) -> Any:
-        plan = ExtractionPlan(request, model, found.tokenizer)
-        for receipt in extract_all(replica, list(plan.tasks(index, answers))):
-            answers.update(receipt.log_probs)
-            if receipt.shard:
-                index.add(receipt.shard)
-        reads.add(request, plan)
-        return plan.result(answers)
-
-    def serve(requests: Sequence[Any]) -> list[Any]:
-        results = {n: extract(r) for n, r in enumerate(requests) if not isinstance(r, ProbeLayer)}
-        probing = {
-            n: pool.submit(
-                probe_layer, folder, run_columns, next(PARTS), LayerTask.plan(request, index)
-            )
-            for n, request in enumerate(requests)
-            if n not in results
-        }
-        return [
-            results[n] if n in results else probing[n].result()[0] for n in range(len(requests))
-        ]
-
-    rounds = study.rounds(scope, model)
-    try:
-        requests = next(rounds)
-        while True:
-            requests = rounds.send(serve(requests))
-    except StopIteration as end:
-        for tables in (end.value, reads.tables(index), model_tables([model])):
-            write_tables(folder, run_columns, next(PARTS), tables)

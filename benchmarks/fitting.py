@@ -14,21 +14,23 @@ from torch import Tensor
 
 from benchmarks.timing import Options, Times, heading, row
 from farm.pipeline.probing import LayerTask, probe_layer
-from farm.probes.contrast import Consistency, Reflection, descend, random_starts
-from farm.probes.erased import ErasedPairs
+from farm.probes.ccr import Reflection
+from farm.probes.ccs import Consistency
+from farm.probes.centred_pairs import centre
+from farm.probes.descent import descend, random_starts
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
 from farm.store.shards import Index, write_shard
 from farm.store.storage import Storage
-from farm.studies.quirky.recipe import CCS_PENALTY, LR_PENALTY, SINGLE, QuirkyFitter
+from farm.store.tables import PartWriter
+from farm.studies.quirky.recipe import SINGLE, QuirkyFitter
 from farm.studies.quirky.settings import Method
-from farm.studies.truth_judgment.recipe import PairFitter, centre
-from farm.studies.truth_judgment.settings import Objective
+from farm.studies.truth_judgment.recipe import FITTERS
 from farm.util import hashing
 
 PAIRS, WIDTH = 500, 4096
 KEYS = tuple(map(str, range(2 * PAIRS)))
 LABELS = torch.arange(PAIRS) % 2
-OBJECTIVES: tuple[Objective, ...] = ("lr", "mean-diff", "ccs", "ccr")
+LR_PENALTY, CCS_PENALTY = 0.001, 0.005
 METHODS: tuple[Method, ...] = ("lr", "mean-diff", "lr-pair", "mean-diff-pair", "lda", "ccs", "crc")
 
 Loss = Callable[[Tensor], Tensor]
@@ -92,7 +94,7 @@ def lbfgs(loss: Loss, start: Tensor) -> Tensor:
 
 
 def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterator[Tensor]:
-    """The directions of both studies' methods, in the order of `OBJECTIVES` and `METHODS`."""
+    """The directions of both studies' methods, in the order of `FITTERS` and `METHODS`."""
     a, b, signs = centre(pos), centre(neg), 2 * labels[:, None] - 1
     regression = LogisticRegression(fit_intercept=False, class_weight="balanced")
     yield torch.tensor(regression.fit(a - b, labels).coef_[0])
@@ -106,16 +108,17 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterat
     pooled = (pos[labels == 0].T.cov() + pos[labels == 1].T.cov()) / 2
     yield torch.linalg.pinv(pooled, hermitian=True) @ (signs * pos).mean(dim=0)
     eraser = LeaceEraser.fit(torch.cat([pos, neg]), (torch.arange(2 * PAIRS) < PAIRS).float())
-    pairs = ErasedPairs(eraser(pos), eraser(neg), eraser)
-    loss = plain_ccs(*(torch.nn.functional.pad(x, (0, 1), value=1) for x in (pairs.pos, pairs.neg)))
+    pos, neg = eraser(pos), eraser(neg)
+    loss = plain_ccs(*(torch.nn.functional.pad(x, (0, 1), value=1) for x in (pos, neg)))
     outcomes = [lbfgs(loss, start) for start in random_starts(10, WIDTH + 1, seed)]
-    yield pairs.fold(min(outcomes, key=lambda theta: float(loss(theta)))[:-1])
-    yield pairs.fold(torch.linalg.svd(centre(pairs.pos - pairs.neg), full_matrices=False).Vh[0])
+    ccs = min(outcomes, key=lambda theta: float(loss(theta)))[:-1]
+    for direction in (ccs, torch.linalg.svd(centre(pos - neg), full_matrices=False).Vh[0]):
+        yield direction - direction @ eraser.proj_left @ eraser.proj_right
 
 
 def task_of(folder: Storage, number: int) -> LayerTask[Tensor]:
     labels, pair = tuple(LABELS.tolist()), ("pos", "neg")
-    fits = [Fit(PairFitter.published(each), pair, labels) for each in OBJECTIVES]
+    fits = [Fit(fitter, pair, labels) for fitter in FITTERS.values()]
     fits += [Fit(QuirkyFitter(m), pair[:1] if m in SINGLE else pair, labels) for m in METHODS]
     slices = {"pos": Slice(KEYS[:PAIRS]), "neg": Slice(KEYS[PAIRS:])}
 
@@ -174,7 +177,7 @@ def main(options: Options) -> None:
         starts = {number: hashing.seed(next(iter(task.fits))) for number, task in tasks.items()}
         compare(
             f"All 11 methods, on each of {len(layers)} stored layers, against a plain loop",
-            lambda n: probe_layer(folder, {}, "", tasks[n])[0],
+            lambda n: probe_layer(PartWriter(folder, {}, ""), tasks[n])[0],
             lambda n: plain_loop(Path(scratch, "store", shard.name), n, starts[n]),
             layers,
         )

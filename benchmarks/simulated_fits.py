@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from farm.pipeline.probing import LayerTask
 from farm.store.runs import Counts
-from farm.store.storage import Storage
+from farm.store.tables import PartWriter
 from farm.studies.truth_judgment.intervention import CONTROL, DirectionFinder
 from farm.studies.truth_judgment.scoring import LayerScorer, LayerSummary
 
@@ -36,9 +35,7 @@ def wait_for_all(folder: Path, count: int) -> None:
         time.sleep(0.5)
 
 
-def probe(
-    _folder: Storage, _run_columns: Mapping[str, str], _part: str, task: LayerTask[Any]
-) -> tuple[Any, Counts]:
+def probe(_writer: PartWriter, task: LayerTask[Any]) -> tuple[Any, Counts]:
     start, names = time.time(), [name for fits in task.fits.values() for name in fits]
     summary: Any = None
     if isinstance(task.score, DirectionFinder):

@@ -14,8 +14,8 @@ from farm.api.resolve import resolve_models
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.network import best_device, load_network
 from farm.models.passes import Outputs
-from farm.pipeline.extraction import ExtractionPlan, commit_shard
-from farm.requests import Extract
+from farm.pipeline.extraction import Extract, commit_shard
+from farm.requests import Extract, Scope
 from farm.store.shards import Index, read_vectors
 from farm.store.storage import Storage
 
@@ -29,7 +29,7 @@ def bytes_per_value(_options: Options) -> None:
         (role,) = resolve_models(farm.Sweep.of(sweep))
         (found,) = role.models
         model = found.model(on_gpu=False)
-        (request,) = role.study.forecast(model).requests
+        (request,) = next(role.study.rounds(Scope("", "", ""), model))
         assert isinstance(request, Extract)
         backend = TransformersBackend(load_network(model, best_device()))
         with TemporaryDirectory() as scratch:
@@ -54,7 +54,7 @@ def pool_memory(_options: Options) -> None:
         sweep = farm.Sweep.of({"models": [{"name": name, "dtype": "bfloat16"}], "studies": [STUDY]})
         (role,) = resolve_models(sweep)
         model, folder = role.models[0].model(on_gpu=True), Storage.create(Path(scratch, "store"))
-        (request,) = role.study.forecast(model).requests
+        (request,) = next(role.study.rounds(Scope("", "", ""), model))
         assert isinstance(request, Extract)
         plan = ExtractionPlan(request, model, role.models[0].tokenizer)
         width = model.checkpoint.width

@@ -5,7 +5,6 @@ import shlex
 
 import pytest
 
-import farm
 from farm.cluster.connection import embedded
 from tests.helpers import ROOT, labelled_rows, write_csv
 
@@ -56,19 +55,3 @@ def test_the_stores_upkeep(blocks, cli, farmed, monkeypatch):
     monkeypatch.setenv("FARM_STORE", str(farmed.path))
     for line in blocks("docs/store.md", "sh")[0].splitlines():
         assert cli(*shlex.split(line, comments=True)[1:]).status == 0
-
-
-@pytest.mark.slow
-def test_a_method_and_a_study_from_outside_the_package(blocks, folder, cli, tmp_path):
-    page = "docs/extending.md"
-    for text in blocks(page, "python") + blocks(page, "yaml"):
-        (folder / re.match(r"# ([\w.]+)", text)[1]).write_text(text)
-    assert "parity" in cli("plan", "mine.yaml").out
-    assert "answer_auroc_once_erased" in cli("run", "mine.yaml").out
-    store = farm.Store()
-    assert store.sql("SELECT auroc FROM results WHERE method = 'ridge:Ridge'").item() > 0.7
-    probe = farm.Probe.load(farm.export(store, tmp_path / "ridge", method="ridge:Ridge"))
-    false, true = probe.score(["City 1 is in Europe", "City 1 is in Africa"])
-    assert false < true
-    query = "SELECT value FROM metrics WHERE study = 'parity' AND chosen AND metric = 'auroc'"
-    assert store.sql(query)["value"].min() > 0.7

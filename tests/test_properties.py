@@ -26,9 +26,10 @@ from farm.pipeline import extraction
 from farm.pipeline.run_tables import Reads
 from farm.prompts import LAST, Span
 from farm.requests import Extract, Scope
-from farm.store.runs import Counts, Run, write_tables
+from farm.store.runs import Counts, Run
 from farm.store.shards import Index, read_vectors, write_shard
 from farm.store.storage import Storage
+from farm.store.tables import PartWriter
 from tests import literal, tiny
 from tests.helpers import key_counts, prompts, tables
 
@@ -138,9 +139,10 @@ def test_any_order_of_commits_and_kills_gives_the_same_views(
             if not is_last:
                 folder.write_bytes(f"activations/{model.key}/.half.tmp", b"PAR1")
             if not list(plan.tasks(index := Index(folder, model.key), {})):
-                reads = Reads(scope := Scope("s", run.run, "study"), model)
-                reads.add(request, plan)
-                write_tables(folder, asdict(scope) | {"model": "m"}, "0", reads.tables(index))
+                reads = Reads(
+                    scope := Scope("s", run.run, "study"), model, [(request, plan.result({}))]
+                )
+                PartWriter(folder, asdict(scope) | {"model": "m"}, "0").write(reads.tables(index))
         run.end(folder, Counts())
         return tables(farm.Store(folder.root), ["activations"]), key_counts(folder.root)
 

@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 import farm
-from farm.data.formats import PromptFormat, before_answer, parse_position, prompts_of
+from farm.data.formats import PromptFormat, before_answer, prompts_of
+from farm.data.positions import parse_position
 from farm.data.rows import read_table
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer

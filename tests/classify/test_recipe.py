@@ -6,8 +6,10 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from farm.probes.ccr import PlattScaledCCR
+from farm.probes.logistic import StandardisedLogistic
+from farm.probes.random_directions import BestRandomDirection
 from farm.stats.bootstrap import Bootstrap
-from farm.studies.classify.recipe import Logistic, Mirror, RandomDirections
 
 
 @pytest.fixture(params=[(200, 12), (40, 90)], ids=["tall", "wide"])
@@ -25,7 +27,7 @@ def offset(request):
 
 def test_lr_is_scikit_learns_on_standardised_inputs(offset):
     vectors, labels = offset
-    for candidate in Logistic((0.001, 0.1))([vectors], labels, 0):
+    for candidate in StandardisedLogistic((0.001, 0.1))([vectors], labels, 0):
         regression = LogisticRegression(
             C=1 / (2 * candidate.penalty * len(labels)), tol=1e-10, max_iter=9999
         )
@@ -36,7 +38,7 @@ def test_lr_is_scikit_learns_on_standardised_inputs(offset):
 
 def test_the_random_control_is_turned_and_centred_on_its_training_rows(offset):
     vectors, labels = offset
-    scores = RandomDirections()([vectors], labels, 1)[0].probe(vectors)
+    scores = BestRandomDirection()([vectors], labels, 1)[0].probe(vectors)
     assert roc_auc_score(labels, scores) > 0.6
     assert float(scores[labels == 0].mean() + scores[labels == 1].mean()) == pytest.approx(
         0, abs=1e-3
@@ -49,7 +51,7 @@ def test_ccr_finds_the_mirror_between_true_and_false():
     shared, truth = torch.randn(200, 8), torch.eye(8)[0] * 3 * (2 * labels[:, None] - 1)
     shared[:, 0] = 0
     pos, neg = shared + truth + 50, shared - truth - 20
-    probe = Mirror()([pos, neg], labels, 0)[0].probe
+    probe = PlattScaledCCR()([pos, neg], labels, 0)[0].probe
     assert probe.direction[0] / probe.direction.norm() > 0.99
     assert ((probe(pos, neg) > 0) == labels).all()
 

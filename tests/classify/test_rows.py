@@ -3,7 +3,7 @@
 import pytest
 
 import farm
-from farm.data.formats import PAIR_END, parse_position
+from farm.data.positions import PAIR_END, parse_position
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
 from tests import tiny

@@ -8,10 +8,12 @@ import polars as pl
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
+from transformers import AutoTokenizer
 
 import farm
 from farm.api.sweep_names import name_in_store
 from farm.cluster.connection import embedded
+from farm.errors import printable_lines
 from farm.models.tokens import Tokenizer
 from farm.store.runs import Run
 from farm.store.storage import Storage
@@ -157,7 +159,9 @@ def test_steering_is_a_plain_hook_in_gaps_between_the_labels(
     with network.model.layers[1].register_forward_hook(add), torch.no_grad():
         while len(tokens) < start + 6 and tokens[-1]:
             tokens.append(int(network(torch.tensor([tokens])).logits[0, -1].argmax()))
-    assert cli("steer", tmp_path, "The city", "--strength", -2).out
+    words = tiny.tokenizer().decode(tokens[start:], skip_special_tokens=True)
+    printed = cli("steer", tmp_path, "The city", "--strength", 20, "--max-tokens", 6).out
+    assert printed == printable_lines(words) + "\n"
     monkeypatch.setattr(Tokenizer, "decode", lambda _, tokens: tokens)
     expected = tokens[start:]
     assert (
@@ -224,7 +228,9 @@ def test_ten_more_rows_extract_ten_prompts_and_a_mended_label_none(store, folder
 
     assert computed().vectors_computed == 10 * len(["embeddings", 1, 2])
     rows[0]["label"] = 1 - rows[0]["label"]
-    assert (computed().vectors_computed, computed().tokens_computed) == (0, 0)
+    mended = computed()
+    assert (mended.vectors_computed, mended.tokens_computed) == (0, 0)
+    assert mended.vectors_reused == 210 * 3
 
 
 @pytest.mark.slow
@@ -265,7 +271,13 @@ def test_chats_from_the_command_line_to_a_score(folder, tmp_path, cli):
     query = "SELECT score FROM scores WHERE probe_id = ? AND example_id = '1'"
     expected = farm.Store(store).sql(query, [probe.card.probe_id]).item()
     assert probe.score([rows[0]["messages"]]) == pytest.approx([expected], abs=1e-3)
-    assert isinstance(probe.steer("Where?", 1, max_tokens=3), str)
+    network = tiny.AutoModelForCausalLM.from_pretrained(folder / "model")
+    tokenizer = AutoTokenizer.from_pretrained(folder / "model")
+    asked = [{"role": "user", "content": "Where?"}]
+    opening = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")
+    answer = network.generate(**opening, max_new_tokens=6)[0, opening["input_ids"].shape[1] :]
+    unsteered, steered = (probe.steer("Where?", strength, max_tokens=6) for strength in (0, 1000))
+    assert tokenizer.decode(answer, skip_special_tokens=True) == unsteered != steered
     with pytest.raises(farm.FarmError, match="trained on chats"):
         probe.score("plain")
 

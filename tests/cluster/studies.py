@@ -1,13 +1,13 @@
 """Runs studies that a test has written itself."""
 
-from farm.cluster.executor import PlacedModel
+from farm.cluster.jobs import run_studies
 from farm.cluster.placement import place
 from farm.cluster.pools import open_pools
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
-from farm.pipeline.driver import StudyJob, run_studies
+from farm.pipeline.driver import StudyJob
 from farm.store.storage import Storage
 
 
@@ -16,6 +16,6 @@ def run_together(studies, model_folder, store):
     placement = place("m", gpus=None, cpus=None, replicas=None)
     tokenizer = Tokenizer(model.checkpoint)
     samples = CheckPrompts.of(tokenizer.encode(studies[0].prompts), model.checkpoint)
-    jobs = [StudyJob(each, PlacedModel(model, tokenizer, placement, samples)) for each in studies]
+    jobs = [StudyJob(study, model, tokenizer, placement, samples) for study in studies]
     with open_pools() as pools:
         return run_studies(pools, Storage.create(store), "sweep", "{}", jobs)

@@ -125,10 +125,15 @@ def test_real_exhaustion_of_memory_halves_the_batch():
     network = tiny.network(intermediate_size=2**16).cuda()
     passes = [Pass(str(n), (n,) * 32, (Span(31, 32),)) for n in range(256)]
     torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
+    failures = torch.cuda.memory_stats()["num_ooms"]
     try:
-        assert len(TransformersBackend(network, fast=False).run(passes, [2]).passes) == 256
+        outputs = TransformersBackend(network, fast=False).run(passes, [2])
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+    assert set(outputs.passes) == set(passes)
+    expected, _ = literal.run_alone(network.cpu(), outputs.passes[-1].tokens)
+    assert literal.relative_error(outputs.vectors[0, -1], expected[2, -1]) < 1e-4
 
 
 def test_fine_tuning_in_bfloat16_learns():

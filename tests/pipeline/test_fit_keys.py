@@ -9,11 +9,12 @@ import torch
 
 from farm.pipeline.fit_keys import fit_key
 from farm.pipeline.probing import LayerTask, probe_layer
+from farm.probes.logistic import StandardisedLogistic
 from farm.probes.probe import Candidate, Fitter, Probe
 from farm.requests import Fit, ProbeLayer, Slice
 from farm.store.shards import Index, write_shard
 from farm.store.storage import Storage
-from farm.studies.classify.recipe import Logistic
+from farm.store.tables import PartWriter
 from tests.helpers import ROOT, command
 
 
@@ -58,7 +59,7 @@ def values():
         *(make(n) for make in (Terse, Plain, local_class, lambda n: lambda: n) for n in (1, 2)),
         *(1, 1.0, True, "1", None, (1,), [1], {1}, {"a": 1}, {"a": 2}, set("abcdef")),
         *(np.mean, np.sum, torch.tanh, torch.relu, lambda x: x + 1, lambda x: x - 1),
-        Logistic((1.0,)),
+        StandardisedLogistic((1.0,)),
     ]
 
 
@@ -96,7 +97,9 @@ def test_a_fitter_is_fitted_once_unless_it_has_no_key(tmp_path):
         fitter = Plain(held)
         fits = {row: Fit(fitter, ("all",), (0,), (row,)) for row in (0, 1)}
         request = ProbeLayer(1, {"all": Slice(("a", "b"))}, lambda layer: ({}, layer.fits), fits)
-        found, counts = probe_layer(folder, {}, "0", LayerTask.plan(request, Index(folder, "m")))
+        found, counts = probe_layer(
+            PartWriter(folder, {}, "0"), LayerTask.plan(request, Index(folder, "m"))
+        )
         assert [found[row][0].probe.direction.tolist() for row in fits] == vectors.tolist()
         return counts.probes_fitted
 

@@ -14,12 +14,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from farm.probes import random_directions
-from farm.probes.contrast import random_starts
-from farm.probes.erased import ErasedPairs
+from farm.probes.descent import random_starts
+from farm.probes.erasure import ErasedPairs
+from farm.stats.layers import earliest_informative
 from farm.studies.quirky.anomalies import RIDGE, distances
 from farm.studies.quirky.recipe import QuirkyFitter, sides_of
 from farm.studies.quirky.settings import Method
-from farm.studies.quirky.transfers import earliest_informative
 from tests import literal
 
 WIDTH = 8
@@ -103,7 +103,7 @@ def test_erasure_equals_leace_with_more_rows_than_channels_or_fewer(pairs, width
     pos, neg = spread * noise + 5 * torch.randn(2, 1, width)
     both = torch.cat([pos, neg])
     expected = LeaceEraser.fit(both, (torch.arange(2 * pairs) < pairs).double())(both)
-    found = ErasedPairs.of(pos, neg)
+    found = ErasedPairs([pos, neg])
     assert torch.cat([found.pos, found.neg]) == pytest.approx(expected, abs=1e-8)
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from farm.report import classify
+from farm.studies.classify import report as classify
 from farm.studies.truth_judgment.report.findings import (
     findings,
     probe_findings,
@@ -111,7 +111,9 @@ def test_a_real_runs_findings_rest_on_what_validation_rows_picked(farmed):
 
 
 def test_own_data_names_only_compared_controls_and_blames_no_test_file(farmed):
-    words = [f.evidence for cell in classify.findings(farmed.store.sql).values() for f in cell]
+    words = [
+        f.evidence for cell in classify.CHAPTER.findings(farmed.store.sql).values() for f in cell
+    ]
     controls = [each for each in words if each.startswith("Their AUROC")]
     assert len(controls) == 2
     assert all("bag-of-words" in each and "lm-head" not in each for each in controls)

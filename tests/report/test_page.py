@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import farm
-from farm.report.document import CHAPTERS
+from farm.api.report import built_in_chapters
 from farm.store.storage import Storage
 from tests.helpers import UNRULY_NAME
 
-FIGURES = [figure.name for chapter in CHAPTERS for figure in chapter.figures]
+FIGURES = [figure.name for chapter in built_in_chapters() for figure in chapter.figures]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 

@@ -10,9 +10,10 @@ import pytest
 
 import farm
 from farm.store import leases
-from farm.store.runs import Counts, Run, read_runs, write_tables
+from farm.store.runs import Counts, Run, read_runs
 from farm.store.shards import write_shard
 from farm.store.storage import Storage
+from farm.store.tables import PartWriter
 from tests.helpers import contents
 from tests.store.damage import cut_short, flip, flip_values, sealed_store, unsealed_store
 
@@ -52,7 +53,7 @@ def add_run(store, sweep, layers=(1,), rows=2):
     shard = write_shard(folder, "m", keys, layers, vectors.astype(np.float32))
     reads = pl.DataFrame({"key": keys, "shard": shard.name, "layers": [list(layers)] * rows})
     tables = {"reads": reads, "metrics": pl.DataFrame({"value": [0.25]})}
-    write_tables(folder, {"sweep": sweep, "run": run.run}, "0", tables)
+    PartWriter(folder, {"sweep": sweep, "run": run.run}, "0").write(tables)
     return run.end(folder, Counts()), store.path / shard.name, vectors
 
 

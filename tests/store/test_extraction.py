@@ -14,7 +14,7 @@ from farm.errors import FarmError
 from farm.pipeline import extraction
 from farm.prompts import LAST, Position
 from farm.studies.truth_judgment.datasets import geography
-from farm.studies.truth_judgment.recipe import PairFitter
+from farm.studies.truth_judgment.recipe import FITTERS
 from farm.studies.truth_judgment.samples import render
 from tests import literal, tiny
 from tests.helpers import Extraction, contents, prompts, write_sweep
@@ -71,7 +71,11 @@ def test_only_what_determines_a_vector_makes_it_stale(tmp_path):
 
     assert computed(asked) == len(TEXTS)
     assert computed([replace(each, label=1, dataset="other") for each in asked]) == 0
-    assert computed(prompts(*TEXTS[:-1], "Korea is a town")) == 1
+    # These have as many tokens as each other, and the same last one.
+    texts = ["1 is a city", "2 is a city"]
+    one, other = map(tiny.tokenizer().encode, texts)
+    assert (len(one), one[-1]) == (len(other), other[-1])
+    assert [computed(prompts(*TEXTS, text)) for text in texts] == [1, 1]
     assert computed(prompts(*(f"Say: {text}" for text in TEXTS))) == len(TEXTS)
     assert computed(asked, layers=[1, 2]) == len(TEXTS)
     assert computed(asked[1:4], positions=[LAST, Position("mean", pool="mean")]) == 3
@@ -92,8 +96,8 @@ def test_a_huge_channel_is_stored_exactly_and_leaves_probes_finite(tmp_path, dty
     np.testing.assert_array_equal(vectors[:, 0], embeddings[last_tokens])
     assert vectors[::2, :, 0].min() > 9e4
     sides = torch.tensor(vectors[::2, 1]), torch.tensor(vectors[1::2, 1])
-    for method in ("lr", "mean-diff", "ccs", "ccr"):
-        candidates = PairFitter(method, stops=(50,))(sides, torch.arange(20) % 2, 0)
+    for fitter in FITTERS.values():
+        candidates = fitter(sides, torch.arange(20) % 2, 0)
         assert candidates
         assert candidates[0].probe(*sides).isfinite().all()
 

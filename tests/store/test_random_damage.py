@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import farm
+from farm.api.report import render_report
 from farm.report import document
 from farm.store.queries import query_frame
 from farm.store.schema import views
@@ -60,7 +61,7 @@ def answers(path):
         found = {view.name: attempt(partial(rows, connection, view.name)) for view in views()}
     return found | {
         "count": attempt(lambda: store.sql("SELECT count(*) FROM activations").item()),
-        "report": attempt(lambda: document.render_report(store)),
+        "report": attempt(lambda: render_report(store)),
         "export": attempt(exported),
         "vectors": attempt(lambda: activations("classify-cities")),
     }

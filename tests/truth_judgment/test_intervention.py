@@ -10,15 +10,15 @@ from transformers import AutoModelForCausalLM
 
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
+from farm.stats.rows import Rows
 from farm.studies.truth_judgment.datasets.entailment_bank import WORDING
-from farm.studies.truth_judgment.intervention import first_rows, premise_edits
+from farm.studies.truth_judgment.intervention import premise_edits, rows_to_edit
 from farm.studies.truth_judgment.samples import Sample, render
 from farm.studies.truth_judgment.settings import (
     InterventionSettings,
     StabilitySettings,
     TruthJudgmentSettings,
 )
-from farm.studies.truth_judgment.tables import Rows
 from tests import literal, tiny
 
 WHERE = {"sweep": "first", "study": "whole", "model": "lab/tiny@late"}
@@ -43,8 +43,9 @@ def test_the_window_scales_with_depth(depth, first, last, source):
 
 
 def test_the_edited_samples_hold_two_groups_of_each_label():
-    rows = Rows(list("abcdefgh"), list("abccdefg"), (1, 1, 0, 0, 1, 0, 0, 1))
-    assert [len(first_rows(rows, count).labels) for count in (2, 7, 99)] == [6, 7, 8]
+    cells = {"group_id": list("abccdefg"), "label": [1, 1, 0, 0, 1, 0, 0, 1]}
+    rows = Rows(pl.DataFrame(cells | {"variant": "v", "split": "test"}))
+    assert [len(rows_to_edit(rows, "v", count)) for count in (2, 7, 99)] == [6, 7, 8]
 
 
 @pytest.mark.parametrize("keys", [{"layers": [3, 9]}, {"methods": "ccs"}])

@@ -6,8 +6,10 @@ import torch
 from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
-from farm.probes.contrast import Consistency, Reflection, random_starts
-from farm.studies.truth_judgment.recipe import PairFitter
+from farm.probes.ccr import Reflection
+from farm.probes.ccs import Consistency
+from farm.probes.descent import random_starts
+from farm.studies.truth_judgment.recipe import FITTERS
 from tests import literal
 
 METHODS = ["lr", "mean-diff", "ccs", "ccr"]
@@ -46,12 +48,12 @@ def assert_points_along(probe, theta, pairs, tolerance=1e-4):
 
 
 def test_mean_diff(pairs):
-    (found,) = PairFitter.published("mean-diff")(*pairs, seed=0)
+    (found,) = FITTERS["mean-diff"](*pairs, seed=0)
     assert_points_along(found.probe, mass_mean(*pairs), pairs)
 
 
 def test_lr_equals_scikit_learn_and_minimises_the_published_objective(pairs):
-    (found,) = PairFitter.published("lr")(*pairs, seed=0)
+    (found,) = FITTERS["lr"](*pairs, seed=0)
     pos, neg = centred(pairs[0])
     x, y = (pos - neg).double().numpy(), pairs[1].numpy()
     fitted = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(x, y)
@@ -67,7 +69,7 @@ def test_lr_equals_scikit_learn_and_minimises_the_published_objective(pairs):
 
 def test_lr_finds_a_direction_in_tiny_vectors(pairs):
     sides, labels = [1e-5 * side for side in centred(pairs[0])], pairs[1]
-    (found,) = PairFitter.published("lr")(sides, labels, seed=0)
+    (found,) = FITTERS["lr"](sides, labels, seed=0)
     gaps = sides[0] - sides[1]
     # Where the penalty dominates, the minimum lies along the first gradient.
     assert_points_along(found.probe, gaps[labels == 1].mean(0) - gaps[labels == 0].mean(0), pairs)
@@ -77,7 +79,7 @@ def test_lr_finds_a_direction_in_tiny_vectors(pairs):
     ("method", "loss", "starts"), [("ccs", literal.ccs_loss, 10), ("ccr", literal.ccr_loss, 1)]
 )
 def test_restarts_together_equal_one_at_a_time(pairs, method, loss, starts):
-    found = PairFitter.published(method)(*pairs, seed=3)
+    found = FITTERS[method](*pairs, seed=3)
     sides = centred(pairs[0])
     thetas = [literal.adamw(loss, start, *sides, 1000) for start in random_starts(starts, WIDTH, 3)]
     losses = [float(loss(theta, *sides)) for theta in thetas]
@@ -112,7 +114,7 @@ def test_starts_fill_the_published_range():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_frozen_probe_carries_its_training_means(pairs, method):
-    probe = PairFitter(method, stops=(20,))(*pairs, seed=0)[0].probe
+    probe = FITTERS[method](*pairs, seed=0)[0].probe
     pos, neg = pairs[0]
     expected = literal.pair_log_odds(*(x.double().numpy() for x in (probe.direction, pos, neg)))
     assert probe(pos, neg).numpy() == pytest.approx(expected, abs=1e-5)
@@ -122,4 +124,4 @@ def test_a_frozen_probe_carries_its_training_means(pairs, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_constant_input_gives_no_direction(method):
     sides = torch.full((8, WIDTH), 0.1), torch.full((8, WIDTH), 0.7)
-    assert PairFitter.published(method)(sides, torch.arange(8) % 2, 0) == []
+    assert FITTERS[method](sides, torch.arange(8) % 2, 0) == []
