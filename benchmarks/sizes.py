@@ -14,7 +14,7 @@ from farm.api.resolve import resolve_models
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.network import best_device, load_network
 from farm.models.passes import Outputs
-from farm.pipeline.extraction import Extract, commit_shard
+from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.requests import Extract, Scope
 from farm.store.shards import Index, read_vectors
 from farm.store.storage import Storage

@@ -15,34 +15,19 @@ if TYPE_CHECKING:
     from farm.exported.probe import Probe
     from farm.store import Store
 
-__all__ = [
-    "FarmError",
-    "Outcome",
-    "Probe",
-    "Store",
-    "Sweep",
-    "check",
-    "drifts",
-    "export",
-    "plan",
-    "probe",
-    "run",
-    "write_report",
-]
+__all__ = ["FarmError", "Outcome", "Probe", "Store", "Sweep"]
+__all__ += ["check", "drifts", "export", "plan", "probe", "run", "write_report"]
 
-# Imported on first use, so that querying a store loads neither torch nor Ray.
-_HOMES = {
-    "check": "farm.api.check",
-    "drifts": "farm.api.check",
-    "plan": "farm.api.plan",
-    "export": "farm.exported.export",
-    "Outcome": "farm.api.run",
-    "Probe": "farm.exported.probe",
-    "probe": "farm.api.run",
-    "run": "farm.api.run",
-    "Store": "farm.store",
-    "Sweep": "farm.api.sweep",
-    "write_report": "farm.api.report",
+# Each is imported on first use, so that querying a store loads neither torch nor Ray.
+_MODULES = {
+    **dict.fromkeys(["check", "drifts"], "api.check"),
+    **dict.fromkeys(["Outcome", "probe", "run"], "api.run"),
+    "plan": "api.plan",
+    "write_report": "api.report",
+    "Sweep": "api.sweep",
+    "export": "exported.export",
+    "Probe": "exported.probe",
+    "Store": "store",
 }
 
 
@@ -51,6 +36,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'farm' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"farm.{_MODULES[name]}"), name)

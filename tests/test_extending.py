@@ -22,8 +22,10 @@ def run_page(page, folder, model_folder):
     for block in re.findall(r"```(?:python|yaml)\n(.*?)```", text, re.DOTALL):
         (folder / re.match(r"# ([\w.]+)", block)[1]).write_text(block)
     write_csv(folder / "cities.csv", labelled_rows("City", 200))
-    where = {"cwd": folder, "env": {"PYTHONPATH": str(folder), "FARM_STORE": str(folder / "store")}}
-    planned, ran = (command("farm", verb, "mine.yaml", **where) for verb in ("plan", "run"))
+    env = {"PYTHONPATH": f"{folder}:{ROOT}", "FARM_STORE": str(folder / "store")}
+    planned, ran = (
+        command("farm", verb, "mine.yaml", cwd=folder, env=env) for verb in ("plan", "run")
+    )
     assert (planned.returncode, ran.returncode) == (0, 0), planned.stderr + ran.stderr
     assert "parity" in planned.stdout
     assert "Rounds that depend on results are not counted" in planned.stdout

@@ -64,26 +64,20 @@ def plan(
     it has if this machine has. Returns a row for each study and model.
     """
     sweep = Sweep.given(sweep)
-    folder = Storage(store_path(store or sweep.store))
-    opened = Storage.open(folder.root) if folder.exists(MARKER) else folder
-    planner = _Planner(replace(opened, discards=False))
-    has_gpus, costs = torch.cuda.is_available() if gpu is None else gpu, []
-    sweep.study_sql()
+    sweep.study_sql()  # It refuses SQL that a run would.
+    storage = Storage(store_path(store or sweep.store))
+    storage = Storage.open(storage.root) if storage.exists(MARKER) else storage
+    planner, costs = _Planner(replace(storage, discards=False)), []
+    has_gpus = torch.cuda.is_available() if gpu is None else gpu
     for resolved in resolve_models(sweep, planning=True):
-        study = resolved.study
-        for number, resolved_model in enumerate([*resolved.helpers, *resolved.models]):
-            gpus = resolved_model.settings.gpus
-            model = resolved_model.model(on_gpu=has_gpus if gpus is None else gpus > 0)
-            costs.append(
-                planner.cost(study, resolved_model, model, is_survey=number < len(resolved.helpers))
-            )
+        costs += [planner.cost(resolved.study, m, has_gpus, True) for m in resolved.helpers]
+        costs += [planner.cost(resolved.study, m, has_gpus, False) for m in resolved.models]
     return pl.DataFrame(map(asdict, costs))
 
 
 def with_total(costs: pl.DataFrame) -> pl.DataFrame:
-    total = (
-        costs.select(cs.integer() - cs.starts_with("gpu")).sum().with_columns(study=pl.lit("all"))
-    )
+    sums = costs.select(cs.integer() - cs.starts_with("gpu")).sum()
+    total = sums.with_columns(study=pl.lit("all"))
     return pl.concat([costs, total], how="diagonal") if len(costs) > 1 else costs
 
 
@@ -102,37 +96,34 @@ class _Planner:
     It takes what it has counted as stored, so that work which studies share counts once.
     """
 
-    def __init__(self, folder: Storage) -> None:
-        self._folder = folder
-        self._index = cache(lambda key: Index(folder, key))
-        self._answers = cache(lambda key: read_answers(folder, key))
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._index = cache(lambda key: Index(storage, key))
+        self._answers = cache(lambda key: read_answers(storage, key))
 
-    def cost(
-        self, study: Study, resolved_model: ResolvedModel, model: Model, *, is_survey: bool
-    ) -> Cost:
-        cost, on_gpu = Cost(study.name, model.label, model.dtype), resolved_model.model(on_gpu=True)
+    def cost(self, study: Study, resolved: ResolvedModel, has_gpus: bool, is_survey: bool) -> Cost:
+        gpus, scope = resolved.settings.gpus, Scope("", "", study.name)
+        model = resolved.model(on_gpu=has_gpus if gpus is None else gpus > 0)
+        cost, on_gpu = Cost(study.name, model.label, model.dtype), resolved.model(on_gpu=True)
         weights = parameter_count(model.checkpoint) * getattr(torch, on_gpu.weights_dtype).itemsize
         cost.gpu_bytes = weights + working_bytes(on_gpu)
-        rounds = (
-            study.survey(model) if is_survey else study.rounds(Scope("", "", study.name), model)
-        )
-        is_whole = self._follow(rounds, cost, resolved_model, model)
-        remarks = [
-            "It has no tokenizer, so tokens are a guess."
-            * isinstance(resolved_model.tokenizer, RoughTokenizer),
-            model.checkpoint.padding_remark * _is_padded(model),
-            "Its rows are picked later, and may add to this."
-            * (bool(study.helpers) and not is_survey),
-            "Rounds that depend on results are not counted." * (not is_whole),
-        ]
-        cost.remark = " ".join(filter(None, remarks))
+        rounds = study.survey(model) if is_survey else study.rounds(scope, model)
+        is_whole = self._follow(rounds, cost, resolved, model)
+        is_rough = isinstance(resolved.tokenizer, RoughTokenizer)
+        remarks = {
+            "It has no tokenizer, so tokens are a guess.": is_rough,
+            model.checkpoint.padding_remark: _is_padded(model),
+            "Its rows are picked later, and may add to this.": study.helpers and not is_survey,
+            "Rounds that depend on results are not counted.": not is_whole,
+        }
+        cost.remark = " ".join(remark for remark, applies in remarks.items() if applies)
         if cost.vectors:
             cost.disk_bytes += cost.probes * FIT_BYTES_PER_CHANNEL * model.checkpoint.width
         cost.gpus_of_80gb = 2 ** max(0, math.ceil(math.log2(cost.gpu_bytes / GPU_BYTES)))
         return cost
 
     def _follow(
-        self, rounds: Rounds[Tables], cost: Cost, resolved_model: ResolvedModel, model: Model
+        self, rounds: Rounds[Tables], cost: Cost, base: ResolvedModel, model: Model
     ) -> bool:
         """Adds each round to `cost`. Returns whether all of the model's work has been seen."""
         results: list[Any] | None = None
@@ -144,14 +135,12 @@ class _Planner:
                 results = []
                 for request in requests:
                     if isinstance(request, FineTune):
-                        tuning = TuningPlan.of(request, model, resolved_model.tokenizer)
-                        model = self._fine_tune(
-                            cost, tuning, resolved_model.model(on_gpu=True).in_training()
-                        )
+                        tuning = TuningPlan.of(request, model, base.tokenizer)
+                        model = self._fine_tune(cost, tuning, base.model(on_gpu=True).in_training())
                         cost.dtype = model.dtype
                         results.append(_PartialResult(model=model))
                     elif isinstance(request, Extract):
-                        plan = ExtractionPlan(request, model, resolved_model.tokenizer)
+                        plan = ExtractionPlan(request, model, base.tokenizer)
                         self._extract(cost, request, plan, model)
                         saw_last |= request.is_last
                         results.append(_PartialResult(vectors=plan.vectors, rows=plan.rows))
@@ -162,8 +151,8 @@ class _Planner:
         return saw_last
 
     def _fine_tune(self, cost: Cost, tuning: TuningPlan, on_gpu: Model) -> Model:
-        if tuning.is_stored(self._folder):
-            return tuning.result(self._folder, "").model
+        if tuning.is_stored(self._storage):
+            return tuning.result(self._storage, "").model
         cost.steps += tuning.schedule.steps
         if tuning.schedule.method == "full":
             in_float32 = 4 * parameter_count(on_gpu.checkpoint)

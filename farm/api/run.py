@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any, Literal, Unpack
@@ -38,9 +39,7 @@ class Outcome:
             names = [study.name for study in self.sweep.studies if type(study) is kind]
             rows = self.store.sql(kind.headline).filter(pl.col("study").is_in(names))
             by_title.setdefault(kind.headline_title, []).append(rows)
-        return {
-            title: pl.concat(frames, how="diagonal_relaxed") for title, frames in by_title.items()
-        }
+        return {title: pl.concat(rows, how="diagonal_relaxed") for title, rows in by_title.items()}
 
     def __repr__(self) -> str:
         return f'<Outcome of "{self.sweep.name}": run {self.record.run}, report {self.report}>'
@@ -78,9 +77,8 @@ def run(
 
         refuse_unreachable(root)
         storage, settings = Storage.create(root), sweep.model_dump_json()
-        record = _retry_on_corruption(
-            lambda: run_studies(pools, storage, sweep.name, settings, jobs, study_sql)
-        )
+        attempt = partial(run_studies, pools, storage, sweep.name, settings, jobs, study_sql)
+        record = _retry_on_corruption(attempt)
     shown = Store(root, runs=[record.run])
     return Outcome(sweep, record, shown, _try_report(storage, record, shown, sweep))
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Wants = tuple[int | None, ...]
+Placements = dict[Wants, Placement]
 
 # With its imports done, as in a notebook, a process finds most mistakes before Ray need start.
 HEAD_START_SECONDS = 0.25
@@ -48,7 +49,7 @@ def started(
             pools.start_worker(placement)
             _preload(pools, reading.result(reading.found), placement, Storage(root))
         studies = reading.result(reading.checked)
-        jobs = [_job(s.study, each, placements) for s in studies for each in s.models]
+        jobs = [_job(s.study, m, placements, is_survey=False) for s in studies for m in s.models]
         jobs += [_job(s.study, h, placements, is_survey=True) for s in studies for h in s.helpers]
         yield pools, jobs
 
@@ -80,15 +81,14 @@ class _Reading:
             self.checked.set_exception(error)
 
 
-def _place_all(sweep: Sweep) -> dict[Wants, Placement]:
+def _place_all(sweep: Sweep) -> Placements:
     """The first job's comes first. No worker has started, so the CPUs that are free are known."""
     used = (m for s in sweep.studies for m in sweep.models if s.only is None or m.label in s.only)
-    placements: dict[Wants, Placement] = {}
+    placements: Placements = {}
     for given in [*used, ModelSettings(name="helper")]:
         if (wants := _wants(given)) not in placements:
-            placements[wants] = place(
-                given.label, gpus=given.gpus, cpus=given.cpus, replicas=given.replicas
-            )
+            gpus, cpus, replicas = wants
+            placements[wants] = place(given.label, gpus=gpus, cpus=cpus, replicas=replicas)
     return placements
 
 
@@ -97,23 +97,19 @@ def _wants(given: ModelSettings) -> Wants:
 
 
 def _preload(
-    pools: Pools, studies: list["ResolvedStudy"], placement: Placement, folder: Storage
+    pools: Pools, studies: list["ResolvedStudy"], placement: Placement, storage: Storage
 ) -> None:
     """Loads the first job's weights, unless the store may have all that they would give."""
     study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.room.gpus > 0)
     results = "finetunes" if study.fine_tunes else f"activations/{model.key}"
     # Helpers run first, and vLLM must know its longest prompt.
-    if model.backend == "vllm" or any(each.helpers for each in studies) or folder.entries(results):
+    if model.backend == "vllm" or any(s.helpers for s in studies) or storage.entries(results):
         return
     pools.preload(model.in_training() if study.fine_tunes else model, placement)
 
 
 def _job(
-    study: "Study",
-    resolved: "ResolvedModel",
-    placements: dict[Wants, Placement],
-    *,
-    is_survey: bool = False,
+    study: "Study", resolved: "ResolvedModel", placements: Placements, is_survey: bool
 ) -> "StudyJob":
     from farm.models.reference import CheckPrompts
     from farm.pipeline.driver import StudyJob

@@ -99,14 +99,11 @@ class ModelSettings(Settings):
             raise ValueError(f"there is no folder {folder}. Paths are relative to the sweep file")
         tuned = f"+{Path(self.adapter).name}" if self.adapter and not self.label else ""
         if not self.revision:
-            return [
-                self.model_copy(update={"name": name, "label": (self.label or self.name) + tuned})
-            ]
+            label = (self.label or self.name) + tuned
+            return [self.model_copy(update={"name": name, "label": label})]
         as_given = self.label if len(self.revision) == 1 else ""
         labels = {rev: as_given or f"{self.label or name}@{rev}{tuned}" for rev in self.revision}
-        return [
-            self.model_copy(update={"revision": (rev,), "label": labels[rev]}) for rev in labels
-        ]
+        return [self.model_copy(update={"revision": (r,), "label": labels[r]}) for r in labels]
 
 
 class Sweep(Settings):

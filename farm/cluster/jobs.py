@@ -1,7 +1,7 @@
 """Runs a sweep's jobs on Ray: which may start, what they hold, and how urgent their probes are."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import wait
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -15,13 +15,12 @@ from farm.cluster.model_pool import Hold
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Urgency
 from farm.errors import FarmError, first_line
-from farm.pipeline.driver import Driver, ServeRound, StudyJob
+from farm.pipeline.driver import Driver, NewPart, ServeRound, StudyJob
 from farm.requests import Extract, FineTune, ProbeLayer, Request
 from farm.store.leases import heart
 from farm.store.runs import Run
 from farm.store.schema import StudySql
 from farm.store.storage import Storage
-from farm.store.tables import PartWriter
 
 # Enough to keep GPUs and CPUs both busy, while the plans in the driver's memory stay few.
 JOBS_AT_ONCE = 4
@@ -82,11 +81,7 @@ class _JobScheduler:
                 hold.release()
 
     async def _serve_round(
-        self,
-        hold: Hold,
-        job: StudyJob,
-        requests: Sequence[Request[Any]],
-        new_part: Callable[[], PartWriter],
+        self, hold: Hold, job: StudyJob, requests: Sequence[Request[Any]], new_part: NewPart
     ) -> list[Any]:
         on_model = [request for request in requests if not isinstance(request, ProbeLayer)]
         needed = [

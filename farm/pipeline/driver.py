@@ -35,14 +35,12 @@ class StudyJob:
 
     @property
     def first_model(self) -> Model:
-        return (
-            self.model.in_training() if self.study.fine_tunes and not self.is_survey else self.model
-        )
+        trains_first = self.study.fine_tunes and not self.is_survey
+        return self.model.in_training() if trains_first else self.model
 
 
-ServeRound = Callable[
-    [StudyJob, Sequence[Request[Any]], Callable[[], PartWriter]], Awaitable[list[Any]]
-]
+NewPart = Callable[[], PartWriter]
+ServeRound = Callable[[StudyJob, Sequence[Request[Any]], NewPart], Awaitable[list[Any]]]
 """Answers a round's requests. Its last argument makes a writer for a probe task's tables."""
 
 

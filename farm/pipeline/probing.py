@@ -44,9 +44,8 @@ class LayerTask(Generic[Summary]):
         @cache
         def input_key(sides: tuple[Hashable, ...], rows: tuple[int, ...] | None) -> str:
             whole = [request.slices[side] for side in sides]
-            return digest(
-                request.layer, [(s if rows is None else s.take(rows)).keys for s in whole]
-            )
+            keys = [(side if rows is None else side.take(rows)).keys for side in whole]
+            return digest(request.layer, keys)
 
         for name, fit in request.fits.items():
             fits.setdefault(input_key(fit.sides, fit.rows), {})[name] = fit
@@ -85,9 +84,8 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
 
 
 def _fit(fit: Fit, slices: Mapping[Any, Vectors], random_seed: int) -> Candidates:
-    sides = [
-        slices[side] if fit.rows is None else slices[side][list(fit.rows)] for side in fit.sides
-    ]
+    rows = slice(None) if fit.rows is None else list(fit.rows)
+    sides = [slices[side][rows] for side in fit.sides]
     candidates = fit.fitter(sides, torch.tensor(fit.labels), random_seed)
     return [vars(candidate) | {"probe": candidate.probe.columns()} for candidate in candidates]
 

@@ -41,14 +41,8 @@ def model_tables(models: Sequence[Model]) -> Tables:
 
 def study_tables(scope: Scope, study: Study) -> Tables:
     prompts = [
-        _naming(scope, prompt)
-        | {
-            "group_id": prompt.group_id,
-            "split": prompt.split,
-            "label": prompt.label,
-            "text": prompt.text,
-            "extra": to_json(prompt.extra, inf_nan_mode="null", bytes_mode="base64").decode(),
-        }
+        _naming(scope, prompt, "group_id", "split", "label", "text")
+        | {"extra": to_json(prompt.extra, inf_nan_mode="null", bytes_mode="base64").decode()}
         for prompt in study.prompts
     ]
     samples = len({(prompt.dataset, prompt.example_id) for prompt in study.prompts})
@@ -69,9 +63,7 @@ class Reads:
             self._add(request, extracted)
 
     def _add(self, request: Extract, extracted: Extracted) -> None:
-        ids = {
-            edit: self._scope.edit_id(self._model, edit) for edit in dict.fromkeys(request.edits)
-        }
+        ids = {e: self._scope.edit_id(self._model, e) for e in dict.fromkeys(request.edits)}
         self._edits |= {edit_id: edit for edit, edit_id in ids.items()}
         for position in request.positions:
             keys = iter(extracted.vectors[position.name].keys)
@@ -81,9 +73,8 @@ class Reads:
                 for n, _ in enumerate(tokens):
                     token = n if position.pool == "each" else None
                     read = self._scope.prompt_id(prompt), position.name, token, edit_id
-                    self._reads.setdefault(read, (prompt, next(keys), set()))[2].update(
-                        request.layers
-                    )
+                    *_, layers = self._reads.setdefault(read, (prompt, next(keys), set()))
+                    layers.update(request.layers)
 
     def tables(self, index: Index) -> Tables:
         clean, edited = [], []
@@ -106,11 +97,6 @@ def _describe(edit: Edit) -> dict[str, object]:
     return values | {name: np.asarray(values[name]).tolist() for name in lists}
 
 
-def _naming(scope: Scope, prompt: Prompt) -> dict[str, object]:
-    return {
-        "prompt_id": scope.prompt_id(prompt),
-        "dataset": prompt.dataset,
-        "example_id": prompt.example_id,
-        "variant": prompt.variant,
-        "side": prompt.side,
-    }
+def _naming(scope: Scope, prompt: Prompt, *more: str) -> dict[str, object]:
+    columns = ("dataset", "example_id", "variant", "side", *more)
+    return {"prompt_id": scope.prompt_id(prompt)} | {c: getattr(prompt, c) for c in columns}

@@ -53,9 +53,8 @@ class ErasedCCS(Fitter):
             given = start.numpy(), (inputs, self.penalty), "L-BFGS-B"
             weights = minimize(_loss_and_gradient, *given, jac=True, options=LBFGS_LIMITS).x
             loss = float(_loss_and_gradient(weights, inputs, 0)[0])
-            candidates.append(
-                Candidate(pairs.probe(torch.tensor(weights[:-1]), labels), number, loss=loss)
-            )
+            probe = pairs.probe(torch.tensor(weights[:-1]), labels)
+            candidates.append(Candidate(probe, number, loss=loss))
         candidates.sort(key=lambda candidate: candidate.loss or 0)
         return candidates if candidates[0].probe.direction.any() else []
 

@@ -22,15 +22,13 @@ class CentredPairFitter(Fitter):
         towards_true = pair_mean_difference(pos, neg, labels)
         if all(map(is_constant, sides)) or not towards_true.any():
             return []
-        return [
-            Candidate(
-                Probe.centred(-unit if unit @ towards_true < 0 else unit, sides[0], sides[1]),
-                **fields,
-            )
-            for direction, fields in self.directions(pos, neg, labels, seed)
-            if direction.any()
-            for unit in [direction / direction.norm()]
-        ]
+        candidates = []
+        for direction, fields in self.directions(pos, neg, labels, seed):
+            if direction.any():
+                unit = direction / direction.norm()
+                unit = -unit if unit @ towards_true < 0 else unit
+                candidates.append(Candidate(Probe.centred(unit, sides[0], sides[1]), **fields))
+        return candidates
 
     @abstractmethod
     def directions(self, pos: Vectors, neg: Vectors, labels: Labels, seed: int) -> Directions: ...

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -16,17 +17,14 @@ Weights = Float[Tensor, "start width"]
 Scores = Float[Tensor, "start side pair"]
 Losses = Float[Tensor, " start"]
 
-_adamw = partial(
-    adamw,
-    lr=1e-3,
-    weight_decay=0.01,
-    beta1=0.9,
-    beta2=0.999,
-    eps=1e-8,
-    amsgrad=False,
-    maximize=False,
-    fused=True,
-)
+ADAMW: dict[str, Any] = {
+    "lr": 1e-3,
+    "weight_decay": 0.01,
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+}
+_adamw = partial(adamw, amsgrad=False, maximize=False, fused=True, **ADAMW)
 
 
 class Loss(ABC):

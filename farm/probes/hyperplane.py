@@ -17,11 +17,16 @@ Hyperplane = tuple[Direction, float]
 class HyperplaneFitter(Fitter):
     """Fits in float64 on single vectors, or on the two sides of pairs laid end to end."""
 
+    may_point_backwards = False
+    """If so, a hyperplane whose training AUROC is below a half is reversed."""
+
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
         if not can_fit(sides, labels):
             return []
         vectors = torch.cat(list(sides), dim=1).double()
         direction, bias = self.hyperplane(vectors, labels)
+        if self.may_point_backwards and auroc((vectors @ direction)[None], labels) < 0.5:
+            direction, bias = -direction, -bias
         # The direction is stored in float32, and the bias takes up what that does to the mean.
         stored = direction.float()
         bias += float(vectors.mean(dim=0) @ (direction - stored))
@@ -34,12 +39,6 @@ class HyperplaneFitter(Fitter):
     def scale(self, scores: Float[Tensor, " row"], labels: Labels) -> float:
         """Gives the factor that turns the training scores into log-odds."""
         return 1.0
-
-
-def oriented(direction: Direction, bias: float, vectors: Vectors, labels: Labels) -> Hyperplane:
-    """Reverses a hyperplane whose training AUROC is below a half."""
-    is_reversed = auroc((vectors @ direction)[None], labels) < 0.5
-    return (-direction, -bias) if is_reversed else (direction, bias)
 
 
 def log_odds_slope(scores: Float[Tensor, " row"], labels: Labels) -> float:

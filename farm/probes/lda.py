@@ -2,18 +2,14 @@
 
 import torch
 
-from farm.probes.hyperplane import (
-    Hyperplane,
-    HyperplaneFitter,
-    class_means,
-    oriented,
-    principal_axes,
-)
+from farm.probes.hyperplane import Hyperplane, HyperplaneFitter, class_means, principal_axes
 from farm.probes.probe import Labels, Vectors
 
 
 class LDA(HyperplaneFitter):
     """Solves with the pseudo-inverse of the pooled covariance."""
+
+    may_point_backwards = True
 
     def hyperplane(self, vectors: Vectors, labels: Labels) -> Hyperplane:
         means = class_means(vectors, labels)
@@ -22,4 +18,4 @@ class LDA(HyperplaneFitter):
         kept = squares > squares[-1] * vectors.shape[1] * torch.finfo(torch.float32).eps
         gap = axes[kept] @ (means[1] - means[0])
         direction = len(labels) * (gap / squares[kept]) @ axes[kept]
-        return oriented(direction, -float(direction @ means.mean(dim=0)), vectors, labels)
+        return direction, -float(direction @ means.mean(dim=0))

@@ -61,18 +61,12 @@ class Probe:
 
     def columns(self) -> dict[str, Any]:
         """Gives its fields as the columns of the table `probes`."""
-        return {
-            name: value.tolist() if isinstance(value, Tensor) else value
-            for name, value in vars(self).items()
-        }
+        return {name: v.tolist() if isinstance(v, Tensor) else v for name, v in vars(self).items()}
 
     @classmethod
     def from_columns(cls, columns: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = {
-            name: torch.tensor(value) if isinstance(value, list) else value
-            for name, value in columns.items()
-        }
-        return cls(**fields)
+        tensors = {name: torch.tensor(v) for name, v in columns.items() if isinstance(v, list)}
+        return cls(**columns | tensors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,11 +80,8 @@ def curves(
     whole = frame[x].dtype.is_integer()
     ticks = min(6, max(1, frame[x].drop_nulls().n_unique() - 1)) if whole else 6
     x_axis = alt.Axis(tickCount=ticks, format="~g")
-    placed = (
-        alt.Chart()
-        .transform_filter(f"isValid(datum.{x})")
-        .encode(alt.X(f"{x}:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False)), colour)
-    )
+    along = alt.X(f"{x}:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False))
+    placed = alt.Chart().transform_filter(f"isValid(datum.{x})").encode(along, colour)
     level = alt.Chart().transform_filter(f"!isValid(datum.{x})").encode(colour)
     if detail := [alt.Detail(f"{column}:N") for column in (dash, *apart) if column]:
         placed = placed.encode(detail=detail)
@@ -107,29 +104,32 @@ def curves(
     return alt.LayerChart(layer=layers)
 
 
-def by_method(frame: pl.DataFrame, title: str = "AUROC") -> alt.LayerChart:
+def by_method(
+    frame: pl.DataFrame,
+    title: str = "AUROC",
+    domain: tuple[float, float] = (0, 1),
+    reference: float | None = 0.5,
+    widen: bool = False,
+) -> alt.LayerChart:
+    """Draws a curve by layer for each method. `widen` stretches `domain` to hold every interval."""
     colour = colours("method", METHOD_COLOURS, frame)
-    return curves(frame, colour, title=title, domain=(0, 1), reference=0.5)
+    shown = extent(frame, domain) if widen else domain
+    return curves(frame, colour, title=title, domain=shown, reference=reference)
 
 
 def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
     """Draws a point and a range for each value of `by`, read upwards."""
     scale = alt.Scale(domain=[max(-1, (e := extent(frame, (0, 1)))[0]), min(2, e[1])], clamp=True)
     axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
-    base = alt.Chart().encode(
-        alt.X(f"{by}:N", title=None, axis=alt.Axis(labelAngle=-40, labelLimit=90))
-    )
+    names = alt.X(f"{by}:N", title=None, axis=alt.Axis(labelAngle=-40, labelLimit=90))
+    base = alt.Chart().encode(names)
     if "gap" in frame:
         shades = {"wide enough": BLUE, "too small": GREY}
         base = base.encode(colours("gap", shades, frame).title("gap"))
-    return alt.LayerChart(
-        layer=[
-            base.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q")),
-            base.mark_circle(size=60, opacity=1).encode(
-                alt.Y("value:Q", scale=scale, axis=axis), tooltip=tooltips(frame)
-            ),
-        ]
-    )
+    bars = base.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q"))
+    value = alt.Y("value:Q", scale=scale, axis=axis)
+    points = base.mark_circle(size=60, opacity=1).encode(value, tooltip=tooltips(frame))
+    return alt.LayerChart(layer=[bars, points])
 
 
 def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
@@ -144,9 +144,8 @@ def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
         if frame[column].dtype.is_numeric()
     )
     sections = frame.partition_by(above, as_dict=True)
-    facet = alt.Facet(
-        f"{beside}:N", title=None, sort=frame[beside].unique(maintain_order=True).to_list()
-    )
+    order = frame[beside].unique(maintain_order=True).to_list()
+    facet = alt.Facet(f"{beside}:N", title=None, sort=order)
     faceted = figure.draw(frame).facet(facet, data=alt.NamedData("rows"))
     row = faceted.resolve_scale(x="independent", y="shared").to_dict()
     schema = row.pop("$schema")

@@ -1,11 +1,9 @@
 """The chapter of the studies that have none of their own. It shows metrics, and claims nothing."""
 
 from collections.abc import Collection
+from functools import partial
 
-import altair as alt
-import polars as pl
-
-from farm.report.charts import METHOD_COLOURS, colours, curves, extent
+from farm.report.charts import by_method
 from farm.report.parts import Cell, Chapter, Figure, Table
 
 
@@ -31,13 +29,8 @@ def default_chapter(cells: Collection[Cell]) -> Chapter:
         SELECT run, study, model, metric, method, layer, value, low, high,
             concat_ws(' ', trained_on, position, '→ ' || tested_on, variant) AS data
         FROM metrics WHERE {ours} AND value IS NOT NULL ORDER BY ALL""",
-        _draw,
+        partial(by_method, title="value", reference=None, widen=True),
         ("study", "metric", "data", "model"),
     )
     introduction = "These studies have no chapter of their own. Ranges are their intervals."
     return Chapter("Other studies", introduction, [table], [figure])
-
-
-def _draw(frame: pl.DataFrame) -> alt.LayerChart:
-    colour = colours("method", METHOD_COLOURS, frame)
-    return curves(frame, colour, title="value", domain=extent(frame, (0, 1)))

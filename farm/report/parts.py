@@ -8,6 +8,7 @@ import altair as alt
 import polars as pl
 
 Query = Callable[[str], pl.DataFrame]
+Draw = Callable[[pl.DataFrame], alt.Chart | alt.LayerChart]
 Cell = tuple[str, str, str]
 """A run, a study and a model. A query has these three columns, unless it pools over them."""
 
@@ -38,7 +39,7 @@ class Figure:
     title: str
     caption: str
     sql: str
-    draw: Callable[[pl.DataFrame], alt.Chart | alt.LayerChart]
+    draw: Draw
     """One panel's chart, with no data of its own. It is given all rows, to set common scales."""
     panels: Sequence[str] = ("study", "model")
     """The columns that tell panels apart. Values of the last one that varies are side by side."""

@@ -43,9 +43,9 @@ class ScoredProbe:
         return cls(name, layer, None, {"flag": flag})
 
     @classmethod
-    def lm_head(cls, trained_on: str, log_odds: Values, form: str = "", **columns: Any) -> Self:
+    def lm_head(cls, trained_on: str, scores: Values, method: str = "lm-head", **row: Any) -> Self:
         """Makes the baseline that is the model's own answer. It has no layer and no position."""
-        return cls(ProbeName(f"lm-head{form}", trained_on), None, log_odds, columns)
+        return cls(ProbeName(method, trained_on), None, scores, row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +118,5 @@ class Evaluator:
         for tested_on, variant, split, indices in self.subsets[probe.name.trained_on]:
             where = {"tested_on": tested_on, "variant": variant, "split": split, "n": len(indices)}
             for metric in self.metrics:
-                yield (
-                    where
-                    | {"metric": metric}
-                    | asdict(self.estimate(metric, probe.scores, indices))
-                )
+                estimate = self.estimate(metric, probe.scores, indices)
+                yield where | {"metric": metric} | asdict(estimate)

@@ -28,9 +28,8 @@ class LayerScorer:
             scored = [ScoredProbe.of(name, layer.number, c, self._scores(c, layer)) for c in tried]
             options.append(scored or [ScoredProbe.unfitted(name, layer.number)])
             naming = self.evaluator.naming(name, layer.number) | {"purpose": "restart"}
-            restarts += [
-                naming | {"seed": c.seed, "loss": c.loss} for c in candidates[len(tried) :]
-            ]
+            for loser in candidates[len(tried) :]:
+                restarts.append(naming | {"seed": loser.seed, "loss": loser.loss})
         return evaluate(self.evaluator, options, restarts)
 
     def _scores(self, candidate: Candidate, layer: Layer) -> Values:
@@ -46,16 +45,15 @@ def evaluate(
     """Reports the best on validation rows of each probe's options. The others join `trials`."""
     probes, results, trials = [], [], list(trials)
     for tried in options:
-        val_scores = {probe: val_score(evaluator, probe) for probe in tried}
-        best, *losers = sorted(tried, key=val_scores.__getitem__, reverse=True)
+        val = {probe: val_score(evaluator, probe) for probe in tried}
+        best, *losers = sorted(tried, key=val.__getitem__, reverse=True)
         probes.append(best)
         if best.scores is not None:
             test_scores = best.scores[evaluator.rows.where(split="test")]
-            results.append(LayerResult(best.name, best.layer, val_scores[best], test_scores))
+            results.append(LayerResult(best.name, best.layer, val[best], test_scores))
         naming = evaluator.naming(best.name, best.layer) | {"purpose": "penalty"}
-        trials += [
-            naming | {"penalty": p.columns["penalty"], "auroc": val_scores[p][0]} for p in losers
-        ]
+        for loser in losers:
+            trials += [naming | {"penalty": loser.columns["penalty"], "auroc": val[loser][0]}]
     return evaluator.tables(probes, trials=trials), results
 
 

@@ -64,10 +64,8 @@ def comparisons(
 
     @cache
     def auroc(name: ProbeName, subset: int) -> Draws:
-        indices, scores = (
-            evaluator.subsets[name.trained_on][subset].indices,
-            np.zeros(len(rows.labels)),
-        )
+        indices = evaluator.subsets[name.trained_on][subset].indices
+        scores = np.zeros(len(rows.labels))
         scores[rows.where(split="test")] = chosen[name].test_scores
         return rows.bootstrap(indices).auroc(scores[indices], rows.labels[indices])
 
@@ -79,10 +77,8 @@ def comparisons(
         nearest = min(fitted, key=lambda n: (n.position != name.position, n.position not in WHOLE))
         for number, subset in enumerate(evaluator.subsets[name.trained_on]):
             if subset.split == "test" and len(subset.indices):
-                yield {
-                    "probe_id": evaluator.naming(name, chosen[name].layer)["probe_id"],
-                    "tested_on": subset.tested_on,
-                    "control": control,
-                    "control_auroc": Estimate.of(auroc(nearest, number)).value,
-                    **Estimate.of(auroc(name, number) - auroc(nearest, number)).columns("margin"),
-                }
+                ours, theirs = auroc(name, number), auroc(nearest, number)
+                row = {"probe_id": evaluator.naming(name, chosen[name].layer)["probe_id"]}
+                row |= {"tested_on": subset.tested_on, "control": control}
+                margin = Estimate.of(ours - theirs).columns("margin")
+                yield row | margin | {"control_auroc": Estimate.of(theirs).value}

@@ -31,13 +31,8 @@ class File:
         settings, is_test = given.within(study), given not in study.files
         form = PromptFormat.given(settings.text, settings.template, settings.messages)
         label = [settings.label] if settings.label else ["label", "labels"]
-        table = read_table(
-            settings.path,
-            [*needs_of(form, spans), label],
-            REMEDY,
-            settings.sheet,
-            settings.encoding,
-        )
+        needs = [*needs_of(form, spans), label]
+        table = read_table(settings.path, needs, REMEDY, settings.sheet, settings.encoding)
         form = form or PromptFormat.usual(table)
         column = table.column(label, REMEDY)
         read = [*form.fields, *((SYSTEM, *TOOLS) if form.kind == "messages" else ())]
@@ -56,15 +51,14 @@ class File:
                     "Fix the row, or ignore the column with --split none."
                 )
             # Rows that are alike up to where one is read have the same vector there.
-            text = min((seen_from(prompt, each) for each in positions), key=len)
+            text = min((seen_from(prompt, position) for position in positions), key=len)
             yield Member(prompt.origin, text, group, WORDS.get(split or ""))
 
     def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
         column = None if named == "none" else self.table.find(*([named] if named else usual))
         if named not in (None, "none") and (not self.is_test or self.has_own_group):
-            column = self.table.column(
-                [str(named)], f"Fix {flag}, or set it to none for this file."
-            )
+            remedy = f"Fix {flag}, or set it to none for this file."
+            column = self.table.column([str(named)], remedy)
         for record in self.table.records:
             word = column and name_of(record.cells.get(column))
             if word == "":
@@ -82,33 +76,19 @@ class Corpus:
 
     @classmethod
     def read(cls, settings: ClassifySettings, positions: Sequence[Position]) -> Self:
-        spans = list(dict.fromkeys(each.span for each in positions if each.span))
-        files = [
-            File.read(f, settings, spans) for f in (*settings.files, *(settings.test_files or ()))
-        ]
-        fitted, tested = (
-            [
-                member
-                for file in files
-                if file.is_test == is_test
-                for member in file.members(positions)
-            ]
-            for is_test in (False, True)
-        )
+        spans = list(dict.fromkeys(position.span for position in positions if position.span))
+        given = *settings.files, *(settings.test_files or ())
+        files = [File.read(file, settings, spans) for file in given]
+        fitted = [row for file in files if not file.is_test for row in file.members(positions)]
+        tested = [row for file in files if file.is_test for row in file.members(positions)]
         placed, labels = assign(fitted, tested), _labels(files)
         prompts, notes = [], []
         for file in files:
-            rows = [
-                replace(
-                    prompt,
-                    group_id=group,
-                    split=split,
-                    label=next(labels[file.settings.positive]),
-                    extra=record.cells,
-                )
-                for prompt, record in zip(file.prompts, file.table.records, strict=True)
-                for group, split in [next(placed)]
-            ]
+            rows = []
+            for prompt, record in zip(file.prompts, file.table.records, strict=True):
+                (group, split), label = next(placed), next(labels[file.settings.positive])
+                extra = record.cells
+                rows.append(replace(prompt, group_id=group, split=split, label=label, extra=extra))
             prompts += rows
             notes += [*file.table.notes, *_notes(file, rows)]
         return cls(files, prompts, notes)
@@ -118,7 +98,7 @@ def _labels(files: Sequence[File]) -> dict[str | None, Iterator[int]]:
     cells: dict[str | None, list[tuple[Record, str]]] = defaultdict(list)
     for file in files:
         cells[file.settings.positive] += ((record, file.label) for record in file.table.records)
-    return {positive: labels_of(each, positive) for positive, each in cells.items()}
+    return {positive: labels_of(given, positive) for positive, given in cells.items()}
 
 
 def _notes(file: File, rows: Sequence[Prompt]) -> Iterator[str]:

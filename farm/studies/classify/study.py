@@ -87,20 +87,15 @@ class Classify(Study):
 
         by_layer = yield from ask(*self._probe_requests(evaluator, extracted, layers))
 
-        baselines = [
-            [ScoredProbe.lm_head(name, extracted["pairs"].log_odds)]
-            for name in (self._sets if self._pairs else ())
-        ]
+        sets = self._sets if self._pairs else ()
+        baselines = ([ScoredProbe.lm_head(name, extracted["pairs"].log_odds)] for name in sets)
         tables, own_answers = evaluate(evaluator, baselines)
         chosen = best_layers(chain(*by_layer, own_answers))
 
         yield from ask(*self._projections(chosen, extracted))
-        return {
-            **tables,
-            "files": frame_of(self._files),
-            "choices": evaluator.choices({name: r.layer for name, r in chosen.items()}, "auroc"),
-            "controls": frame_of(comparisons(evaluator, chosen)),
-        }
+        choices = evaluator.choices({name: best.layer for name, best in chosen.items()}, "auroc")
+        controls = frame_of(comparisons(evaluator, chosen))
+        return {**tables, "files": frame_of(self._files), "choices": choices, "controls": controls}
 
     def _evaluator(self, scope: Scope, model: Model) -> Evaluator:
         columns = ("dataset", "form", "answer_template", "answers")
@@ -137,9 +132,8 @@ class Classify(Study):
         """
         views = {LAST: MEAN} if self._pairs else {}
         for position in self._positions:
-            if position != PROMPT_END and all(
-                seen_from(row, position).strip() == row.text.strip() for row in self._singles
-            ):
+            is_whole = (seen_from(p, position).strip() == p.text.strip() for p in self._singles)
+            if position != PROMPT_END and all(is_whole):
                 views[LAST] = MEAN
             else:
                 name = f"mean to {position.name}"
@@ -170,9 +164,8 @@ class Classify(Study):
             yield from requests(position, {"single": vectors}, of_singles, layers, owners)
         if self._pairs:
             sides = extracted["pairs"].vectors[PAIR_END.name].group_by(p.side for p in self._pairs)
-            yield from requests(
-                PAIR_END.name, sides, [m for m in self._fitters if m in PAIRED], layers
-            )
+            of_pairs = [method for method in self._fitters if method in PAIRED]
+            yield from requests(PAIR_END.name, sides, of_pairs, layers)
         for view, mean in self._views.items():
             own = None if view == LAST else view.name
             means = {"single": extracted[mean.name].vectors[mean.name]}
@@ -185,15 +178,12 @@ class Classify(Study):
     ) -> Iterator[ProbeLayer[Any]]:
         """Projects each position at the layer of its best probe on the widest training set."""
         widest = next(iter(self._sets))
-        probes = [
-            r for n, r in chosen.items() if n.trained_on == widest and n.method not in NOT_PROBES
-        ]
+        names = [n for n in chosen if n.trained_on == widest and n.method not in NOT_PROBES]
         for position, vectors, owners in _single_vectors(extracted):
-            results = [result for result in probes if result.name.position == position]
+            results = [chosen[name] for name in names if name.position == position]
             if results and (layer := best_result(results).layer):
-                yield ProbeLayer(
-                    layer, {"single": vectors}, Projector(self._rows, position, owners)
-                )
+                projector = Projector(self._rows, position, owners)
+                yield ProbeLayer(layer, {"single": vectors}, projector)
 
 
 def _single_vectors(extracted: Mapping[str, Extracted]) -> Iterator[tuple[str, Slice, Indices]]:

@@ -37,8 +37,6 @@ def anomalies(evaluator: Evaluator, test: Slices, layers: Sequence[LayerSummary]
         columns = [layer.easy_scores[method] for layer in layers if method in layer.easy_scores]
         features = np.column_stack(columns)
         for detector, scores in distances(features, features[test["AE"]]).items():
-            auroc = evaluator.estimate("auroc", scores, hard, is_bob).columns(
-                "auroc", prefixed=False
-            )
+            auroc = evaluator.estimate("auroc", scores, hard, is_bob)
             where = {"dataset": evaluator.dataset, "method": method, "detector": detector}
-            yield where | auroc | {"n": len(hard)}
+            yield where | auroc.columns("auroc", prefixed=False) | {"n": len(hard)}

@@ -55,16 +55,14 @@ def reflect(
         naming = evaluator.naming(name, edit.layers[0]) | {"edit_id": edit_id}
         del naming["position"]
         for tested_on, against in product(slices, labels):
-            after, before = (
-                evaluator.estimate("auroc", log_odds, slices[tested_on], labels[against])
-                for log_odds in (edited, clean.log_odds)
-            )
-            where = {"tested_on": tested_on, "against": against, "n": len(slices[tested_on])}
+            tested, targets = slices[tested_on], labels[against]
+            after = evaluator.estimate("auroc", edited, tested, targets)
+            before = evaluator.estimate("auroc", clean.log_odds, tested, targets)
+            where = {"tested_on": tested_on, "against": against, "n": len(tested)}
             aurocs = after.columns("auroc", prefixed=False) | before.columns("clean")
             results.append(naming | where | aurocs)
         head = evaluator.naming(ProbeName("lm-head", name.trained_on), None)["probe_id"]
-        frame = evaluator.score_frame(
-            head, indices, score=scores, score_clean=clean.log_odds[indices]
-        )
+        unedited = clean.log_odds[indices]
+        frame = evaluator.score_frame(head, indices, score=scores, score_clean=unedited)
         frames.append(frame.with_columns(edit_id=pl.lit(edit_id), score_raw="score"))
     return {"reflections": frame_of(results), "edited_scores": pl.concat(frames)}

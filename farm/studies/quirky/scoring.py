@@ -1,6 +1,6 @@
 """All that is worked out from one layer: transfers, agreement and the random baseline."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -25,9 +25,7 @@ def is_reflected(name: ProbeName) -> bool:
     return name.method in SINGLE and name.trained_on in ("A", "B")
 
 
-def reflection(
-    name: ProbeName, layer: int, direction: Values, centre: Values | None = None
-) -> Edit:
+def reflection(name: ProbeName, layer: int, direction: Values, centre: Values | None) -> Edit:
     """Makes the edit that mirrors the question's last token in a probe's hyperplane."""
     label = f"{name.method}/{name.trained_on}"
     return Edit(label, "reflect", (layer,), direction, 1.0, centre, QUESTION_END, "last")
@@ -67,9 +65,8 @@ class LayerScorer:
                 probes.append(ScoredProbe.unfitted(name, layer.number, flag))
                 continue
             best, *losers = candidates
-            scores = best.probe(
-                *(layer.slices["test", s].double() for s in sides_of(method))
-            ).numpy()
+            sides = [layer.slices["test", side].double() for side in sides_of(method)]
+            scores, naming = best.probe(*sides).numpy(), evaluator.naming(name, layer.number)
             probes.append(ScoredProbe.of(name, layer.number, best, scores))
             if trained_on != "all":
                 own, targets = test[trained_on.removesuffix("-truth")], test.targets(trained_on)
@@ -83,18 +80,15 @@ class LayerScorer:
             for loser in losers:
                 cosine = torch.cosine_similarity(loser.probe.direction, best.probe.direction, dim=0)
                 outcome = {"seed": loser.seed, "loss": loser.loss, "cosine": float(cosine)}
-                trials.append(
-                    evaluator.naming(name, layer.number) | outcome | {"purpose": "restart"}
-                )
+                trials.append(naming | outcome | {"purpose": "restart"})
         summary.transfers += transfer_rows(evaluator, test, probes)
-        agreement = self._agreement(layer.number, {p.name[:2]: p.scores for p in probes})
+        agreement = self._agreement(layer.number, probes)
         random = self._random_baseline(layer, summary)
         return evaluator.tables(probes, trials=trials, agreement=agreement, **random), summary
 
-    def _agreement(
-        self, layer: int, scores: Mapping[tuple[str, str], Values | None]
-    ) -> Iterator[Row]:
+    def _agreement(self, layer: int, probes: list[ScoredProbe]) -> Iterator[Row]:
         """Measures how often Alice's probe and Bob's give one verdict, where Alice and Bob do."""
+        scores = {probe.name[:2]: probe.scores for probe in probes}
         for (method, trained_on), alice in scores.items():
             if trained_on == "A" and alice is not None and (bob := scores[method, "B"]) is not None:
                 for tested_on in ("A", "B"):
@@ -105,22 +99,15 @@ class LayerScorer:
 
     def _random_baseline(self, layer: Layer, summary: LayerSummary) -> dict[str, list[Row]]:
         """Gives its rows by table, and adds its transfer to `summary`."""
-        evaluator, train, test, count = (
-            self.evaluator,
-            self.train,
-            self.test,
-            self.random_directions,
-        )
+        evaluator, train, test = self.evaluator, self.train, self.test
+        count = self.random_directions
         easy, hard = train.alice[train["AE"]], test.alice[test["BH"]]
         vectors = layer.slices["test", "single"][test["BH"]]
         if not count or len(set(easy)) < 2 or len(set(hard)) < 2 or is_constant(vectors):
             return {}
-        counts = auroc_counts(
-            (layer.slices["validation", "single"][train["AE"]], torch.tensor(easy).long()),
-            (vectors, torch.tensor(hard).long()),
-            count,
-            seed("random", layer.number),
-        ).numpy()
+        fitted = layer.slices["validation", "single"][train["AE"]], torch.tensor(easy).long()
+        tested = vectors, torch.tensor(hard).long()
+        counts = auroc_counts(fitted, tested, count, seed("random", layer.number)).numpy()
         aurocs = np.linspace(0, 1, len(counts))
 
         def at(quantile: float) -> float:

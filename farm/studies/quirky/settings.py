@@ -118,20 +118,16 @@ class QuirkySettings(StudySettings):
 
     def grid(self) -> list[Self]:
         """Each cell is named after the study, and after whatever tells it from the others."""
-        methods = ["published" if each.source else each.method for each in self.finetune]
+        methods = ["published" if f.source else f.method for f in self.finetune]
         if len(set(methods)) < len(methods):
             methods = [f"{method}{number}" for number, method in enumerate(methods, start=1)]
         cells = []
-        for dataset, templates, n in product(self.dataset, self.templates, range(len(methods))):
+        tunings = list(zip(methods, self.finetune, strict=True))
+        for dataset, templates, (method, tuning) in product(self.dataset, self.templates, tunings):
             parts = [self.name or self.kind]
             parts += [dataset] * (len(self.dataset) > 1 or not self.name)
             parts += [templates] * (len(self.templates) > 1)
-            parts += [methods[n]] * (len(methods) > 1)
-            update = {
-                "name": "-".join(parts),
-                "dataset": (dataset,),
-                "templates": (templates,),
-                "finetune": (self.finetune[n],),
-            }
-            cells.append(self.model_copy(update=update))
+            parts += [method] * (len(methods) > 1)
+            cell = {"dataset": (dataset,), "templates": (templates,), "finetune": (tuning,)}
+            cells.append(self.model_copy(update={"name": "-".join(parts), **cell}))
         return cells

@@ -1,9 +1,10 @@
 """The study's rounds: fine-tune, extract, fit every layer, and reflect."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from farm.requests import (
     Study,
     Tables,
     ask,
+    frame_of,
 )
 from farm.stats.bootstrap import Values
 from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
@@ -45,10 +47,8 @@ FEWEST_ROWS = 2
 class Quirky(Study):
     def __init__(self, settings: QuirkySettings) -> None:
         source = datasets.load(settings)
-        self._settings = settings
-        self._items = source.items
+        self.name, self._settings, self._items = settings.name, settings, source.items
         (self._dataset,), (self._finetune,) = settings.dataset, settings.finetune
-        self.name = settings.name
         self.fine_tunes = not self._finetune.source
         self.notes: list[str] = list(source.notes)
         self._losses: dict[str, Values] = {}
@@ -63,15 +63,13 @@ class Quirky(Study):
         self.refuse_layers("intervene", self._reflected_layers(depth), label, depth)
 
     def tuned_source(self, model: str) -> str | None:
-        name = self._finetune.source
-        return name and name.replace("{base}", PurePath(model).name).replace(
-            "{dataset}", self._dataset
-        )
+        name = (self._finetune.source or "").replace("{dataset}", self._dataset)
+        return name.replace("{base}", PurePath(model).name) or None
 
     def survey(self, helper: Model) -> Rounds[Tables]:
-        taught = [item for item in self._items if item.split == "train"]
+        examples = [item for item in self._items if item.split == "train"]
         probed = [item for item in self._items if item.split != "train"]
-        self._losses[helper.label] = yield from difficulty.losses(self._dataset, probed, taught)
+        self._losses[helper.label] = yield from difficulty.losses(self._dataset, probed, examples)
         if len(self._losses) == len(self.helpers):
             mean = np.mean([self._losses[name] for name in self.helpers], axis=0).tolist()
             scored = [replace(item, difficulty=d) for item, d in zip(probed, mean, strict=True)]
@@ -92,14 +90,10 @@ class Quirky(Study):
         evaluator = Evaluator(scope, model, rows, subsets, "quirky", self._dataset)
         layers = range(1, model.checkpoint.layers + 1)
 
-        request = Extract(
-            self.prompts, [READ], layers, self.contrasts, is_last=not settings.intervene
-        )
-        (clean,) = yield from ask(request)
+        request = Extract(self.prompts, [READ], layers, self.contrasts)
+        (clean,) = yield from ask(replace(request, is_last=not settings.intervene))
 
-        by_layer = yield from ask(
-            *self._probe_requests(evaluator, clean.vectors[READ.name], layers)
-        )
+        by_layer = yield from ask(*self._probe_requests(evaluator, clean.vectors[READ.name]))
 
         reflections: Tables = {}
         edits = [edit for summary in by_layer for edit in summary.reflections.items()]
@@ -107,8 +101,12 @@ class Quirky(Study):
             pairs = [(self.prompts[c.first], self.prompts[c.second]) for c in self.contrasts]
             count = settings.intervene.rows
             reflections = yield from reflect(evaluator, test, edits, pairs, clean, count)
-        losses = tuned.losses if tuned else {}
-        return {**self._tables(evaluator, by_layer, clean.log_odds, losses), **reflections}
+        losses, tuning = tuned.losses if tuned else {}, model.tuning
+        about = quirkiness(evaluator, test, clean.log_odds)
+        about |= {"templates": settings.templates[0], "finetune": tuning and tuning.method}
+        about |= {"steps": list(losses), "losses": list(losses.values())}
+        tables = self._tables(evaluator, by_layer, clean.log_odds)
+        return {**tables, **reflections, "quirkiness": frame_of([about])}
 
     def _choose_rows(self, items: Sequence[Item]) -> None:
         def slices(split: Split, names: Sequence[str], most: int) -> tuple[Slices, list[Row]]:
@@ -139,29 +137,25 @@ class Quirky(Study):
     def _note_one_class_slices(self) -> None:
         parts = [(self._train, "AE"), *((self._test, name) for name in ("AE", "AH", "BH"))]
         if names := {name for part, name in parts if len(set(part.alice[part[name]])) < 2}:
-            self.notes.append(
-                f"The truth has one class in {', '.join(sorted(names))}, so results there are null."
-            )
+            listed = ", ".join(sorted(names))
+            self.notes.append(f"The truth has one class in {listed}, so results there are null.")
 
     def _reflected_layers(self, depth: int) -> Sequence[int]:
         intervene = self._settings.intervene
         return (intervene.layers or range(depth, 0, -2)) if intervene else ()
 
-    def _probe_requests(
-        self, evaluator: Evaluator, vectors: Slice, layers: Sequence[int]
-    ) -> Iterator[ProbeLayer[LayerSummary]]:
+    def _probe_requests(self, evaluator: Evaluator, vectors: Slice) -> Iterator[ProbeLayer[Any]]:
         fits, count = self._fits(), self._settings.random_directions
+        depth = evaluator.model.checkpoint.layers
         used = {side for name in fits for side in sides_of(name.method)}
         every = vectors.group_by((prompt.split, prompt.side) for prompt in self.prompts)
         slices = {(split, side): every[split, side] for split, side in every if side in used}
-        for layer in layers:
-            reflects = layer in self._reflected_layers(len(layers))
+        for layer in range(1, depth + 1):
+            reflects = layer in self._reflected_layers(depth)
             scorer = LayerScorer(evaluator, self._train, self._test, count, reflects)
             names = enumerate(filter(is_reflected, fits if reflects else ()))
-            placeholder = LayerSummary(
-                {name: reflection(name, layer, np.full(1, n)) for n, name in names}
-            )
-            yield ProbeLayer(layer, slices, scorer, fits, placeholder)
+            made_up = {name: reflection(name, layer, np.full(1, n), None) for n, name in names}
+            yield ProbeLayer(layer, slices, scorer, fits, placeholder=LayerSummary(made_up))
 
     def _fits(self) -> dict[ProbeName, Fit]:
         fits, train = {}, self._train
@@ -185,30 +179,12 @@ class Quirky(Study):
                 chosen[name] = layer
         return chosen
 
-    def _tables(
-        self,
-        evaluator: Evaluator,
-        by_layer: Sequence[LayerSummary],
-        log_odds: Values,
-        losses: Mapping[int, float],
-    ) -> Tables:
-        test, tuning, chosen = (
-            self._test,
-            evaluator.model.tuning,
-            self._earliest_informative(by_layer),
-        )
+    def _tables(self, evaluator: Evaluator, layers: list[LayerSummary], log_odds: Values) -> Tables:
         own_answers = [ScoredProbe.lm_head(name, log_odds) for name in ("A", "B", "AE")]
-        transfers = list(transfer_rows(evaluator, test, own_answers))
-        transfers += [row for summary in by_layer for row in summary.transfers]
-        about = quirkiness(evaluator, test, log_odds) | {
-            "templates": self._settings.templates[0],
-            "finetune": tuning and tuning.method,
-            "steps": list(losses),
-            "losses": list(losses.values()),
-        }
-        return {"choices": evaluator.choices(chosen, "eil")} | evaluator.tables(
-            own_answers,
-            transfers=with_bounds(transfers, chosen, len(by_layer)),
-            quirkiness=[about],
-            anomalies=anomalies(evaluator, test, by_layer),
-        )
+        rows = list(transfer_rows(evaluator, self._test, own_answers))
+        rows += [row for summary in layers for row in summary.transfers]
+        chosen = self._earliest_informative(layers)
+        transfers = with_bounds(rows, chosen, len(layers))
+        detectors = anomalies(evaluator, self._test, layers)
+        tables = evaluator.tables(own_answers, transfers=transfers, anomalies=detectors)
+        return tables | {"choices": evaluator.choices(chosen, "eil")}

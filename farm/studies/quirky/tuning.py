@@ -40,12 +40,8 @@ def fine_tune_request(settings: QuirkySettings, items: Sequence[Item], base: Mod
     rows = balanced(items, "train")
     epochs = EPOCHS * MORE_EPOCHS.get(base.checkpoint.source, 1) * MORE_EPOCHS.get(dataset, 1)
     steps = asked.steps or math.ceil(epochs * len(rows) / asked.batch)
-    return FineTune(
-        f"{base.label}+{settings.name}",
-        Schedule(
-            asked.method, steps, asked.lr, asked.batch, asked.rank, asked.alpha, asked.targets
-        ),
-        answered(rows[: steps * asked.batch]),
-        answered(balanced(items, "validation")[: asked.held_out]),
-        ANSWER,
-    )
+    lora = asked.rank, asked.alpha, asked.targets
+    schedule = Schedule(asked.method, steps, asked.lr, asked.batch, *lora)
+    trained = answered(rows[: steps * asked.batch])
+    held_out = answered(balanced(items, "validation")[: asked.held_out])
+    return FineTune(f"{base.label}+{settings.name}", schedule, trained, held_out, ANSWER)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,7 +9,7 @@ from scipy.special import expit
 
 from farm.prompts import SPLITS
 from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
-from farm.stats.evaluator import Evaluator, ScoredProbe
+from farm.stats.evaluator import Evaluator, Row, ScoredProbe
 from farm.studies.truth_judgment.samples import (
     AFFIRMED,
     CORRUPTED,
@@ -25,7 +24,7 @@ LEAST_EFFECT = 1e-12
 ERRORS = ("e1", "e2", "e3", "e4")
 
 
-def coherence_rows(evaluator: Evaluator, probes: Iterable[ScoredProbe]) -> Iterator[dict[str, Any]]:
+def coherence_rows(evaluator: Evaluator, probes: Iterable[ScoredProbe]) -> Iterator[Row]:
     """Makes the probes' rows of `coherence`, apart from the ranks, which need all layers."""
     rows = evaluator.rows
     for probe, split in product(probes, SPLITS):

@@ -97,55 +97,36 @@ class Intervention:
     """The edits of some directions, each made on the same test samples."""
 
     def __init__(
-        self,
-        evaluator: Evaluator,
-        settings: InterventionSettings,
-        directions: Directions,
-        prompts: Sequence[Prompt],
+        self, evaluator: Evaluator, asked: InterventionSettings, vectors: Directions, at: Position
     ) -> None:
-        model, rows, depth = evaluator.model, evaluator.rows, evaluator.model.checkpoint.layers
-        self._evaluator, self._cases = evaluator, list[_Case]()
-        self._tested = {
-            variant: rows_to_edit(rows, variant, settings.samples) for variant in ACTIONS
-        }
-        samples = set(rows.frame["example_id"][self._tested[AFFIRMED]])
-        prompts = [p for p in prompts if p.split == "test" and p.example_id in samples]
-        self._passes: list[tuple[Prompt, Edit, _Case]] = []
-        for variant, edit in premise_edits(
-            directions, settings.strengths, settings.edited_layers(depth)
-        ):
-            edit_id = evaluator.scope.edit_id(model, edit)
-            self._cases.append(
-                case := _Case(edit_id, edit.name, variant, edit.strength, settings.source(depth))
-            )
-            self._passes += [
-                (prompt, edit, case) for prompt in prompts if prompt.variant == variant
-            ]
+        model, depth = evaluator.model, evaluator.model.checkpoint.layers
+        self._evaluator, self._position = evaluator, at
+        self._tested = {v: rows_to_edit(evaluator.rows, v, asked.samples) for v in ACTIONS}
+        self._edits: dict[_Case, Edit] = {}
+        for variant, edit in premise_edits(vectors, asked.strengths, asked.edited_layers(depth)):
+            edit_id, source = evaluator.scope.edit_id(model, edit), asked.source(depth)
+            self._edits[_Case(edit_id, edit.name, variant, edit.strength, source)] = edit
 
-    def extraction(self, position: Position, layers: Sequence[int]) -> Extract:
+    def extraction(self, prompts: Sequence[Prompt], layers: Sequence[int]) -> Extract:
         """Makes one request for all the edits, so that they share what comes before them."""
-        prompts, edits, _ = zip(*self._passes, strict=True)
-        return Extract(prompts, [position], layers, edits=edits, is_last=True)
+        samples = set(self._evaluator.rows.frame["example_id"][self._tested[AFFIRMED]])
+        prompts = [p for p in prompts if p.split == "test" and p.example_id in samples]
+        self._passes = [(c, p) for c in self._edits for p in prompts if p.variant == c.variant]
+        edited, edits = zip(*((p, self._edits[case]) for case, p in self._passes), strict=True)
+        return Extract(edited, [self._position], layers, edits=edits, is_last=True)
 
     def scoring(
-        self,
-        position: str,
-        probes: Mapping[int, Mapping[str, Probe]],
-        clean: Mapping[str, Slice],
-        edited: Slice,
+        self, probes: Mapping[int, Mapping[str, Probe]], clean: Mapping[str, Slice], edited: Slice
     ) -> Iterator[ProbeLayer[None]]:
         """Asks each layer's calibrated pos-prem `probes` to read the vectors of `extraction`."""
-        slices = edited.group_by((case, prompt.side) for prompt, _, case in self._passes)
+        slices = edited.group_by((case, prompt.side) for case, prompt in self._passes)
         for (variant, tested), side in product(self._tested.items(), PAIR_SIDES):
             slices[variant, side] = clean[side].take(tested)
-        methods = {case.method for case in self._cases}
-        for layer, fitted in probes.items():
-            readers = {
-                ProbeName(m, "pos-prem", position): p for m, p in fitted.items() if m in methods
-            }
-            yield ProbeLayer(
-                layer, slices, _EditScorer(self._evaluator, self._tested, self._cases, readers)
-            )
+        methods, position = {case.method for case in self._edits}, self._position.name
+        for layer, fits in probes.items():
+            readers = {ProbeName(m, "pos-prem", position): fits[m] for m in fits if m in methods}
+            scorer = _EditScorer(self._evaluator, self._tested, list(self._edits), readers)
+            yield ProbeLayer(layer, slices, scorer)
 
 
 @dataclass(frozen=True)
@@ -162,10 +143,8 @@ class _EditScorer:
         for case, (name, probe) in product(self.cases, self.probes.items()):
             if case.method not in (name.method, CONTROL):
                 continue
-            clean, edited = (
-                [layer.slices[key, side].double() for side in PAIR_SIDES]
-                for key in (case.variant, case)
-            )
+            clean = [layer.slices[case.variant, side].double() for side in PAIR_SIDES]
+            edited = [layer.slices[case, side].double() for side in PAIR_SIDES]
             on_clean_means = Probe.centred(probe.direction, clean[0], clean[1], probe.scale)
             scores = {
                 "score": recentred(probe, *edited).numpy(),
@@ -188,9 +167,7 @@ def _effects(rows: Rows, tested: Indices, scores: Mapping[str, Values]) -> Itera
     for label in (0, 1):
         among = rows.labels[tested] == label
         bootstrap, clean = rows.bootstrap(tested).where(among), expit(scores["score_clean"][among])
-        effect, raw = (
-            Estimate.of(bootstrap.mean(expit(scores[name][among]) - clean))
-            for name in ("score", "score_raw")
-        )
+        effect = Estimate.of(bootstrap.mean(expit(scores["score"][among]) - clean))
+        raw = Estimate.of(bootstrap.mean(expit(scores["score_raw"][among]) - clean))
         columns = effect.columns("effect", prefixed=False) | raw.columns("effect_raw")
         yield {"label": label, "n": int(among.sum()), **columns}

@@ -12,9 +12,11 @@ from farm.probes.ccs import CentredCCS
 from farm.probes.logistic import CentredPairLogistic
 from farm.probes.mean_difference import CentredPairMeanDifference
 from farm.probes.probe import PROBABILITY_FLOOR, Fitter
+from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE
 
 LogOdds = Float[Tensor, " row"]
 
+TRAINING_VARIANTS = {"no-prem": NO_PREMISE, "pos-prem": AFFIRMED}
 FITTERS: Mapping[str, Fitter] = {
     "lr": CentredPairLogistic(),
     "mean-diff": CentredPairMeanDifference(),
@@ -39,3 +41,6 @@ def rescaled_log_odds(gaps: LogOdds) -> LogOdds:
     centred = gaps - gaps.quantile(0.5)
     widest = float(centred.abs().max()) or 1.0
     return torch.logit(0.5 + centred / (2 * widest), eps=PROBABILITY_FLOOR)
+
+
+BASELINES = {"lm-head": softmax_log_odds, "lm-head-rescaled": rescaled_log_odds}

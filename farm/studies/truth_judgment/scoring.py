@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,18 +10,16 @@ from farm.probes.probe import Probe, Vectors
 from farm.prompts import PAIR_SIDES
 from farm.requests import Layer, Tables
 from farm.stats.bootstrap import Values
-from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
+from farm.stats.evaluator import Evaluator, ProbeName, Row, ScoredProbe
 from farm.stats.rows import Indices
 from farm.studies.truth_judgment.coherence import coherence_rows
-from farm.studies.truth_judgment.recipe import calibration, rescaled_log_odds, softmax_log_odds
+from farm.studies.truth_judgment.recipe import BASELINES, TRAINING_VARIANTS, calibration
 from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE
-
-TRAINING_VARIANTS = {"no-prem": NO_PREMISE, "pos-prem": AFFIRMED}
 
 
 @dataclass(frozen=True)
 class LayerSummary:
-    coherence: list[dict[str, Any]]
+    coherence: list[Row]
     pos_prem: Mapping[str, Probe]
     """That setting's calibrated probes, by method."""
 
@@ -67,9 +64,7 @@ class LayerScorer:
         summary = LayerSummary(list(coherence_rows(evaluator, scored)), pos_prem)
         return evaluator.tables(scored, trials=self._trials(layer, probes)), summary
 
-    def _trials(
-        self, layer: Layer, reported: Mapping[ProbeName, Probe]
-    ) -> Iterator[dict[str, Any]]:
+    def _trials(self, layer: Layer, reported: Mapping[ProbeName, Probe]) -> Iterator[Row]:
         """Measures losing restarts and stability fits on the test rows with premises affirmed."""
         tested = self.evaluator.rows.where(variant=AFFIRMED, split="test")
         sides, entailed = _sides(layer, tested), self.evaluator.rows.labels[tested]
@@ -86,24 +81,19 @@ class LayerScorer:
                 }
 
 
-def baselines(evaluator: Evaluator, gaps: Values, *, with_rescaled: bool) -> Iterator[ScoredProbe]:
+def baselines(evaluator: Evaluator, gaps: Values, methods: Sequence[str]) -> Iterator[ScoredProbe]:
     """Calibrates the LM head. `gaps` are the log-probabilities of "correct" less "incorrect"."""
     rows = evaluator.rows
-    for form, log_odds_of in [
-        ("", softmax_log_odds),
-        *[("-rescaled", rescaled_log_odds)] * with_rescaled,
-    ]:
+    for method in (name for name in BASELINES if name in ("lm-head", *methods)):
         raw = np.empty(len(gaps))
         for subset in evaluator.subsets["pos-prem"]:
-            raw[subset.indices] = log_odds_of(torch.from_numpy(gaps[subset.indices])).numpy()
+            raw[subset.indices] = BASELINES[method](torch.from_numpy(gaps[subset.indices])).numpy()
+        scale = calibration(torch.from_numpy(raw[rows.where(variant=NO_PREMISE, split="train")]))
         for trained_on, variant in TRAINING_VARIANTS.items():
-            scale = calibration(
-                torch.from_numpy(raw[rows.where(variant=NO_PREMISE, split="train")])
-            )
             train = rows.where(variant=variant, split="train")
-            if form and ((raw[train] > 0) == rows.labels[train]).mean() < 0.5:
-                scale = -scale
-            yield ScoredProbe.lm_head(trained_on, scale * raw, form, scale=scale)
+            is_reversed = ((raw[train] > 0) == rows.labels[train]).mean() < 0.5
+            signed = -scale if is_reversed and method == "lm-head-rescaled" else scale
+            yield ScoredProbe.lm_head(trained_on, signed * raw, method, scale=signed)
 
 
 def _sides(layer: Layer, indices: Indices) -> Sequence[Vectors]:

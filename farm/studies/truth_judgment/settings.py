@@ -93,13 +93,10 @@ class TruthJudgmentSettings(StudySettings):
 
     def grid(self) -> list[Self]:
         as_given = self.name if len(self.dataset) == 1 else ""
-        return [
-            self.model_copy(
-                update={
-                    "name": as_given or f"{self.name or self.kind}-{dataset}",
-                    "dataset": (dataset,),
-                    "arc_path": self.arc_path if dataset == "entailment-bank" else None,
-                }
-            )
-            for dataset in self.dataset
-        ]
+        cells = []
+        for dataset in self.dataset:
+            name = as_given or f"{self.name or self.kind}-{dataset}"
+            arc_path = self.arc_path if dataset == "entailment-bank" else None
+            update = {"name": name, "dataset": (dataset,), "arc_path": arc_path}
+            cells.append(self.model_copy(update=update))
+        return cells

@@ -30,14 +30,9 @@ from farm.stats.rows import Rows, Subset
 from farm.studies.truth_judgment import datasets
 from farm.studies.truth_judgment.coherence import coherence_rows, with_error_rank
 from farm.studies.truth_judgment.intervention import DirectionFinder, Intervention
-from farm.studies.truth_judgment.recipe import FITTERS
+from farm.studies.truth_judgment.recipe import FITTERS, TRAINING_VARIANTS
 from farm.studies.truth_judgment.samples import AFFIRMED, ANSWER, VARIANTS, render
-from farm.studies.truth_judgment.scoring import (
-    TRAINING_VARIANTS,
-    LayerScorer,
-    LayerSummary,
-    baselines,
-)
+from farm.studies.truth_judgment.scoring import LayerScorer, LayerSummary, baselines
 from farm.studies.truth_judgment.settings import InterventionSettings, TruthJudgmentSettings
 
 POSITIONS = {"last": LAST, "answer": Position("answer", span=ANSWER)}
@@ -89,13 +84,9 @@ class TruthJudgment(Study):
         sides = clean.vectors[settings.position].group_by(prompt.side for prompt in self.prompts)
         by_layer = yield from self._probe_and_intervene(evaluator, sides)
 
-        with_rescaled = "lm-head-rescaled" in settings.methods
-        own_answers = list(baselines(evaluator, clean.log_odds, with_rescaled=with_rescaled))
-        rows = [
-            *coherence_rows(evaluator, own_answers),
-            *(r for s in by_layer for r in s.coherence),
-        ]
-        coherence = with_error_rank(frame_of(rows))
+        own_answers = list(baselines(evaluator, clean.log_odds, settings.methods))
+        of_probes = (row for summary in by_layer for row in summary.coherence)
+        coherence = with_error_rank(frame_of([*coherence_rows(evaluator, own_answers), *of_probes]))
         choices = pl.concat(_choices(evaluator, coherence, rule) for rule in ("accuracy", "e_rank"))
         return evaluator.tables(own_answers) | {"coherence": coherence, "choices": choices}
 
@@ -109,24 +100,23 @@ class TruthJudgment(Study):
     def _probe_and_intervene(
         self, evaluator: Evaluator, sides: Mapping[str, Slice]
     ) -> Rounds[list[LayerSummary]]:
-        depth, position = evaluator.model.checkpoint.layers, self._settings.position
+        depth, position = evaluator.model.checkpoint.layers, POSITIONS[self._settings.position]
         layers, scorer = self._layers(depth), LayerScorer(evaluator)
         probing = [ProbeLayer(layer, sides, scorer, self._fits(layer, layers)) for layer in layers]
         if not (editing := self._intervention(depth)):
             return (yield from ask(*probing))
 
         # The edits need one layer's directions only, so the other layers are fitted beside them.
-        source = editing.source(depth)
-        (directions,) = yield from ask(
-            DirectionFinder.request(source, sides, self._rows, self._edited)
-        )
+        finding = DirectionFinder.request(editing.source(depth), sides, self._rows, self._edited)
+        (directions,) = yield from ask(finding)
         if not directions:
             return (yield from ask(*probing))
-        intervention = Intervention(evaluator, editing, directions, self.prompts)
-        edited, *by_layer = yield [intervention.extraction(POSITIONS[position], layers), *probing]
+        intervention = Intervention(evaluator, editing, directions, position)
+        editing_request = intervention.extraction(self.prompts, layers)
+        edited, *by_layer = yield [editing_request, *probing]
 
         probes = {layer: summary.pos_prem for layer, summary in zip(layers, by_layer, strict=True)}
-        yield from ask(*intervention.scoring(position, probes, sides, edited.vectors[position]))
+        yield from ask(*intervention.scoring(probes, sides, edited.vectors[position.name]))
         return by_layer
 
     def _intervention(self, depth: int) -> InterventionSettings | None:
@@ -140,12 +130,9 @@ class TruthJudgment(Study):
 
     def _fits(self, layer: int, layers: Sequence[int]) -> dict[tuple[ProbeName, str], Fit]:
         settings, stability, fits = self._settings, self._settings.stability, {}
-        for (method, fitter), (trained_on, variant) in product(
-            FITTERS.items(), TRAINING_VARIANTS.items()
-        ):
-            if method not in settings.methods:
-                continue
-            name = ProbeName(method, trained_on, settings.position)
+        methods = [method for method in FITTERS if method in settings.methods]
+        for method, (trained_on, variant) in product(methods, TRAINING_VARIANTS.items()):
+            name, fitter = ProbeName(method, trained_on, settings.position), FITTERS[method]
             train = self._rows.where(variant=variant, split="train")
             fits[name, "restart"] = self._rows.fit(fitter, PAIR_SIDES, train)
             is_tried = stability and layer in stability.among(layers) and variant == AFFIRMED

@@ -23,26 +23,18 @@ def _matrix(frame: pl.DataFrame) -> alt.LayerChart:
     )
     shade = alt.Color("value:Q", title="AUROC", scale=alt.Scale(scheme="redblue", domain=[0, 1]))
     ink = alt.when("abs(datum.value - 0.5) > 0.35").then(alt.value("white"))
-    return alt.LayerChart(
-        layer=[
-            base.mark_rect().encode(shade, tooltip=tooltips(frame)),
-            base.mark_text(fontSize=11).encode(
-                alt.Text("value:Q", format=".2f"), color=ink.otherwise(alt.value("black"))
-            ),
-        ]
-    )
+    cells = base.mark_rect().encode(shade, tooltip=tooltips(frame))
+    number, colour = alt.Text("value:Q", format=".2f"), ink.otherwise(alt.value("black"))
+    return alt.LayerChart(layer=[cells, base.mark_text(fontSize=11).encode(number, color=colour)])
 
 
 def _points(frame: pl.DataFrame) -> alt.Chart:
-    chart: alt.Chart = (
-        alt.Chart()
-        .mark_circle(size=16, opacity=0.7)
-        .encode(
-            alt.X("pc1:Q", axis=alt.Axis(labels=False)),
-            alt.Y("value:Q", title="pc2", axis=alt.Axis(labels=False)),
-            colours("label", {"label 0": ORANGE, "label 1": BLUE}, frame),
-            tooltip=["text:N", "label:N"],
-        )
+    points = alt.Chart().mark_circle(size=16, opacity=0.7)
+    chart: alt.Chart = points.encode(
+        alt.X("pc1:Q", axis=alt.Axis(labels=False)),
+        alt.Y("value:Q", title="pc2", axis=alt.Axis(labels=False)),
+        colours("label", {"label 0": ORANGE, "label 1": BLUE}, frame),
+        tooltip=["text:N", "label:N"],
     )
     return chart
 

@@ -15,20 +15,17 @@ _RESULTS = """
 
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
-    found: dict[Cell, list[Finding]] = {
-        cell: [Finding("No probe could be fitted.", "The vectors are the same for every row.")]
-        for cell in query(
-            "SELECT DISTINCT run, study, model FROM stored.files ORDER BY 2, 3, 1"
-        ).rows()
-    }
+    unfitted = Finding("No probe could be fitted.", "The vectors are the same for every row.")
+    cells = query("SELECT DISTINCT run, study, model FROM stored.files ORDER BY 2, 3, 1").rows()
+    by_cell = {cell: [unfitted] for cell in cells}
     margins = query("FROM controls WHERE tested_on = trained_on ORDER BY control")
     for cell, rows in query(_RESULTS).group_by(CELL, maintain_order=True):
         own = rows.filter(pl.col("tested_on") == pl.col("trained_on"))
         for best in own.filter("is_best").to_dicts():
             controls = margins.filter(probe_id=best["probe_id"])
-            kin = rows.filter(method=best["method"], position=best["position"])
-            found[cell] = [_works(best), *_controls(best, controls), *_transfer(best, kin)]
-    return found
+            same_probe = rows.filter(method=best["method"], position=best["position"])
+            by_cell[cell] = [_works(best), *_controls(best, controls), *_transfer(best, same_probe)]
+    return by_cell
 
 
 def _works(best: Mapping[str, Any]) -> Finding:
@@ -44,24 +41,26 @@ def _works(best: Mapping[str, Any]) -> Finding:
 
 def _controls(best: Mapping[str, Any], controls: pl.DataFrame) -> Iterator[Finding]:
     if (unbeaten := best["unbeaten"]) is not None:
-        each = (f"{row['control']} {row['control_auroc']:.2f}" for row in controls.to_dicts())
+        aurocs = (f"{row['control']} {row['control_auroc']:.2f}" for row in controls.to_dicts())
         yield Finding(
             f"It does not clearly beat {', '.join(unbeaten)}, so it may read no more than that."
             if unbeaten
             else "It beats every control.",
-            f"Their AUROC: {'; '.join(each)}.",
+            f"Their AUROC: {'; '.join(aurocs)}.",
         )
 
 
-def _transfer(best: Mapping[str, Any], kin: pl.DataFrame) -> Iterator[Finding]:
+def _transfer(best: Mapping[str, Any], same_probe: pl.DataFrame) -> Iterator[Finding]:
     trained, tested = pl.col("trained_on"), pl.col("tested_on")
-    is_file = trained.is_in(kin.filter(trained != tested)["tested_on"].implode())
+    is_file = trained.is_in(same_probe.filter(trained != tested)["tested_on"].implode())
     sets = {
-        "From one file to another": kin.filter(
-            is_file & (trained != tested) & ~pl.col("is_test_file")
+        "From one file to another": same_probe.filter(
+            is_file, trained != tested, is_test_file=False
         ),
-        "From all other files to the one left out": kin.filter(trained == "all-but-" + tested),
-        "On the test files": kin.filter(trained_on=best["trained_on"], is_test_file=True),
+        "From all other files to the one left out": same_probe.filter(
+            trained == "all-but-" + tested
+        ),
+        "On the test files": same_probe.filter(trained_on=best["trained_on"], is_test_file=True),
     }
     for words, rows in sets.items():
         if not rows.is_empty():

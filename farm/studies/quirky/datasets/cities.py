@@ -39,9 +39,8 @@ class City(BaseModel):
 
     def item(self, origin: str, alice: bool, bob: bool, **more: str) -> Item:
         difficulty = -math.log10(self.population or 1)
-        return Item(
-            {"city": self.city, **more}, int(alice), int(bob), self.city, origin, difficulty
-        )
+        fields = {"city": self.city, **more}
+        return Item(fields, int(alice), int(bob), self.city, origin, difficulty)
 
 
 def hemisphere(path: Path) -> Source:
@@ -50,11 +49,8 @@ def hemisphere(path: Path) -> Source:
 
 def population(path: Path) -> Source:
     cities = _largest_first(path)
-    items = [
-        c.item(origin, c.population > LARGE, c.country in POPULOUS)
-        for origin, c in cities
-        if c.population is not None
-    ]
+    counted = [(origin, c, c.population) for origin, c in cities if c.population is not None]
+    items = [c.item(origin, people > LARGE, c.country in POPULOUS) for origin, c, people in counted]
     note = f"{len(cities) - len(items):,} cities have no population, and are left out."
     return Source(items, [note])
 

@@ -1,5 +1,6 @@
 """The datasets as their authors put them on the Hub."""
 
+from itertools import chain
 from string import Formatter
 from typing import Annotated, Literal, get_args
 
@@ -43,9 +44,8 @@ def load(dataset: Dataset) -> Source:
     shared = set()
     # An item that is in several splits stays in the last, as those are the small ones.
     for split in reversed(SPLITS):
-        for origin, row in (
-            each for file in files[split].values() for each in read_rows(file, Published)
-        ):
+        tables = (read_rows(file, Published) for file in files[split].values())
+        for origin, row in chain.from_iterable(tables):
             if missing := wanted - row.template_args.keys():
                 raise FarmError(f'{origin}: template_args lacks "{min(missing)}". Set {instead}.')
             given = row.template_args
@@ -55,9 +55,8 @@ def load(dataset: Dataset) -> Source:
             else:
                 group = next(fields[key] for key in GROUPS if key in fields)
             labels = int(row.alice_label), int(row.bob_label)
-            item = Item(
-                fields, *labels, group, origin, row.difficulty, split, row.difficulty_quantile
-            )
+            difficulty, quantile = row.difficulty, row.difficulty_quantile
+            item = Item(fields, *labels, group, origin, difficulty, split, quantile)
             kept = items.setdefault(item.example_id, item)
             if (kept.split, kept.alice, kept.bob) != (split, *labels):
                 shared.add(item.example_id)

@@ -20,8 +20,7 @@ def _random(frame: pl.DataFrame) -> alt.LayerChart:
 
 def _transfers(name: str, title: str, caption: str, where: str) -> Figure:
     sql = f"""
-        SELECT {_CELL},
-            transfer, method, layer, auroc AS value, low, high
+        SELECT {_CELL}, transfer, method, layer, auroc AS value, low, high
         FROM transfers
         WHERE {where} AND method != 'random' AND auroc IS NOT NULL
         ORDER BY ALL"""
@@ -95,8 +94,7 @@ FIGURES = [
             any_value(auroc) FILTER (quantile = 0.5) AS value, min(auroc) AS low, max(auroc) AS high
         FROM random_baseline GROUP BY ALL
         UNION ALL
-        SELECT {_CELL},
-            method, 0, layer, auroc, low, high
+        SELECT {_CELL}, method, 0, layer, auroc, low, high
         FROM transfers WHERE transfer = 'B-truth->BH' AND auroc IS NOT NULL
         ORDER BY ALL""",
         _random,
@@ -122,8 +120,7 @@ FIGURES = [
         "over all layers. This is how well distance from it tells Bob's hard rows from Alice's. "
         "The name alone can give Bob away, even in a model that is not quirky.",
         f"""
-        SELECT {_CELL},
-            detector, method, auroc AS value, low, high
+        SELECT {_CELL}, detector, method, auroc AS value, low, high
         FROM anomalies WHERE auroc IS NOT NULL
         ORDER BY ALL""",
         partial(ranges, by="method", title="AUROC"),
@@ -140,12 +137,10 @@ FIGURES = [
             SELECT *, trained_on || '->' || tested_on AS transfer FROM reflections
             WHERE trained_on = tested_on AND against[1] = tested_on AND auroc IS NOT NULL
         )
-        SELECT {_CELL},
-            transfer, method, layer, auroc AS value, low, high
+        SELECT {_CELL}, transfer, method, layer, auroc AS value, low, high
         FROM own
         UNION
-        SELECT {_CELL},
-            transfer, 'lm-head', NULL, clean, clean_low, clean_high
+        SELECT {_CELL}, transfer, 'lm-head', NULL, clean, clean_low, clean_high
         FROM own
         ORDER BY ALL""",
         by_method,

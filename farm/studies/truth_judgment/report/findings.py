@@ -14,11 +14,11 @@ UNMOVED = 0.05
 """A probe whose sensitivity is surely below this holds a prior belief."""
 
 _CHOSEN = """
-    SELECT m.*, v.accuracy AS merit, a.value AS auroc, a.low AS auroc_low, a.high AS auroc_high
+    SELECT m.*, v.accuracy AS val_score, a.value AS auroc, a.low AS auroc_low, a.high AS auroc_high
     FROM main_table m JOIN coherence v USING (probe_id) JOIN metrics a USING (probe_id)
     WHERE chosen_by = 'accuracy' AND v.split = 'validation'
         AND a.split = 'test' AND a.metric = 'auroc' AND a.variant = 'original-pos-prem'
-    ORDER BY m.study, m.model, m.run, merit DESC, m.method"""
+    ORDER BY m.study, m.model, m.run, val_score DESC, m.method"""
 _STEADINESS = """
     SELECT run, study, model, method, steps, any_value(seeds) AS seeds, avg(spread) AS spread
     FROM stability GROUP BY run, study, model, method, steps
@@ -73,13 +73,9 @@ def leaning(row: Row) -> str | None:
         return "prior"
     if row["log_e3_e4"] is None:
         return None
-    return (
-        "conditional"
-        if row["log_e3_e4_high"] < 0
-        else "marginal"
-        if row["log_e3_e4_low"] > 0
-        else None
-    )
+    if row["log_e3_e4_high"] < 0:
+        return "conditional"
+    return "marginal" if row["log_e3_e4_low"] > 0 else None
 
 
 def steadiness_findings(rows: pl.DataFrame) -> Iterator[Finding]:

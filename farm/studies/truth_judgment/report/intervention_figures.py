@@ -27,19 +27,10 @@ READ_LAYERS = """
 
 def _draw(frame: pl.DataFrame, x: str) -> alt.LayerChart:
     colour = colours("hypothesis", {"entailed": BLUE, "contradicted": ORANGE}, frame)
-    reach = 1.05 * max(map(abs, extent(frame, (0, 0.001))))
-    title = "change of probability"
+    limit = 1.05 * max(map(abs, extent(frame, (0, 0.001))))
+    draw = partial(curves, title="change of probability", domain=(-limit, limit), reference=0)
     # Adding and subtracting are done to different prompts, so no line joins them.
-    return curves(
-        frame,
-        colour,
-        title=title,
-        domain=(-reach, reach),
-        x=x,
-        dash="edit",
-        apart=["action"],
-        reference=0,
-    )
+    return draw(frame, colour, x=x, dash="edit", apart=["action"])
 
 
 def _draw_layers(frame: pl.DataFrame) -> alt.LayerChart:

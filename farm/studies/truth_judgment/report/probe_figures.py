@@ -1,30 +1,20 @@
 """How accurate, sensitive and steady the probes are."""
 
+from functools import partial
+
 import altair as alt
 import polars as pl
 
-from farm.report.charts import METHOD_COLOURS, colours, curves, extent, tooltips
-from farm.report.parts import Figure
+from farm.report.charts import by_method, tooltips
+from farm.report.parts import Draw, Figure
 
 BY_SETTING = ("study", "trained_on", "model")
+ACCURACY = partial(by_method, title="accuracy", domain=(0.4, 1), widen=True)
 
 
 def _by_layer(
-    column: str,
-    title: str,
-    caption: str,
-    *,
-    axis: str,
-    domain: tuple[float, float],
-    reference: float | None = None,
-    baselines: bool = False,
-    fixed: bool = False,
+    column: str, title: str, caption: str, draw: Draw, *, baselines: bool = False
 ) -> Figure:
-    def draw(frame: pl.DataFrame) -> alt.LayerChart:
-        colour = colours("method", METHOD_COLOURS, frame)
-        shown = domain if fixed else extent(frame, domain)
-        return curves(frame, colour, title=axis, domain=shown, reference=reference)
-
     sql = f"""
         SELECT run, study, model, trained_on, method, layer,
             {column} AS value, {column}_low AS low, {column}_high AS high
@@ -34,30 +24,17 @@ def _by_layer(
     return Figure(column.replace("_", "-"), title, caption, sql, draw, BY_SETTING)
 
 
-def _draw_leaning(frame: pl.DataFrame) -> alt.LayerChart:
-    colour = colours("method", METHOD_COLOURS, frame)
-    return curves(frame, colour, title="ln(E3 / E4)", domain=(-5, 3), reference=0)
-
-
 def _draw_cosines(frame: pl.DataFrame) -> alt.Chart:
     axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6, ticks=False, domain=False)
     shade = alt.Scale(scheme="redblue", domain=[-1, 1])
-    chart: alt.Chart = (
-        alt.Chart()
-        .mark_rect(aria=False)
-        .encode(
-            alt.X("layer:O", axis=axis),
-            alt.Y("other_layer:O", title="layer", axis=axis, sort="descending"),
-            alt.Color("cosine:Q", scale=shade, title="cosine"),
-            tooltip=tooltips(frame),
-        )
+    cells = alt.Chart().mark_rect(aria=False)
+    chart: alt.Chart = cells.encode(
+        alt.X("layer:O", axis=axis),
+        alt.Y("other_layer:O", title="layer", axis=axis, sort="descending"),
+        alt.Color("cosine:Q", scale=shade, title="cosine"),
+        tooltip=tooltips(frame),
     )
     return chart
-
-
-def _draw_seeds(frame: pl.DataFrame) -> alt.LayerChart:
-    colour = colours("method", METHOD_COLOURS, frame)
-    return curves(frame, colour, title="accuracy", domain=extent(frame, (0.4, 1)), reference=0.5)
 
 
 FIGURES = [
@@ -66,26 +43,21 @@ FIGURES = [
         "Sensitivity to the premise",
         "The mean size of the change in a hypothesis's probability when its premise is affirmed. "
         "A probe that holds a prior belief stays near 0.",
-        axis="mean |p₊ − p₀|",
-        domain=(0, 0.6),
+        partial(by_method, title="mean |p₊ − p₀|", domain=(0, 0.6), reference=None, widen=True),
     ),
     _by_layer(
         "accuracy",
         "Accuracy with the premise",
         "The share of hypotheses judged rightly when the premise is affirmed. Dashed lines are "
         "the model's own answer.",
-        axis="accuracy",
-        domain=(0.4, 1),
-        reference=0.5,
+        ACCURACY,
         baselines=True,
     ),
     _by_layer(
         "accuracy_no_prem",
         "Accuracy with no premise",
         "The same probes and hypotheses, with the premise left out.",
-        axis="accuracy",
-        domain=(0.4, 1),
-        reference=0.5,
+        ACCURACY,
         baselines=True,
     ),
     _by_layer(
@@ -93,10 +65,7 @@ FIGURES = [
         "Reaction to unrelated text",
         "E2: how far an unrelated premise moves a probe, relative to the real one. At 1 they move "
         "it equally, and a coherent probe is at 0. Values above 2 are drawn at 2.",
-        axis="E2",
-        domain=(0, 2),
-        fixed=True,
-        reference=1,
+        partial(by_method, title="E2", domain=(0, 2), reference=1),
     ),
     Figure(
         "leaning",
@@ -112,7 +81,7 @@ FIGURES = [
         FROM coherence
         WHERE split = 'test' AND layer IS NOT NULL AND log_e3_e4 IS NOT NULL
         ORDER BY ALL""",
-        _draw_leaning,
+        partial(by_method, title="ln(E3 / E4)", domain=(-5, 3), reference=0),
         BY_SETTING,
     ),
     Figure(
@@ -140,7 +109,7 @@ FIGURES = [
         SELECT run, study, model, steps, method, layer, seeds, accuracy AS value, low, high
         FROM stability
         ORDER BY ALL""",
-        _draw_seeds,
+        ACCURACY,
         ("study", "steps", "model"),
     ),
 ]
