@@ -24,7 +24,7 @@ ADAMW: dict[str, Any] = {
     "beta2": 0.999,
     "eps": 1e-8,
 }
-_adamw = partial(adamw, amsgrad=False, maximize=False, fused=True, **ADAMW)
+_adamw: Any = partial(adamw, amsgrad=False, maximize=False, fused=True, **ADAMW)
 
 
 class Loss(ABC):

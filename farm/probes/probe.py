@@ -65,7 +65,7 @@ class Probe:
 
     @classmethod
     def from_columns(cls, columns: dict[str, Any]) -> Self:
-        tensors = {name: torch.tensor(v) for name, v in columns.items() if isinstance(v, list)}
+        tensors: Any = {name: torch.tensor(v) for name, v in columns.items() if isinstance(v, list)}
         return cls(**columns | tensors)
 
 
