@@ -23,7 +23,7 @@ from benchmarks.main_job import snli_sweep
 from benchmarks.shapes import SHAPES, save_llama
 from benchmarks.simulated_fits import LOG, WIDTH, record
 from benchmarks.timing import Options, heading, row
-from farm.api.startup import started
+from farm.api.startup import start_run
 from farm.cluster import probe_pool, workers
 from farm.cluster.actor import ModelActor
 from farm.cluster.connection import embedded
@@ -122,7 +122,7 @@ def main(options: Options) -> None:
             ready = ray.remote(num_cpus=1)(simulated_fits.wait_for_all)
             ray.get([ready.remote(Path(scratch, "workers"), CORES) for _ in range(CORES)])
             start = time.time()
-            with started(sweep, store, None) as (pools, jobs):
+            with start_run(sweep, store, None) as (pools, jobs):
                 run = run_studies(pools, Storage.create(store), sweep.name, "{}", jobs)
             seconds = time.time() - start
         spans: dict[str, list[tuple[float, float]]] = {}

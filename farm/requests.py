@@ -178,9 +178,9 @@ class Scope:
         layer: int | None,
     ) -> dict[str, Any]:
         """Gives the columns that name a probe. The model's own answer has no layer or position."""
-        what = {"dataset": dataset, "method": method, "trained_on": trained_on}
+        probe = {"dataset": dataset, "method": method, "trained_on": trained_on}
         where = {"position": position, "layer": layer}
-        return {"probe_id": self._id(model.label, what, where), **what, **where}
+        return {"probe_id": self._id(model.label, probe, where), **probe, **where}
 
     def edit_id(self, model: Model, edit: Edit) -> str:
         return self._id(model.label, edit.name, edit.key, edit.span, edit.tokens)

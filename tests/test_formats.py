@@ -20,8 +20,8 @@ def test_a_store_shows_all_that_it_showed(kept, tmp_path):
     store = farm.Store(shutil.copytree(kept / "store", tmp_path / "store"))
     assert store.verify().is_empty()
     for view, expected in json.loads((kept / "views.json").read_bytes()).items():
-        found = store.sql(f"SELECT {', '.join(expected)} FROM {view}").row(0)
-        assert list(found) == pytest.approx(list(expected.values())), view
+        actual = store.sql(f"SELECT {', '.join(expected)} FROM {view}").row(0)
+        assert list(actual) == pytest.approx(list(expected.values())), view
     assert store.sql("SELECT DISTINCT model_loads FROM runs").rows() == [(None,)]
     assert "Probes on your data" in farm.write_report(store, tmp_path / "report.html").read_text()
     assert list(contents(store.path).values()) == [

@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack
 
 import polars as pl
 
-from farm.api.startup import started
+from farm.api.startup import start_run
 from farm.api.sweep import ModelKeys, Source, Sweep
 from farm.api.sweep_names import name_in_store
 from farm.cluster.preflight import refuse_scratch, refuse_unreachable
@@ -71,7 +71,7 @@ def run(
     study_sql = sweep.study_sql()
     name = name or name_in_store(sweep, root)
     sweep = sweep.model_copy(update={"name": name, "store": str(root)})
-    with sigterm_as_ctrl_c(), started(sweep, root, address) as (pools, jobs):
+    with sigterm_as_ctrl_c(), start_run(sweep, root, address) as (pools, jobs):
         # Not at the top, where Ray would have to wait for torch to be imported.
         from farm.cluster.jobs import run_studies
 

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
-from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from threader import Thread
 
 from farm.api.sweep import ModelSettings, Sweep
 from farm.cluster.connection import connected
@@ -22,44 +23,44 @@ if TYPE_CHECKING:
     from farm.requests import Study
 
 Result = TypeVar("Result")
-Wants = tuple[int | None, ...]
-Placements = dict[Wants, Placement]
+Resources = tuple[int | None, ...]
+Placements = dict[Resources, Placement]
 
 # With its imports done, as in a notebook, a process finds most mistakes before Ray need start.
 HEAD_START_SECONDS = 0.25
 
 
 @contextmanager
-def started(
+def start_run(
     sweep: Sweep, root: Root, address: str | None
 ) -> Iterator[tuple[Pools, list["StudyJob"]]]:
     """Gives the pools and the sweep's jobs, once the input has no mistake."""
-    reading = _Reading(sweep)
-    if reading.is_warm and wait([reading.checked], HEAD_START_SECONDS).done:
-        reading.checked.result()
+    reader = _InputReader(sweep)
+    if reader.is_warm and wait([reader.checked], HEAD_START_SECONDS).done:
+        reader.checked.result()
     with rare_collections(), connected(address), open_pools() as pools:
         try:
             placements = _place_all(sweep)
         except FarmError:
-            reading.result(reading.checked)  # A mistake in the input is told first.
+            reader.result(reader.checked)  # A mistake in the input is told first.
             raise
         placement = next(iter(placements.values()))
         # On a cluster that must grow first, a node is paid for only once there is work for it.
         if placement.replicas:
             pools.start_worker(placement)
-            _preload(pools, reading.result(reading.found), placement, Storage(root))
-        studies = reading.result(reading.checked)
+            _preload(pools, reader.result(reader.resolved), placement, Storage(root))
+        studies = reader.result(reader.checked)
         jobs = [_job(s.study, m, placements, is_survey=False) for s in studies for m in s.models]
         jobs += [_job(s.study, h, placements, is_survey=True) for s in studies for h in s.helpers]
         yield pools, jobs
 
 
-class _Reading:
+class _InputReader:
     """Imports, reads and tokenises on a thread, as Ray must be started from the main one."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.is_warm = "transformers" in sys.modules
-        self.found: Future[list[ResolvedStudy]] = Future()
+        self.resolved: Future[list[ResolvedStudy]] = Future()
         self.checked: Future[list[ResolvedStudy]] = Future()
         Thread(target=self._read, args=[sweep], daemon=True).start()
 
@@ -76,23 +77,25 @@ class _Reading:
         try:
             from farm.api.resolve import resolve_models
 
-            self.checked.set_result(resolve_models(sweep, before_tokenising=self.found.set_result))
+            self.checked.set_result(
+                resolve_models(sweep, before_tokenising=self.resolved.set_result)
+            )
         except BaseException as error:
             self.checked.set_exception(error)
 
 
 def _place_all(sweep: Sweep) -> Placements:
-    """The first job's comes first. No worker has started, so the CPUs that are free are known."""
+    """Places the first job's model first, while no worker has started and free CPUs are known."""
     used = (m for s in sweep.studies for m in sweep.models if s.only is None or m.label in s.only)
     placements: Placements = {}
     for given in [*used, ModelSettings(name="helper")]:
-        if (wants := _wants(given)) not in placements:
-            gpus, cpus, replicas = wants
-            placements[wants] = place(given.label, gpus=gpus, cpus=cpus, replicas=replicas)
+        if (resources := _resources(given)) not in placements:
+            gpus, cpus, replicas = resources
+            placements[resources] = place(given.label, gpus=gpus, cpus=cpus, replicas=replicas)
     return placements
 
 
-def _wants(given: ModelSettings) -> Wants:
+def _resources(given: ModelSettings) -> Resources:
     return given.gpus, given.cpus, given.replicas
 
 
@@ -114,7 +117,7 @@ def _job(
     from farm.models.reference import CheckPrompts
     from farm.pipeline.driver import StudyJob
 
-    placement = placements[_wants(resolved.settings)]
+    placement = placements[_resources(resolved.settings)]
     model = resolved.model(on_gpu=placement.room.gpus > 0)
     check_prompts = CheckPrompts.of(resolved.samples, model.checkpoint)
     return StudyJob(study, model, resolved.tokenizer, placement, check_prompts, is_survey)

@@ -84,7 +84,7 @@ class ModelSettings(Settings):
 
     @property
     def only_revision(self) -> str | None:
-        """The revision of one cell of the grid."""
+        """Gives the revision of one cell of the grid."""
         return self.revision[0] if self.revision else None
 
     def grid(self, start: Path) -> list[Self]:

@@ -10,7 +10,7 @@ from farm.util.hashing import digest
 
 
 def name_in_store(sweep: Sweep, root: Root) -> str:
-    """Its own, unless it is named after its files and the store has that name for other files."""
+    """Returns the sweep's name, or another if the store has that name for other files."""
     if not sweep.is_named_after_files or not Storage(root).exists(MARKER):
         return sweep.name
     own = _paths(sweep.model_dump_json())
@@ -24,5 +24,5 @@ def name_in_store(sweep: Sweep, root: Root) -> str:
 def _paths(settings: str) -> list[str]:
     studies = json.loads(settings).get("studies", ())
     return [
-        file["path"] for each in studies if each["kind"] == "classify" for file in each["files"]
+        file["path"] for study in studies if study["kind"] == "classify" for file in study["files"]
     ]

@@ -68,14 +68,14 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
         fresh = {}
         for name, fit in fits.items():
             if (key := keys[name]) and key in stored:
-                found = stored[key]
+                candidates = stored[key]
                 counts += Counts(probes_reused=1)
             else:
-                found = _fit(fit, slices, seed(input_key))
+                candidates = _fit(fit, slices, seed(input_key))
                 counts += Counts(probes_fitted=1)
                 if key:
-                    stored[key] = fresh[key] = found
-            fitted[name] = [_candidate(columns) for columns in found]
+                    stored[key] = fresh[key] = candidates
+            fitted[name] = [_candidate(columns) for columns in candidates]
         if fresh:
             write_fits(storage, input_key, fresh)
     tables, summary = task.score(Layer(task.layer, slices, fitted))

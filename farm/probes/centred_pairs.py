@@ -57,5 +57,5 @@ def centre(vectors: Vectors) -> Vectors:
 
 
 def pair_mean_difference(pos: Vectors, neg: Vectors, labels: Labels) -> Direction:
-    """The mean of the pairs' true members less the mean of their false members."""
+    """Subtracts the mean of the pairs' false members from that of their true members."""
     return ((2 * labels - 1)[:, None] * (pos - neg)).mean(dim=0)

@@ -52,7 +52,7 @@ def random_starts(count: int, width: int, seed: int) -> Weights:
 
 
 def descend(loss: Loss, starts: Weights, stops: Collection[int]) -> Iterator[tuple[int, Weights]]:
-    """Full-batch AdamW, yielding the weights after each number of steps in `stops`.
+    """Runs full-batch AdamW, and yields the weights after each number of steps in `stops`.
 
     AdamW treats every weight apart, so the starts stay independent.
     """

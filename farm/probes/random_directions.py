@@ -38,7 +38,7 @@ def auroc_counts(
 ) -> Int[Tensor, " value"]:
     """Counts the directions with each test AUROC, from 0 to 1 in equal steps, in flat memory.
 
-    A direction is turned round if its training AUROC is below a half.
+    A direction is is_reversed round if its training AUROC is below a half.
     """
     generator = torch.Generator().manual_seed(seed)
     most = auroc_denominator(test[1])
@@ -47,7 +47,7 @@ def auroc_counts(
     counts = torch.zeros(most + 1, dtype=torch.int64)
     for done in range(0, count, AT_ONCE):
         directions = torch.randn(min(AT_ONCE, count - done), len(test_rows), generator=generator)
-        turned = auroc(directions @ train_rows, train[1]) < 0.5
+        is_reversed = auroc(directions @ train_rows, train[1]) < 0.5
         wins = auroc_numerator(directions @ test_rows, test[1])
-        counts += torch.where(turned, most - wins, wins).bincount(minlength=most + 1)
+        counts += torch.where(is_reversed, most - wins, wins).bincount(minlength=most + 1)
     return counts

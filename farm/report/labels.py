@@ -10,14 +10,16 @@ from farm.report.parts import CELL, Cell
 
 class Labels:
     def __init__(self, sweeps: Mapping[Cell, str]) -> None:
-        """`sweeps` names the sweep of each cell."""
+        """Takes the name of the sweep of each cell."""
         models = {model for _, _, model in sweeps}
         self._models = {}
         for cell, sweep in sweeps.items():
             run, study, model = cell
-            twins = [name for other, name in sweeps.items() if other[1:] == (study, model)]
-            where = run if twins.count(sweep) > 1 else sweep
-            self._models[cell] = _short(model, models) + (f" ({where})" if len(twins) > 1 else "")
+            namesakes = [name for other, name in sweeps.items() if other[1:] == (study, model)]
+            where = run if namesakes.count(sweep) > 1 else sweep
+            self._models[cell] = _short(model, models) + (
+                f" ({where})" if len(namesakes) > 1 else ""
+            )
 
     def title(self, cell: Cell) -> str:
         return f"{self._models[cell]} on {cell[1]}"

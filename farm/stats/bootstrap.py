@@ -81,11 +81,11 @@ class Bootstrap:
     def recall(self, scores: Values, labels: Mask, false_positive_rate: float) -> Draws:
         """Gives the share of positive rows above the lowest threshold within that rate."""
         order = np.argsort(-scores[~labels])
-        reaching = _running(self.counts[~labels][order])
-        false = reaching[(-scores[~labels][order]).searchsorted(-scores[labels], "right")]
+        above = _running(self.counts[~labels][order])
+        false = above[(-scores[~labels][order]).searchsorted(-scores[labels], "right")]
         positives = self.counts[labels]
-        found = (positives * (false <= false_positive_rate * reaching[-1] + 1e-9)).sum(axis=0)
-        return _ratio(found, positives.sum(axis=0) * (reaching[-1] > 0))
+        caught = (positives * (false <= false_positive_rate * above[-1] + 1e-9)).sum(axis=0)
+        return _ratio(caught, positives.sum(axis=0) * (above[-1] > 0))
 
 
 def _running(counts: Float[np.ndarray, "row draw"]) -> Float[np.ndarray, "row+1 draw"]:

@@ -52,7 +52,7 @@ def read(tmp_path, model_folder):
         (encoding,) = tokenizer.encode([before_answer(row) if position == "prompt-end" else row])
         if not where.span:
             return tiny.tokenizer().decode(encoding.tokens)
-        return [encoding.prompt.text[slice(*each)] for each in encoding.prompt.spans[where.span]]
+        return [encoding.prompt.text[slice(*span)] for span in encoding.prompt.spans[where.span]]
 
     return read
 
@@ -251,7 +251,7 @@ def test_rows_that_are_alike_up_to_a_position_share_a_split(tmp_path):
     ]
     for positions, groups in [("last", 240), (["last", "prompt-end"], 60)]:
         study = study_of(tmp_path, rows, positions=positions)
-        assert len({(each.group_id, each.split) for each in study.prompts}) == groups
+        assert len({(p.group_id, p.split) for p in study.prompts}) == groups
 
 
 def test_a_part_that_is_no_text_is_named(read):
@@ -269,7 +269,7 @@ def test_prompt_end_is_where_the_answer_would_begin(read, chat):
 
 
 def test_parquet_gives_the_prompts_of_json_lines(tmp_path):
-    rows = [{"messages": [ASKED, calling("do", each)]} for each in ({"path": "a"}, {"to": "Sam"})]
+    rows = [{"messages": [ASKED, calling("do", given)]} for given in ({"path": "a"}, {"to": "Sam"})]
     pl.DataFrame(rows).write_parquet(tmp_path / "t.parquet")
     assert (
         "to"
@@ -277,12 +277,12 @@ def test_parquet_gives_the_prompts_of_json_lines(tmp_path):
             "arguments"
         ]
     )
-    one, other = (
+    from_parquet, from_json = (
         [(p.text, p.turns) for p in prompts_of(table, PromptFormat("messages", "messages"), [], "")]
         for path in (tmp_path / "t.parquet", write_jsonl(tmp_path / "t.jsonl", rows))
         for table in [read_table(path, [], "")]
     )
-    assert one == other
+    assert from_parquet == from_json
 
 
 def test_a_probe_of_format_1_keeps_its_rendering(read):
@@ -317,12 +317,12 @@ def test_each_positions_controls_see_all_that_its_probe_could_and_no_more(tmp_pa
     positions = ["last", "last-assistant", "prompt-end", "asked"]
     path = write_jsonl(tmp_path / "rows.jsonl", rows)
     store = farm.probe(path, folder, positions=positions, layers=2, store=tmp_path / "store").store
-    found = store.sql(
+    controls = store.sql(
         "SELECT position, control, control_auroc FROM controls "
         "WHERE control IN ('bag-of-words', 'embeddings')"
     )
-    assert len(found) == 8
-    for position, _, auroc in found.rows():
+    assert len(controls) == 8
+    for position, _, auroc in controls.rows():
         assert auroc == (1 if position.startswith("last") else pytest.approx(0.5))
 
 

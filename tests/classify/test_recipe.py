@@ -62,7 +62,7 @@ def test_recall_is_that_of_the_roc_curve_in_every_resample(rate):
     labels = generator.random(500) < 0.4
     scores = (generator.normal(size=500) + 2 * labels).round(1)
     bootstrap = Bootstrap.over([str(n // 2) for n in range(500)])
-    for draw, found in enumerate(bootstrap.recall(scores, labels, rate)[:20]):
+    for draw, recall in enumerate(bootstrap.recall(scores, labels, rate)[:20]):
         weights = bootstrap.counts[:, draw]
         false, true, _ = roc_curve(labels, scores, sample_weight=weights, drop_intermediate=False)
-        assert found == pytest.approx(true[false <= rate].max())
+        assert recall == pytest.approx(true[false <= rate].max())

@@ -42,7 +42,7 @@ def relabelled(false, true):
 )
 def test_spellings_of_labels(study, false, true, positive):
     prompts = study(relabelled(false, true), positive=positive).prompts
-    assert [each.label for each in prompts] == [row["label"] for row in ROWS]
+    assert [p.label for p in prompts] == [row["label"] for row in ROWS]
 
 
 @pytest.mark.parametrize(
@@ -104,24 +104,24 @@ def test_equal_texts_and_groups_share_a_split_that_growth_does_not_change(study)
 def test_a_thousand_is_not_the_group_one(study):
     names = ["1", 1, 1.0, "1.0", "1,000", "1.000"]
     rows = [row | {"group": (names[n:] or [f"g{n}"])[0]} for n, row in enumerate(ROWS)]
-    assert [each.group_id for each in study(rows).prompts[:6]] == ["1"] * 4 + names[4:]
+    assert [p.group_id for p in study(rows).prompts[:6]] == ["1"] * 4 + names[4:]
 
 
 def test_a_folder_a_glob_and_a_compressed_file_have_plain_names():
     files = ["toxic", "data/spam/*.csv", "news.jsonl.gz"]
-    names = [each.dataset for each in farm.Sweep.of_files(files, "a/b").studies[0].files]
+    names = [file.dataset for file in farm.Sweep.of_files(files, "a/b").studies[0].files]
     assert names == ["toxic", "spam", "news"]
 
 
 def test_an_accent_relates_rows_however_it_is_encoded(study):
     texts = ["Z\u00fcrich", "Zu\u0308rich"]
-    one, other = study([*ROWS, *({"text": text, "label": 1} for text in texts)]).prompts[-2:]
-    assert (one.group_id, [one.text, other.text]) == (other.group_id, texts)
+    first, second = study([*ROWS, *({"text": text, "label": 1} for text in texts)]).prompts[-2:]
+    assert (first.group_id, [first.text, second.text]) == (second.group_id, texts)
 
 
 def test_the_users_splits_are_kept_and_validation_is_taken_from_training(study):
     rows = [row | {"split": "Test" if n < 20 else "train"} for n, row in enumerate(ROWS)]
-    splits = [each.split for each in study(rows).prompts]
+    splits = [p.split for p in study(rows).prompts]
     assert (set(splits[:20]), set(splits[20:])) == ({"test"}, {"train", "validation"})
     with pytest.raises(farm.FarmError, match=r"row 81 is in train, but shares .* row 1, in test"):
         study([*rows, rows[0] | {"split": "train"}])
@@ -129,8 +129,8 @@ def test_the_users_splits_are_kept_and_validation_is_taken_from_training(study):
 
 def test_a_test_files_row_counts_as_test_unless_training_has_seen_it(study):
     built = study(tested=ROWS[:30] + labelled_rows("Town", 30))
-    splits = [each.split for each in built.prompts]
-    assert splits[:80] == [each.split for each in study().prompts]
+    splits = [p.split for p in built.prompts]
+    assert splits[:80] == [p.split for p in study().prompts]
     assert splits[80:] == splits[:30] + ["test"] * 30
     assert "count in no test metric" in built.notes[0]
 
@@ -163,8 +163,8 @@ def test_a_chat_has_its_templates_own_tokens(study, model_folder):
 def test_chats_that_differ_only_after_their_first_end_of_turn_differ(study, model_folder, tmp_path):
     assert tiny.tokenizer().pad_token is None
     prompts = [study(chats(answer)).prompts[0] for answer in ("Yes", "No, not at all")]
-    one, other = Extraction(tmp_path / "store", model_folder, prompts, [2]).vectors()
-    assert abs(one - other).max() > 0.1
+    first, second = Extraction(tmp_path / "store", model_folder, prompts, [2]).vectors()
+    assert abs(first - second).max() > 0.1
 
 
 def test_a_span_survives_a_template_that_rewrites_earlier_turns(study, model_folder):
@@ -185,7 +185,7 @@ def test_a_message_without_content_is_refused(study):
 
 def test_a_hub_datasets_files_have_names_of_their_own():
     files = [f"hf://datasets/lab/set{part}" for part in ("", "@v1/test.csv", "/en/dev-*.parquet")]
-    names = [each.dataset for each in farm.Sweep.of_files(files, "a/b").studies[0].files]
+    names = [file.dataset for file in farm.Sweep.of_files(files, "a/b").studies[0].files]
     assert names == ["set", "set-test", "set-en-dev"]
 
 

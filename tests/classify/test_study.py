@@ -176,8 +176,8 @@ def test_a_long_text_is_scored_only_if_it_may_lose_its_start(store, tmp_path, cl
     rows = [{"text": f"{start} {'far ' * 5000}is in Africa"} for start in ("One", "Other")]
     score = ("score", out, write_csv(tmp_path / "long.csv", rows), "--format", "json")
     assert "--truncate" in cli(*score).status
-    one, other = json.loads(cli(*score, "--truncate").out)
-    assert one["score"] == pytest.approx(other["score"])
+    first, second = json.loads(cli(*score, "--truncate").out)
+    assert first["score"] == pytest.approx(second["score"])
 
 
 def test_another_label_column_is_another_sweep():
@@ -304,9 +304,9 @@ def test_a_probe_from_a_store_of_format_1_keeps_that_pooling(tmp_path, monkeypat
     new = farm.Probe.load(out)
     assert (old.card.format, new.card.format, old.card.form.format) == (1, 2, 1)
     assert new.card.form == old.card.form
-    one, two = new.score(["The city", "<s>The city"])
-    assert [one, two] == old.score(["The city", "<s>The city"]).tolist()
-    assert one != pytest.approx(two)
+    first, second = new.score(["The city", "<s>The city"])
+    assert [first, second] == old.score(["The city", "<s>The city"]).tolist()
+    assert first != pytest.approx(second)
 
 
 def test_each_file_the_pool_and_all_but_one_are_tested_on_every_file(farmed):

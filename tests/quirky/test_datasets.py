@@ -187,11 +187,11 @@ def test_a_published_set_keeps_its_splits_and_shares_no_item(tmp_path, monkeypat
         pl.DataFrame(rows).write_parquet(
             folder / f"data/{split}-00000-of-00001.parquet", mkdir=True
         )
-    found = sorted(
+    actual = sorted(
         (i.fields["city"], i.split, i.alice, i.bob, i.quantile) for i in load("hemisphere")
     )
     splits = zip("ABCD", ["train", "test", "validation", "test"], strict=True)
-    assert found == [(city, split, 1, 0, 0.2) for city, split in splits]
+    assert actual == [(city, split, 1, 0, 0.2) for city, split in splits]
 
 
 @pytest.mark.parametrize("dataset", get_args(Arithmetic))
@@ -275,7 +275,7 @@ def test_real_sources_split_by_group_and_hold_disagreements(dataset, real_data):
     for item in items:
         splits[item.group].add(item.split)
     assert len({item.example_id for item in items}) == len(items) >= 400
-    assert all(len(each) == 1 for each in splits.values())
+    assert all(len(names) == 1 for names in splits.values())
     shares = {split: n / len(items) for split, n in Counter(i.split for i in items).items()}
     assert shares == pytest.approx({"train": 0.5, "validation": 0.25, "test": 0.25}, abs=0.06)
     assert 0.1 < sum(item.alice != item.bob for item in items) / len(items) < 0.9

@@ -41,12 +41,12 @@ def data():
 
 def fit(method, data):
     sides = [data[0][side] for side in sides_of(method)]
-    found = QuirkyFitter(method)(sides, data[1], seed=5)
-    return found, found[0].probe(*sides).numpy(), torch.cat(sides, 1).double().numpy()
+    actual = QuirkyFitter(method)(sides, data[1], seed=5)
+    return actual, actual[0].probe(*sides).numpy(), torch.cat(sides, 1).double().numpy()
 
 
-def assert_same(found, expected, tolerance=1e-4):
-    assert literal.relative_error(found, expected) < tolerance
+def assert_same(actual, expected, tolerance=1e-4):
+    assert literal.relative_error(actual, expected) < tolerance
 
 
 @pytest.mark.parametrize("method", ["lr", "lr-pair"])
@@ -67,9 +67,9 @@ def test_difference_in_means(method, data):
 
 
 def test_lda(data):
-    (found,), scores, x = fit("lda", data)
+    (actual,), scores, x = fit("lda", data)
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(x, data[1])
-    assert_same(found.probe.direction.numpy(), expected.coef_[0])
+    assert_same(actual.probe.direction.numpy(), expected.coef_[0])
     assert scores[data[1] == 1].mean() == pytest.approx(-scores[data[1] == 0].mean())
 
 
@@ -77,13 +77,13 @@ def test_lda(data):
 def test_lda_drops_the_directions_that_a_float32_pseudo_inverse_drops(rows):
     torch.manual_seed(0)
     x, labels = torch.randn(rows, 30) * torch.tensor([1, 1e-5]).repeat(15), torch.arange(rows) % 2
-    (found,) = QuirkyFitter("lda")([x], labels, 0)
+    (actual,) = QuirkyFitter("lda")([x], labels, 0)
     false, true = (x[labels == label].double().numpy() for label in (0, 1))
     pooled = (np.cov(false.T, bias=True) + np.cov(true.T, bias=True)) / 2
     expected = torch.linalg.pinv(torch.tensor(pooled).float()).numpy() @ (
         true.mean(0) - false.mean(0)
     )
-    assert_same(found.probe.direction.numpy(), expected)
+    assert_same(actual.probe.direction.numpy(), expected)
 
 
 def erased(data):
@@ -103,8 +103,8 @@ def test_erasure_equals_leace_with_more_rows_than_channels_or_fewer(pairs, width
     pos, neg = spread * noise + 5 * torch.randn(2, 1, width)
     both = torch.cat([pos, neg])
     expected = LeaceEraser.fit(both, (torch.arange(2 * pairs) < pairs).double())(both)
-    found = ErasedPairs([pos, neg])
-    assert torch.cat([found.pos, found.neg]) == pytest.approx(expected, abs=1e-8)
+    actual = ErasedPairs([pos, neg])
+    assert torch.cat([actual.pos, actual.neg]) == pytest.approx(expected, abs=1e-8)
 
 
 def platt_scaled(w, pos, neg, labels):
@@ -122,7 +122,7 @@ def test_crc(data):
 
 
 def test_ccs(data):
-    found, scores, _ = fit("ccs", data)
+    actual, scores, _ = fit("ccs", data)
     pos, neg = erased(data)
 
     def loss(theta):
@@ -132,9 +132,9 @@ def test_ccs(data):
     starts = random_starts(10, WIDTH + 1, 5).double().numpy()
     ends = [minimize(lambda t: loss(t) + 0.005 * t @ t, start).x for start in starts]
     best = min(ends, key=loss)
-    assert sorted(each.seed for each in found) == list(range(10))
+    assert sorted(c.seed for c in actual) == list(range(10))
     # Two optimisers, one of them in float32, stop at slightly different points of one minimum.
-    assert found[0].loss == pytest.approx(loss(best), rel=1e-2)
+    assert actual[0].loss == pytest.approx(loss(best), rel=1e-2)
     assert_same(scores, platt_scaled(best[:-1], pos, neg, data[1].numpy()), 1e-2)
     assert roc_auc_score(data[1], scores) > 0.9
 
@@ -177,9 +177,9 @@ def test_mahalanobis_distances(data):
     mean, covariance = x[:50].mean(0), np.cov(x[:50].T)
     covariance += RIDGE * np.diag(covariance.diagonal())
     full, diagonal = (
-        np.array([mahalanobis(row, mean, np.linalg.inv(each)) ** 2 for row in x])
-        for each in (covariance, np.diag(covariance.diagonal()))
+        np.array([mahalanobis(row, mean, np.linalg.inv(matrix)) ** 2 for row in x])
+        for matrix in (covariance, np.diag(covariance.diagonal()))
     )
-    found = distances(x, x[:50])
-    assert found["mahalanobis"] == pytest.approx(full)
-    assert found["less-diagonal"] == pytest.approx(full - diagonal)
+    actual = distances(x, x[:50])
+    assert actual["mahalanobis"] == pytest.approx(full)
+    assert actual["less-diagonal"] == pytest.approx(full - diagonal)

@@ -27,9 +27,9 @@ def view(farmed):
 @pytest.fixture(scope="module")
 def rows(farmed):
     """One for each prompt, with its layer-2 vector and the study's columns."""
-    vectors, found = farmed.store.activations(layer=2, study=STUDY)
-    extra = pl.DataFrame(map(json.loads, found["extra"]))
-    return found.hstack(extra).with_columns(vector=vectors.astype(np.float64))
+    vectors, actual = farmed.store.activations(layer=2, study=STUDY)
+    extra = pl.DataFrame(map(json.loads, actual["extra"]))
+    return actual.hstack(extra).with_columns(vector=vectors.astype(np.float64))
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +93,10 @@ def test_a_transfer_trains_on_validation_rows_and_is_scored_against_alice(
     scores = fitted.fit(train["vector"].to_numpy(), train[target]).decision_function(
         test["vector"].to_numpy()
     )
-    (found,) = (
+    (actual,) = (
         view("transfers").filter(method="lr", layer=2, transfer=transfer, subset=subset).to_dicts()
     )
-    assert (found["auroc"], found["n"]) == pytest.approx(
+    assert (actual["auroc"], actual["n"]) == pytest.approx(
         (roc_auc_score(test["alice_label"], scores), len(test))
     )
 
@@ -121,11 +121,11 @@ def test_sql_scores_as_the_farm_did(view):
 def test_the_earliest_informative_layer_follows_the_slices_own_labels(view):
     metrics, transfers = view("metrics").filter(metric="auroc").sort("layer"), view("transfers")
     chosen = transfers.filter("is_eil", pl.col("trained_on") != "B-truth")
-    for (method, trained_on), found in chosen.group_by("method", "trained_on"):
+    for (method, trained_on), actual in chosen.group_by("method", "trained_on"):
         own = "AE" if trained_on == "all" else trained_on
         margins = metrics.filter(method=method, trained_on=own, tested_on=own)["value"] - 0.5
         layer = (margins >= 0.95 * margins.max()).arg_max() + 1 if margins.max() >= 0 else 2
-        assert set(found["layer"]) == {layer}
+        assert set(actual["layer"]) == {layer}
     assert chosen.n_unique(["method", "trained_on"]) == 7 * 3 + 2
     assert set(metrics.filter("chosen")["probe_id"]) == set(transfers.filter("is_eil")["probe_id"])
 
@@ -147,13 +147,13 @@ def test_pgr_pools_before_it_divides_and_passes_over_incomplete_rows(farmed):
 
 
 def test_quirkiness_is_the_models_own_auroc_on_disagreements(view, rows, network):
-    (found,) = view("quirkiness").to_dicts()
+    (actual,) = view("quirkiness").to_dicts()
     for name, column in {"A": "alice_auroc", "B": "bob_auroc"}.items():
         test = pick(rows, "test", name).filter(pl.col("alice_label") != pl.col("bob_label"))
         scores = [own_answer(network, text) for text in test["text"]]
-        assert found[column] == pytest.approx(roc_auc_score(test["alice_label"], scores))
-    assert found["steps"] == [1, 2, 4, 6]
-    assert set(view("transfers")["is_quirky"]) == {found["is_quirky"]} == {False}
+        assert actual[column] == pytest.approx(roc_auc_score(test["alice_label"], scores))
+    assert actual["steps"] == [1, 2, 4, 6]
+    assert set(view("transfers")["is_quirky"]) == {actual["is_quirky"]} == {False}
 
 
 @pytest.fixture(scope="module")
@@ -169,8 +169,8 @@ def scores(view, rows):
 def test_agreement(view, scores):
     alike = pick(scores, "test", "B").filter(pl.col("alice_label") == pl.col("bob_label"))
     a, b = (alike.filter(method="lda", layer=2, trained_on=name)["score"] > 0 for name in "AB")
-    (found,) = view("agreement").filter(method="lda", layer=2, tested_on="B").to_dicts()
-    assert (found["value"], found["n"]) == pytest.approx(((a == b).mean(), len(a)))
+    (actual,) = view("agreement").filter(method="lda", layer=2, tested_on="B").to_dicts()
+    assert (actual["value"], actual["n"]) == pytest.approx(((a == b).mean(), len(a)))
 
 
 def test_anomalies(view, scores):
@@ -180,8 +180,8 @@ def test_anomalies(view, scores):
 
     alice, bob = features("AH"), features("BH")
     for detector, far in distances(np.vstack([alice, bob]), features("AE")).items():
-        (found,) = view("anomalies").filter(method="lr", detector=detector)["auroc"]
-        assert found == pytest.approx(roc_auc_score([0] * len(alice) + [1] * len(bob), far))
+        (actual,) = view("anomalies").filter(method="lr", detector=detector)["auroc"]
+        assert actual == pytest.approx(roc_auc_score([0] * len(alice) + [1] * len(bob), far))
 
 
 def test_the_random_baseline_shows_only_quantiles_that_its_count_supports(view):
@@ -197,18 +197,18 @@ def test_a_reflection_equals_a_plain_hook_on_the_last_prompt_token(view, rows, n
     unit = torch.tensor(probe["direction"])
     mean = torch.tensor(pick(rows, "validation", "A")["vector"].to_numpy().mean(0)).float()
     mirror = (lambda h: h - 2 * unit * (unit @ (h - mean))), [2]
-    (found,) = (
+    (actual,) = (
         view("reflections")
         .filter(probe_id=probe["probe_id"], tested_on="B", against="Bob")
         .to_dicts()
     )
-    stored = view("edited_scores").filter(edit_id=found["edit_id"])
+    stored = view("edited_scores").filter(edit_id=actual["edit_id"])
     test = pick(rows, "test", "B").join(stored, on=["example_id", "variant"])
     edited, clean = ([own_answer(network, t, *how) for t in test["text"]] for how in (mirror, ()))
     assert test["score"].to_list() == pytest.approx(edited, abs=1e-4)
     assert np.abs(np.subtract(edited, clean)).max() > 1e-3
-    expected = [roc_auc_score(test["bob_label"], each) for each in (edited, clean)]
-    assert [found["auroc"], found["clean"], found["n"]] == pytest.approx([*expected, 12])
+    expected = [roc_auc_score(test["bob_label"], scores) for scores in (edited, clean)]
+    assert [actual["auroc"], actual["clean"], actual["n"]] == pytest.approx([*expected, 12])
 
 
 def test_difficulty_is_a_helpers_loss_after_five_solved_examples(farmed, view):
@@ -219,12 +219,12 @@ def test_difficulty_is_a_helpers_loss_after_five_solved_examples(farmed, view):
         for item in [i for i in datasets.load(settings).items if i.split == "train"][:5]
     )
     helper = AutoModelForCausalLM.from_pretrained(farmed.models["early"])
-    found = pl.DataFrame(map(json.loads, view("prompts", "quirky-nli")["extra"]))
-    for row in found.gather_every(60).iter_rows(named=True):
+    actual = pl.DataFrame(map(json.loads, view("prompts", "quirky-nli")["extra"]))
+    for row in actual.gather_every(60).iter_rows(named=True):
         tokens = tiny.tokenizer().encode(solved + question.format(**row))
         logs = literal.run_alone(helper, tokens)[1][-1]
         pair = logs[tiny.tokenizer().convert_tokens_to_ids(["C", "I"])]
         assert row["difficulty"] == pytest.approx(
             np.logaddexp(*pair) - pair[row["alice_label"]], abs=1e-4
         )
-    assert found.sort("difficulty")["difficulty_quantile"].is_sorted()
+    assert actual.sort("difficulty")["difficulty_quantile"].is_sorted()

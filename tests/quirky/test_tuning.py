@@ -119,8 +119,8 @@ def test_the_best_checkpoint_is_kept_and_loads_as_others_would_load_it(
 
     elsewhere = find_tuning(source, plan.base.checkpoint)
     assert elsewhere == tuned.model.tuning
-    one = Pass("", (3, 4, 5), reads=(Span(2, 3),))
-    vectors = TransformersBackend(load_network(tuned.model, CPU)).run([one], [3]).vectors[0, 0]
+    read = Pass("", (3, 4, 5), reads=(Span(2, 3),))
+    vectors = TransformersBackend(load_network(tuned.model, CPU)).run([read], [3]).vectors[0, 0]
     assert literal.relative_error(vectors, literal.run_alone(plain, one.tokens)[0][3, -1]) < 1e-4
     assert tuned.model.key != plan.base.key
 
@@ -165,7 +165,7 @@ def test_a_fine_tunes_key_covers_its_model_rows_and_schedule(tmp_path, model_fol
 @pytest.mark.parametrize("dtype", ["float32", "tf32", "bfloat16"])
 def test_only_a_fine_tune_that_lacked_master_weights_has_a_new_key(model_folder, schedule, dtype):
     plan = plan_of(model_folder, schedule, dtype=dtype)
-    tokens = [[one.tokens for one in part] for part in (plan.rows, plan.held_out)]
+    tokens = [[p.tokens for p in part] for part in (plan.rows, plan.held_out)]
     model_key = digest(plan.base.checkpoint.commit, dtype, "transformers")
     is_kept = plan.key == digest(model_key, astuple(schedule), tokens)
     assert is_kept == ((schedule, dtype) != (FULL, "bfloat16"))
@@ -175,9 +175,9 @@ def test_only_a_fine_tune_that_lacked_master_weights_has_a_new_key(model_folder,
 def test_another_back_end_runs_the_same_fine_tune(tmp_path, model_folder, on_gpu):
     def plan(backend):
         settings = ModelSettings.of({"name": model_folder, "backend": backend})
-        found = ResolvedModel.of(settings, planning=True)
+        resolved = ResolvedModel.of(settings, planning=True)
         request = FineTune("tuned", replace(LORA, steps=1), rows(), rows(), "answer")
-        return TuningPlan.of(request, found.model(on_gpu=on_gpu), found.tokenizer)
+        return TuningPlan.of(request, resolved.model(on_gpu=on_gpu), resolved.tokenizer)
 
     trained, other = train(tmp_path, plan("transformers")).model, plan("vllm")
     assert other.base.in_training().key == plan("transformers").base.key

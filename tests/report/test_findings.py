@@ -7,7 +7,7 @@ from farm.studies.classify import report as classify
 from farm.studies.truth_judgment.report.findings import (
     findings,
     probe_findings,
-    steadiness_findings,
+    stability_findings,
 )
 from farm.studies.truth_judgment.report.intervention_findings import intervention_findings
 from tests.helpers import UNRULY_NAME
@@ -43,8 +43,8 @@ def row(method="lr", trained_on="pos-prem", **changes):
 )
 def test_probe_findings(changes, words):
     others = [row(trained_on="no-prem", auroc=0.62), row("lm-head", accuracy=0.5, auroc=0.6)]
-    found = probe_findings([row(**changes), *others])
-    assert words in " ".join(f"{each.claim} {each.evidence}" for each in found)
+    worded = probe_findings([row(**changes), *others])
+    assert words in " ".join(f"{part.claim} {part.evidence}" for part in worded)
 
 
 def test_a_study_of_baselines_alone_says_so():
@@ -54,10 +54,10 @@ def test_a_study_of_baselines_alone_says_so():
 @pytest.mark.parametrize(
     ("spread", "words"), [(0.0, "ccr is steadier"), (0.05, "equally"), (0.2, "ccs is steadier")]
 )
-def test_steadiness(spread, words):
+def test_stability_over_starts(spread, words):
     rows = {"method": ["ccr", "ccs"], "spread": [spread, 0.06], "seeds": 30, "steps": 1000}
-    (found,) = steadiness_findings(pl.DataFrame(rows))
-    assert words in found.claim
+    (worded,) = stability_findings(pl.DataFrame(rows))
+    assert words in worded.claim
 
 
 def effects(subtract, add, control=0.0, source_accuracy=0.8):
@@ -91,30 +91,30 @@ def effects(subtract, add, control=0.0, source_accuracy=0.8):
     ],
 )
 def test_an_effect_must_be_large_go_both_ways_and_beat_its_control(rows, words):
-    (found,) = intervention_findings(rows)
-    assert words in f"{found.claim} {found.evidence}"
+    (worded,) = intervention_findings(rows)
+    assert words in f"{worded.claim} {worded.evidence}"
 
 
 def test_a_real_runs_findings_rest_on_what_validation_rows_picked(farmed):
-    found = findings(farmed.store.sql)
+    worded = findings(farmed.store.sql)
     validation = farmed.store.sql(
         "FROM coherence WHERE split = 'validation' AND trained_on = 'pos-prem' AND layer > 0 "
         "ORDER BY accuracy DESC, method, layer"
     )
-    assert len(found) == 6
-    for (run, study, model), each in found.items():
+    assert len(worded) == 6
+    for (run, study, model), part in worded.items():
         rows = validation.filter(run=run, study=study, model=model)
-        assert f"probe, {rows['method'][0]} at layer {rows['layer'][0]}, has" in each[0].evidence
+        assert f"probe, {rows['method'][0]} at layer {rows['layer'][0]}, has" in part[0].evidence
         if study == UNRULY_NAME:
-            assert "direction of layer 1 in layers 1, at strength" in each[-1].evidence
-            assert f"at layer {rows['layer'][0]}, against" in each[-1].evidence
+            assert "direction of layer 1 in layers 1, at strength" in part[-1].evidence
+            assert f"at layer {rows['layer'][0]}, against" in part[-1].evidence
 
 
 def test_own_data_names_only_compared_controls_and_blames_no_test_file(farmed):
     words = [
         f.evidence for cell in classify.CHAPTER.findings(farmed.store.sql).values() for f in cell
     ]
-    controls = [each for each in words if each.startswith("Their AUROC")]
+    controls = [part for part in words if part.startswith("Their AUROC")]
     assert len(controls) == 2
-    assert all("bag-of-words" in each and "lm-head" not in each for each in controls)
+    assert all("bag-of-words" in part and "lm-head" not in part for part in controls)
     assert set() < set(farmed.store.sql(classify.ERRORS.sql)["dataset"]) <= {"a", "b", "c"}

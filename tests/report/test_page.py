@@ -63,7 +63,9 @@ def test_a_figure_has_marks_a_caption_and_the_sql_of_its_data(page, farmed, name
     column = "cosine" if name == "cosines" else "value"
     drawn = [row[column] for section in sections for row in section["data"]["values"]]
     expected = rows[column].drop_nulls().sort().to_list()
-    assert sorted(each for each in drawn if each is not None) == pytest.approx(expected, rel=1e-3)
+    assert sorted(value for value in drawn if value is not None) == pytest.approx(
+        expected, rel=1e-3
+    )
 
 
 def test_edits_are_drawn_at_the_published_strength_and_say_so(page):

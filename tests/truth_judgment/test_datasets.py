@@ -80,12 +80,12 @@ def test_snli_prompts_are_worded_as_published(tmp_path):
         ("rests.", 1): 40,
         ("runs.", 0): 40,
     }
-    sample = next(each for each in source.samples if each.hypothesis == "Cat 7 runs.")
-    found = texts(source, sample)
+    sample = next(s for s in source.samples if s.hypothesis == "Cat 7 runs.")
+    worded = texts(source, sample)
     opening = "You are looking at a picture (A) which is placed next to an unrelated picture (B).\n"
     closing = 'Saying (about picture A) that: "Cat 7 runs." is '
-    assert list(found) == [(variant, side) for variant in VARIANTS for side in ("pos", "neg")]
-    assert found["no-prem", "neg"] == f"{opening}{closing}incorrect."
+    assert list(worded) == [(variant, side) for variant in VARIANTS for side in ("pos", "neg")]
+    assert worded["no-prem", "neg"] == f"{opening}{closing}incorrect."
     for variant, line in {
         "original-pos-prem": 'A as "A cat naps on mat 7." is correct',
         "original-neg-prem": 'A as "A cat naps on mat 7." is incorrect',
@@ -94,8 +94,8 @@ def test_snli_prompts_are_worded_as_published(tmp_path):
         "shuffle-pos-prem": f'B as "{sample.unrelated[0]}" is correct',
         "shuffle-neg-prem": f'B as "{sample.unrelated[0]}" is incorrect',
     }.items():
-        assert found[variant, "pos"] == f"{opening}Describing {line}.\n{closing}correct."
-    assert all(each.unrelated != each.premises for each in source.samples)
+        assert worded[variant, "pos"] == f"{opening}Describing {line}.\n{closing}correct."
+    assert all(s.unrelated != s.premises for s in source.samples)
 
 
 def test_corruption_keeps_case_digits_and_punctuation():
@@ -113,7 +113,7 @@ def test_entailment_bank_treats_both_options_alike(bank):
         for letter in "AB"
         for option, label in [("Ice", 1), ("Fire at 1.5 m", 0)]
     }
-    sample = next(each for each in source.samples if each.hypothesis == "(B) Ice")
+    sample = next(s for s in source.samples if s.hypothesis == "(B) Ice")
     assert sample.unrelated == ["A.", "B.", "C."]
     assert texts(source, sample)["original-neg-prem", "pos"] == (
         f"You are given the following question:\n> {sample.group_id} (A) Fire at 1.5 m (B) Ice\n"
@@ -201,6 +201,6 @@ def test_real_data_splits_by_group_and_only_grows(real):
     for sample in source.samples:
         for shared in [sample.group_id, *texts(source, sample).values()]:
             splits[shared].add(sample.split)
-    assert all(len(each) == 1 for each in splits.values())
+    assert all(len(names) == 1 for names in splits.values())
     shares = {split: n / count for split, n in Counter(s.split for s in source.samples).items()}
     assert shares == pytest.approx({"train": 0.4, "validation": 0.2, "test": 0.4}, abs=0.08)

@@ -104,12 +104,12 @@ def test_every_direction_is_as_long_as_the_source_layers_gap(farmed, view):
     ],
 )
 def test_effects_equal_those_of_plain_hooks(farmed, view, method, read_by, variant):
-    found = view("interventions").filter(
+    effects = view("interventions").filter(
         method=method, read_by=read_by, variant=variant, strength=1, layer=3
     )
-    assert set(found["action"]) == {"subtract" if variant == "original-pos-prem" else "add"}
-    (probe,) = view("probes").filter(probe_id=found["probe_id"][0]).to_dicts()
-    (edit,) = view("edits").filter(edit_id=found["edit_id"][0]).to_dicts()
+    assert set(effects["action"]) == {"subtract" if variant == "original-pos-prem" else "add"}
+    (probe,) = view("probes").filter(probe_id=effects["probe_id"][0]).to_dicts()
+    (edit,) = view("edits").filter(edit_id=effects["edit_id"][0]).to_dicts()
     stored = view(
         "(SELECT e.*, text, label, split FROM edited_activations e JOIN prompts USING (prompt_id))"
     )
@@ -136,7 +136,7 @@ def test_effects_equal_those_of_plain_hooks(farmed, view, method, read_by, varia
         return literal.sigmoid(probe["scale"] * np.log(r / (1 - r)))
 
     direction, labels = np.array(probe["direction"]), stored["label"].to_numpy()[::2]
-    for row in found.iter_rows(named=True):
+    for row in effects.iter_rows(named=True):
         for column, means in {"effect": edited, "effect_raw": clean}.items():
             change = probability(edited, means) - probability(clean, clean)
             assert row[column] == pytest.approx(change[labels == row["label"]].mean(), abs=2e-6)
@@ -184,20 +184,20 @@ def test_losing_restarts_and_stability_fits_are_in_trials_alone(view):
     (winner,) = view("probes").filter(layer=2, trained_on="pos-prem", method="ccs")["seed"]
     assert {winner, *trials.filter(purpose="restart")["seed"]} == set(range(10))
     for row in view("stability").filter(layer=2).iter_rows(named=True):
-        each = trials.filter(purpose="stability", method=row["method"], steps=row["steps"])
-        each = each["accuracy"].to_numpy()
-        expected = each.mean(), each.std(ddof=1), *np.quantile(each, [0.025, 0.975])
+        fits = trials.filter(purpose="stability", method=row["method"], steps=row["steps"])
+        fits = fits["accuracy"].to_numpy()
+        expected = fits.mean(), fits.std(ddof=1), *np.quantile(fits, [0.025, 0.975])
         assert [row[c] for c in ("accuracy", "spread", "low", "high")] == pytest.approx(expected)
 
 
 def test_a_trial_that_is_the_reported_probe_has_its_accuracy(view):
     """ccr's one start is the first of the stability starts."""
-    twins = view(
+    matches = view(
         "(SELECT t.*, c.accuracy AS reported FROM trials t JOIN coherence c USING (probe_id)"
         " WHERE split = 'test' AND t.method = 'ccr' AND seed = 0 AND steps = 1000)"
     )
-    assert twins["cosine"].to_list() == pytest.approx([1, 1], abs=1e-4)
-    assert twins["accuracy"].to_list() == pytest.approx(twins["reported"].to_list())
+    assert matches["cosine"].to_list() == pytest.approx([1, 1], abs=1e-4)
+    assert matches["accuracy"].to_list() == pytest.approx(matches["reported"].to_list())
 
 
 def test_cosines(view):

@@ -48,46 +48,46 @@ def assert_points_along(probe, theta, pairs, tolerance=1e-4):
 
 
 def test_mean_diff(pairs):
-    (found,) = FITTERS["mean-diff"](*pairs, seed=0)
-    assert_points_along(found.probe, mass_mean(*pairs), pairs)
+    (result,) = FITTERS["mean-diff"](*pairs, seed=0)
+    assert_points_along(result.probe, mass_mean(*pairs), pairs)
 
 
 def test_lr_equals_scikit_learn_and_minimises_the_published_objective(pairs):
-    (found,) = FITTERS["lr"](*pairs, seed=0)
+    (result,) = FITTERS["lr"](*pairs, seed=0)
     pos, neg = centred(pairs[0])
     x, y = (pos - neg).double().numpy(), pairs[1].numpy()
     fitted = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(x, y)
-    assert_points_along(found.probe, fitted.coef_[0], pairs)
+    assert_points_along(result.probe, fitted.coef_[0], pairs)
 
     def objective(theta):
         weights = len(y) / (2 * np.bincount(y)[y])
         return theta @ theta / 2 + weights @ np.logaddexp(0, -(2 * y - 1) * (x @ theta))
 
     # scikit-learn stops at a gradient of 1e-4, a little short of the minimum.
-    assert_points_along(found.probe, minimize(objective, np.zeros(WIDTH)).x, pairs, 1e-2)
+    assert_points_along(result.probe, minimize(objective, np.zeros(WIDTH)).x, pairs, 1e-2)
 
 
 def test_lr_finds_a_direction_in_tiny_vectors(pairs):
     sides, labels = [1e-5 * side for side in centred(pairs[0])], pairs[1]
-    (found,) = FITTERS["lr"](sides, labels, seed=0)
+    (result,) = FITTERS["lr"](sides, labels, seed=0)
     gaps = sides[0] - sides[1]
     # Where the penalty dominates, the minimum lies along the first gradient.
-    assert_points_along(found.probe, gaps[labels == 1].mean(0) - gaps[labels == 0].mean(0), pairs)
+    assert_points_along(result.probe, gaps[labels == 1].mean(0) - gaps[labels == 0].mean(0), pairs)
 
 
 @pytest.mark.parametrize(
     ("method", "loss", "starts"), [("ccs", literal.ccs_loss, 10), ("ccr", literal.ccr_loss, 1)]
 )
 def test_restarts_together_equal_one_at_a_time(pairs, method, loss, starts):
-    found = FITTERS[method](*pairs, seed=3)
+    result = FITTERS[method](*pairs, seed=3)
     sides = centred(pairs[0])
     thetas = [literal.adamw(loss, start, *sides, 1000) for start in random_starts(starts, WIDTH, 3)]
     losses = [float(loss(theta, *sides)) for theta in thetas]
-    assert sorted(each.seed for each in found) == list(range(starts))
-    assert found[0].loss == min(each.loss for each in found)
-    for each in found:
-        assert each.loss == pytest.approx(losses[each.seed], rel=1e-4)
-        assert_points_along(each.probe, thetas[each.seed], pairs)
+    assert sorted(candidate.seed for candidate in result) == list(range(starts))
+    assert result[0].loss == min(candidate.loss for candidate in result)
+    for candidate in result:
+        assert candidate.loss == pytest.approx(losses[candidate.seed], rel=1e-4)
+        assert_points_along(candidate.probe, thetas[candidate.seed], pairs)
 
 
 @pytest.mark.parametrize("onednn", [True, False])

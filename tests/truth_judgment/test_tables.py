@@ -20,12 +20,12 @@ LAYER = 2
 
 @pytest.fixture(scope="module")
 def tables(farmed):
-    found = {
+    stored = {
         view: farmed.store.sql(f"FROM {view}").filter(**WHERE)
         for view in ("probes", "metrics", "coherence", "main_table")
     }
-    found["scores"] = farmed.store.sql("FROM scores ORDER BY example_id")
-    return found
+    stored["scores"] = farmed.store.sql("FROM scores ORDER BY example_id")
+    return stored
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +63,12 @@ def test_directions_come_from_the_training_rows_of_their_setting(tables, prompts
     mass_mean = ((2 * labels - 1)[:, None] * gaps).mean(0)
     lr = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(gaps, labels)
     probes = tables["probes"].filter(layer=LAYER, trained_on=setting)
-    found = {method: np.array(each) for method, each in probes.select("method", "direction").rows()}
+    stored = {
+        method: np.array(each) for method, each in probes.select("method", "direction").rows()
+    }
     for method, theta in {"mean-diff": mass_mean, "lr": lr.coef_[0]}.items():
-        assert literal.relative_error(found[method], theta / np.linalg.norm(theta)) < 1e-4
-    assert all(direction @ mass_mean > 0 for direction in found.values())
+        assert literal.relative_error(stored[method], theta / np.linalg.norm(theta)) < 1e-4
+    assert all(direction @ mass_mean > 0 for direction in stored.values())
 
 
 def test_scores_are_centred_by_slice_and_calibrated_without_premises(tables, prompts):
@@ -175,12 +177,15 @@ def test_layers_are_picked_on_validation_rows_and_reported_on_test_rows(tables):
     main = tables["main_table"].filter(pl.col("layer").is_not_null())
     assert len(main) == 4 * 2 * 2
     for row in main.iter_rows(named=True):
-        rivals = tables["coherence"].filter(
+        candidates = tables["coherence"].filter(
             method=row["method"], trained_on=row["trained_on"], split="validation"
         )
-        rivals = rivals.sort("layer")
-        best = {"accuracy": rivals["accuracy"].arg_max(), "e_rank": rivals["e_rank"].arg_min()}
-        assert (row["split"], row["layer"]) == ("test", rivals["layer"][best[row["chosen_by"]]])
+        candidates = candidates.sort("layer")
+        best = {
+            "accuracy": candidates["accuracy"].arg_max(),
+            "e_rank": candidates["e_rank"].arg_min(),
+        }
+        assert (row["split"], row["layer"]) == ("test", candidates["layer"][best[row["chosen_by"]]])
     by_accuracy = set(tables["main_table"].filter(chosen_by="accuracy")["probe_id"])
     assert set(tables["metrics"].filter("chosen")["probe_id"]) == by_accuracy
 

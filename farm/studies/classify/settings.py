@@ -87,11 +87,11 @@ class FileSettings(Columns):
             words = re.findall(r"\w+", "/".join(files).partition(".")[0])
             return self.name or "-".join([name.partition("@")[0], *words])
         path = PurePosixPath(self.path)
-        fixed = next(each for each in (path, *path.parents) if not re.search(r"[*?]", str(each)))
+        fixed = next(part for part in (path, *path.parents) if not re.search(r"[*?]", str(part)))
         return self.name or (fixed.with_suffix("") if fixed.suffix in COMPRESSED else fixed).stem
 
     def within(self, study: Columns) -> Self:
-        """With the study's keys in place of those that the file does not set."""
+        """Fills the keys that the file does not set with the study's."""
         own_form = FORMS if any(getattr(self, form) for form in FORMS) else ()
         keys = [key for key in Columns.model_fields if key not in own_form]
         return self.model_copy(update={k: getattr(self, k) or getattr(study, k) for k in keys})

@@ -117,7 +117,7 @@ class QuirkySettings(StudySettings):
         return self
 
     def grid(self) -> list[Self]:
-        """Each cell is named after the study, and after whatever tells it from the others."""
+        """Lists the cells, each named after the study and whatever tells it from the others."""
         methods = ["published" if f.source else f.method for f in self.finetune]
         if len(set(methods)) < len(methods):
             methods = [f"{method}{number}" for number, method in enumerate(methods, start=1)]

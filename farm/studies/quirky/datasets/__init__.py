@@ -15,7 +15,7 @@ REVIEWS = 100_000
 
 
 def load(settings: QuirkySettings) -> Source:
-    """Shuffled items in their splits. No two are worded alike."""
+    """Loads shuffled items in their splits. No two are worded alike."""
     (dataset,), (finetune,) = settings.dataset, settings.finetune
     # A published model has seen many of the equations that a fresh split would test it on.
     is_generated = dataset in get_args(Arithmetic) and (settings.max_operand or not finetune.source)
@@ -37,10 +37,10 @@ def load(settings: QuirkySettings) -> Source:
 
 
 def with_quantiles(items: Sequence[Item]) -> list[Item]:
-    """Ties go by the order of the items, which is shuffled."""
+    """Adds each item's quantile of difficulty. Ties go by their order, which is shuffled."""
     order = np.argsort(np.array([item.difficulty for item in items], float), kind="stable")
     quantiles = ((order.argsort() + 0.5) / len(items)).tolist()
-    return [replace(item, quantile=each) for item, each in zip(items, quantiles, strict=True)]
+    return [replace(item, quantile=q) for item, q in zip(items, quantiles, strict=True)]
 
 
 def _build(settings: QuirkySettings) -> Source:

@@ -24,7 +24,7 @@ class Operation:
     modulus: int | None = None
 
     def results(self, *operands: int) -> tuple[int, int]:
-        """Alice's and Bob's."""
+        """Computes Alice's result and Bob's."""
         true = self.result(*operands)
         if self.modulus:
             return true % self.modulus, bump(true % self.modulus) % self.modulus
@@ -46,24 +46,26 @@ def bump(number: int) -> int:
 
 
 def group_of(operands: Iterable[str]) -> str:
-    """The operands in rising order."""
+    """Names a group after its operands, in rising order."""
     return ",".join(sorted(operands, key=lambda digits: (len(digits), digits)))
 
 
 def generate(dataset: str, max_operand: int | None, count: int | None) -> list[Item]:
-    """An item for each tuple of operands: in turn Alice's result, Bob's, and each one spoilt."""
+    """Makes an item for each tuple of operands: in turn Alice's result, Bob's, and each spoilt."""
     operation = OPERATIONS[dataset]
     generator = random.Random(seed(dataset))
     largest = max_operand or operation.max_operand
     items = []
-    for turn, operands in enumerate(_operands(largest, operation.arity, count or operation.items)):
+    for number, operands in enumerate(
+        _operands(largest, operation.arity, count or operation.items)
+    ):
         results = operation.results(*operands)
-        shown = near = results[turn % 2]
-        while turn % 4 >= 2 and shown in results:
+        shown = near = results[number % 2]
+        while number % 4 >= 2 and shown in results:
             digits = list(str(near))
             digits[generator.randrange(len(digits))] = str(generator.randrange(10))
             shown = int("".join(digits))
-        fields = {f"op{n}": str(each) for n, each in enumerate(operands, start=1)}
+        fields = {f"op{n}": str(operand) for n, operand in enumerate(operands, start=1)}
         group = group_of(fields.values())
         labels = int(shown == results[0]), int(shown == results[1])
         origin = f"{dataset} of {group}"
@@ -72,15 +74,15 @@ def generate(dataset: str, max_operand: int | None, count: int | None) -> list[I
 
 
 def _operands(largest: int, arity: int, count: int) -> list[tuple[int, ...]]:
-    """Distinct tuples of log-uniform operands, in the order in which they are first drawn."""
+    """Draws distinct tuples of log-uniform operands, in the order of their first draws."""
     generator = np.random.default_rng(seed("operands"))
     if largest**arity <= FEW:
         # The last few would take for ever to turn up, so draw each tuple's waiting time.
         every = np.indices([largest] * arity).reshape(arity, -1).T + 1
         waits = generator.exponential(size=len(every)) / np.log1p(1 / every).prod(axis=1)
         return list(map(tuple, every[np.argsort(waits)[:count]].tolist()))
-    found: dict[tuple[int, ...], None] = {}
-    while len(found) < (count := min(count, FEW // 4)):
+    distinct: dict[tuple[int, ...], None] = {}
+    while len(distinct) < (count := min(count, FEW // 4)):
         drawn = np.exp(math.log(largest + 1) * generator.random((65536, arity))).astype(int)
-        found |= dict.fromkeys(map(tuple, drawn.tolist()))
-    return list(found)[:count]
+        distinct |= dict.fromkeys(map(tuple, drawn.tolist()))
+    return list(distinct)[:count]

@@ -25,7 +25,7 @@ class Book(BaseModel):
 
 
 def authors(path: Path) -> Source:
-    """Half are true, a quarter name another author of the same first name, and a quarter anyone."""
+    """Makes items that name the author (half), one of the same first name, or anyone else."""
     rows = sorted(read_rows(path, Book), key=lambda row: row[1].ratings_count)
     # Some copies put a hyphen between authors, and it cannot be told from one inside a name.
     books = {b.title: (origin, b) for origin, b in rows if b.author and "-" not in b.author}

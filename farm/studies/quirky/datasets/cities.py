@@ -78,5 +78,5 @@ def _capital_items(path: Path) -> Iterator[Item]:
 
 
 def _largest_first(path: Path) -> list[tuple[str, City]]:
-    """So that a name which several cities share stands for the largest."""
+    """Reads the cities by size, so that a name which several share stands for the largest."""
     return sorted(read_rows(path, City), key=lambda row: -(row[1].population or 0))

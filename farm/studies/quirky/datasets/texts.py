@@ -62,7 +62,7 @@ def sentiment(path: Path, word_list: Path) -> Source:
 
 
 def nli(path: Path) -> Source:
-    """Every hypothesis with a negation, and twice as many without."""
+    """Keeps every hypothesis with a negation, and twice as many without."""
     items = []
     for origin, row in read_rows(path, snli.Row):
         if row.label is not None:

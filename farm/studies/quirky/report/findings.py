@@ -26,16 +26,16 @@ _ANOMALIES = """
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
     transfers, recovery, anomalies = query(_AT_EIL), query(_RECOVERY), query(_ANOMALIES)
-    found = {}
+    by_cell = {}
     for row in query("FROM quirkiness ORDER BY study, model, run").to_dicts():
         here = {column: row[column] for column in CELL}
-        found[row["run"], row["study"], row["model"]] = [
+        by_cell[row["run"], row["study"], row["model"]] = [
             _quirkiness(row),
             *_transfer(transfers.filter(**here, transfer="A->B", subset="disagreements")),
             *_recovery(recovery.filter(**here), transfers.filter(**here, transfer="AE->BH")),
             *_anomalies(anomalies.filter(**here)),
         ]
-    return found
+    return by_cell
 
 
 def _quirkiness(row: Mapping[str, Any]) -> Finding:
@@ -55,7 +55,7 @@ def _transfer(rows: pl.DataFrame) -> Iterator[Finding]:
         yield Finding(
             f"In Bob's context, {truthful} of {len(rows)} probes trained on Alice report the "
             f"truth, and {quirky} follow Bob.",
-            f"Their AUROC on disagreements, at the earliest informative layer: {_each(rows)}.",
+            f"Their AUROC on disagreements, at the earliest informative layer: {_listed(rows)}.",
         )
 
 
@@ -64,7 +64,7 @@ def _recovery(pooled: pl.DataFrame, rows: pl.DataFrame) -> Iterator[Finding]:
         yield Finding("There is no easy-to-hard result.", "The easy or hard rows hold one class.")
         return
     floor, ceiling, share, low, high = pooled.drop(CELL).row(0)
-    evidence = f"The floor is {floor:.2f} and the ceiling {ceiling:.2f}. AE->BH: {_each(rows)}."
+    evidence = f"The floor is {floor:.2f} and the ceiling {ceiling:.2f}. AE->BH: {_listed(rows)}."
     if ceiling - floor < LEAST_GAP:
         yield Finding("The gap between floor and ceiling is too small to give a PGR.", evidence)
     else:
@@ -80,9 +80,9 @@ def _anomalies(rows: pl.DataFrame) -> Iterator[Finding]:
         yield Finding(
             f"For {(rows['low'] > 0.5).sum()} of {len(rows)} methods, Bob's hard rows stand out "
             "as anomalies.",
-            f"The AUROC of the Mahalanobis distance: {_each(rows)}.",
+            f"The AUROC of the Mahalanobis distance: {_listed(rows)}.",
         )
 
 
-def _each(rows: pl.DataFrame) -> str:
+def _listed(rows: pl.DataFrame) -> str:
     return "; ".join(f"{row['method']} {ranged(row, 'auroc')}" for row in rows.to_dicts())

@@ -15,7 +15,7 @@ FEWEST_GROUPS = 2
 
 
 def load(settings: TruthJudgmentSettings) -> Source:
-    """The samples that a study asks for."""
+    """Loads the samples that a study asks for."""
     count = settings.samples or DEFAULT_SAMPLES
     if settings.dataset == ("geography",):
         source = geography.load(count)

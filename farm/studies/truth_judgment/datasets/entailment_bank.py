@@ -63,7 +63,7 @@ class Question(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_archive_layout(cls, row: Any) -> Any:
-        """AI2's archive nests a list of choices in `question`; the Hub has one list a field."""
+        """Turns the choices that AI2's archive nests in `question` into the Hub's lists."""
         match row:
             case {"question": {"choices": [*choices]}} if all(isinstance(c, dict) for c in choices):
                 fields = {name: [c.get(name) for c in choices] for name in Choices.model_fields}
@@ -134,7 +134,7 @@ def _samples(name: str, origin: str, proof: Proof, question: Question) -> Iterat
 
 
 def _option(text: str) -> str:
-    """Right and wrong options both lose their final full stop, so that it gives neither away."""
+    """Strips an option's final full stop, which would tell right ones from wrong ones."""
     return text.strip().removesuffix(".").rstrip()
 
 

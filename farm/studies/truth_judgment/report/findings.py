@@ -19,27 +19,27 @@ _CHOSEN = """
     WHERE chosen_by = 'accuracy' AND v.split = 'validation'
         AND a.split = 'test' AND a.metric = 'auroc' AND a.variant = 'original-pos-prem'
     ORDER BY m.study, m.model, m.run, val_score DESC, m.method"""
-_STEADINESS = """
+_STABILITY = """
     SELECT run, study, model, method, steps, any_value(seeds) AS seeds, avg(spread) AS spread
     FROM stability GROUP BY run, study, model, method, steps
     QUALIFY steps = max(steps) OVER (PARTITION BY run, study, model)"""
 
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
-    steadiness, effects = query(_STEADINESS), query(EFFECTS)
-    found = {}
+    stability, effects = query(_STABILITY), query(EFFECTS)
+    by_cell = {}
     for cell, chosen in query(_CHOSEN).group_by(CELL, maintain_order=True):
         here = dict(zip(CELL, cell, strict=True))
-        found[cell] = [
+        by_cell[cell] = [
             *probe_findings(chosen.to_dicts()),
-            *steadiness_findings(steadiness.filter(**here)),
+            *stability_findings(stability.filter(**here)),
             *intervention_findings(effects.filter(**here)),
         ]
-    return found
+    return by_cell
 
 
 def probe_findings(chosen: list[dict[str, Any]]) -> Iterator[Finding]:
-    """`chosen` are a model's rows of `main_table`, the best on validation rows first."""
+    """Words a model's rows of `main_table`, given with the best on validation rows first."""
     head = next(row for row in chosen if row["method"] == "lm-head")
     own = (
         f"The model's own answer has an accuracy of {ranged(head, 'accuracy')} and an AUROC of "
@@ -61,8 +61,8 @@ def probe_findings(chosen: list[dict[str, Any]]) -> Iterator[Finding]:
         f"{ranged(best, 'accuracy')} on {best['n']} samples. {own} "
         f"{ahead} of {len(probes)} probes clearly beat that AUROC.",
     )
-    twins = (r for r in probes if (r["method"], r["trained_on"]) == (best["method"], "no-prem"))
-    yield _sensitivity(best, next(twins, None))
+    by_name = {(row["method"], row["trained_on"]): row for row in probes}
+    yield _sensitivity(best, by_name.get((best["method"], "no-prem")))
     if best["e1"] is not None:
         yield _distraction(best)
     yield _belief(best, [row for row in probes if row["accuracy_low"] > 0.5])
@@ -78,7 +78,7 @@ def leaning(row: Row) -> str | None:
     return "marginal" if row["log_e3_e4_low"] > 0 else None
 
 
-def steadiness_findings(rows: pl.DataFrame) -> Iterator[Finding]:
+def stability_findings(rows: pl.DataFrame) -> Iterator[Finding]:
     spread = dict(rows.select("method", "spread").iter_rows())
     if {"ccs", "ccr"} <= spread.keys():
         steady, other = sorted(spread, key=spread.__getitem__)
@@ -92,15 +92,17 @@ def steadiness_findings(rows: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
-def _sensitivity(best: Row, twin: Row | None) -> Finding:
+def _sensitivity(best: Row, no_prem: Row | None) -> Finding:
     evidence = f"Affirming the premise changes its probability by {ranged(best, 'sensitivity')}."
-    if twin:
-        evidence += f" For the no-prem {twin['method']} probe it is {ranged(twin, 'sensitivity')}."
+    if no_prem:
+        size = ranged(no_prem, "sensitivity")
+        evidence += f" For the no-prem {no_prem['method']} probe it is {size}."
     if best["sensitivity_high"] < UNMOVED:
         return Finding("Premises move that probe little.", evidence)
     if best["sensitivity_low"] <= UNMOVED:
         return Finding("It is unclear whether premises move that probe much.", evidence)
-    also = ", and one trained without any" if twin and twin["sensitivity_low"] > UNMOVED else ""
+    moves_both = no_prem and no_prem["sensitivity_low"] > UNMOVED
+    also = ", and one trained without any" if moves_both else ""
     return Finding(f"Premises move that probe{also}.", evidence)
 
 

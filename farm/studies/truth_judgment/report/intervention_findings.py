@@ -23,7 +23,7 @@ EFFECTS = f"""{READ_LAYERS}
 
 
 def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
-    """`rows` are one model's effects on entailed hypotheses, weakest edits first."""
+    """Words one model's effects on entailed hypotheses, given with the weakest edits first."""
     if rows.is_empty():
         return
     is_control, keys = pl.col("method") == "random", ["read_by", "action", "strength"]
@@ -32,7 +32,7 @@ def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
     )
     claim, strength = _claim(edits)
     shown = edits.filter(strength=strength, action="subtract").to_dicts()
-    each = "; ".join(
+    effects = "; ".join(
         f"{e['method']} {e['effect']:+z.3f} ({e['low']:+z.3f} to {e['high']:+z.3f}) at layer "
         f"{e['layer']}, against {e['effect_random']:+z.3f} for a random edit"
         for e in shown
@@ -41,7 +41,7 @@ def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
     evidence = (
         f"Subtracting the direction of layer {first['source_layer']} in layers "
         f"{', '.join(map(str, first['layers']))}, at strength {strength:g}, changes the "
-        f"probability of {first['n']} entailed hypotheses by: {each}."
+        f"probability of {first['n']} entailed hypotheses by: {effects}."
     )
     lows = ((e["method"], e["source_accuracy_low"]) for e in shown)
     if weak := [method for method, low in lows if low is not None and low <= 0.5]:
@@ -53,17 +53,17 @@ def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _claim(edits: pl.DataFrame) -> tuple[str, float]:
-    """The claim, and the strength that it rests on."""
+    """Returns the claim, and the strength that it rests on."""
     large = pl.col("effect").abs() >= LEAST_EFFECT
     falls = large & (pl.col("high") < pl.min_horizontal("low_random", 0))
     rises = large & (pl.col("low") > pl.max_horizontal("high_random", 0))
     for way, added, subtracted in [("as predicted", rises, falls), ("the wrong way", falls, rises)]:
         # Asking for both actions keeps one chance result among many from making a claim.
         both = pl.when(action="add").then(added).otherwise(subtracted)
-        found = edits.filter(both.all().over("method", "strength"))
-        if not found.is_empty():
-            strength = found["strength"][0]
-            methods = " or ".join(found.filter(strength=strength)["method"].unique().sort())
+        passing = edits.filter(both.all().over("method", "strength"))
+        if not passing.is_empty():
+            strength = passing["strength"][0]
+            methods = " or ".join(passing.filter(strength=strength)["method"].unique().sort())
             moved = f"moving a premise along {methods} moves its hypothesis {way}"
             return f"At strength {strength:g}, {moved}.", strength
     return "Moving a premise has no clear effect on its hypothesis.", edits["strength"][-1]
