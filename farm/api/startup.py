@@ -4,9 +4,8 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
+from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from threader import Thread
 
 from farm.api.sweep import ModelSettings, Sweep
 from farm.cluster.connection import connected

@@ -121,7 +121,7 @@ def test_the_best_checkpoint_is_kept_and_loads_as_others_would_load_it(
     assert elsewhere == tuned.model.tuning
     read = Pass("", (3, 4, 5), reads=(Span(2, 3),))
     vectors = TransformersBackend(load_network(tuned.model, CPU)).run([read], [3]).vectors[0, 0]
-    assert literal.relative_error(vectors, literal.run_alone(plain, one.tokens)[0][3, -1]) < 1e-4
+    assert literal.relative_error(vectors, literal.run_alone(plain, read.tokens)[0][3, -1]) < 1e-4
     assert tuned.model.key != plan.base.key
 
 
