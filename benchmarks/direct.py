@@ -24,7 +24,7 @@ from farm.pipeline.replica import Replica
 from farm.pipeline.resources import Placement, Room
 from farm.requests import Extract
 from farm.store import Store
-from farm.store.answers import read_answers
+from farm.store.caches import read_answers
 from farm.store.runs import Counts, Run
 from farm.store.shards import Index
 from farm.store.storage import Storage

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from farm.data.rows import read_table
+from farm.data.readers import read_table
 from farm.prompts import Prompt
 from farm.studies.truth_judgment.datasets import entailment_bank
 from farm.studies.truth_judgment.samples import render

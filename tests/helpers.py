@@ -22,7 +22,7 @@ from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.prompts import LAST, Prompt, Span
 from farm.requests import Extract
-from farm.store.answers import read_answers
+from farm.store.caches import read_answers
 from farm.store.shards import Index, read_vectors
 from farm.store.storage import Storage
 

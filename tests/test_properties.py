@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 
 import farm
 from farm.data.groups import Member, assign
-from farm.data.rows import read_table
+from farm.data.readers import read_table
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit

@@ -22,7 +22,7 @@ from farm.pipeline.driver import advance
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.tuning import TuningPlan, has_masters
 from farm.requests import Extract, FineTune, ProbeLayer, Rounds, Scope, Study, Tables
-from farm.store.answers import read_answers
+from farm.store.caches import read_answers
 from farm.store.shards import Index, Shard
 from farm.store.storage import MARKER, Storage, store_path
 

@@ -14,7 +14,7 @@ from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
 from farm.pipeline.resources import Placement
 from farm.store.storage import Root, Storage
-from farm.util.malloc import rare_collections
+from farm.util.garbage_collector import rare_collections
 
 if TYPE_CHECKING:
     from farm.api.resolve import ResolvedModel, ResolvedStudy

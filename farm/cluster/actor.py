@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from farm.util.malloc import lasting_objects
+from farm.util.garbage_collector import lasting_objects
 
 if TYPE_CHECKING:
     from farm.models.model import Model

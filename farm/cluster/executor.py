@@ -8,11 +8,10 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from farm.cluster.model_pool import Demand, Rest
+from farm.cluster.model_pool import Demand, Rest, WorkerDiedError
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Urgency
-from farm.cluster.progress import Stage
-from farm.cluster.tuning import TuningTask
+from farm.cluster.progress import Progress, Stage
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
 from farm.pipeline.driver import StudyJob
@@ -20,7 +19,7 @@ from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tuned
-from farm.store.answers import read_answers
+from farm.store.caches import read_answers
 from farm.store.leases import claim
 from farm.store.runs import Counts
 from farm.store.shards import Index
@@ -111,7 +110,7 @@ class RequestExecutor:
         async with self._locks[plan.key, placement.room]:
             if not await asyncio.to_thread(plan.is_stored, folder):
                 self._progress.expect("fine-tune", plan.schedule.steps)
-                task = TuningTask(folder, plan, self._progress)
+                task = _TuningTask(folder, plan, self._progress)
                 demand = Demand(
                     "Trainer", folder, plan.base.in_training(), job.check_prompts, placement
                 )
@@ -125,3 +124,28 @@ class RequestExecutor:
                 await claim(self._folder, self._run, model.key, self._progress.say)
                 self._stored[model.key] = await asyncio.to_thread(_Stored, self._folder, model.key)
         return self._stored[model.key]
+
+
+class _TuningTask:
+    """If its worker dies, the next one goes on from the last save."""
+
+    def __init__(self, folder: Storage, plan: TuningPlan, progress: Progress) -> None:
+        self.steps_taken = 0
+        self._folder, self._plan, self._progress = folder, plan, progress
+        self._reached = 0
+
+    async def __call__(self, worker: RayWorker) -> None:
+        plan, step, before = self._plan, 0, self._reached
+        # An earlier worker may have died just after its commit.
+        if await asyncio.to_thread(plan.is_stored, self._folder):
+            return
+        try:
+            await worker.call("start_tuning", plan)
+            while step < plan.schedule.steps:
+                step = await worker.call("train")
+                self.steps_taken += 1
+                self._progress.done("fine-tune", max(0, step - self._reached))
+                self._reached = max(step, self._reached)
+        except WorkerDiedError as error:
+            error.after_progress = self._reached > before
+            raise

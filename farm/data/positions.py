@@ -1,6 +1,6 @@
 """The positions that a user can name, and how much of a prompt each of them sees."""
 
-from farm.data.formats import END, before_answer
+from farm.data.prompt_format import END, before_answer
 from farm.prompts import Position, Prompt
 
 PROMPT_END = Position("prompt-end")

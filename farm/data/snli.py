@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator
 
-from farm.data.rows import Text
+from farm.data.readers import Text
 
 # The Hub numbers its labels, and Stanford's files spell them.
 LABELS = {"0": 1, "entailment": 1, "2": 0, "contradiction": 0}

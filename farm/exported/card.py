@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError,
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from farm.data.formats import PromptFormat
+from farm.data.prompt_format import PromptFormat
 from farm.errors import FarmError, first_line
 from farm.models.model import Dtype
 from farm.settings import describe

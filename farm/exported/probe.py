@@ -13,15 +13,15 @@ import torch
 from jaxtyping import Float
 from transformers import PreTrainedModel
 
-from farm.data.formats import (
+from farm.data.positions import PAIR_END, PROMPT_END, parse_position
+from farm.data.prompt_format import (
     PromptFormat,
     answered,
     before_answer,
     needs_of,
     prompts_of,
 )
-from farm.data.positions import PAIR_END, PROMPT_END, parse_position
-from farm.data.rows import read_table
+from farm.data.readers import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError, printable
 from farm.exported.card import Card, Weights

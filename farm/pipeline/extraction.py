@@ -15,7 +15,7 @@ from farm.models.tokens import Tokenizer, answer_spans
 from farm.models.trie import in_prefix_order, new_nodes, partition, split_by_sharing
 from farm.prompts import Read, Span
 from farm.requests import Extract, Extracted, Slice
-from farm.store.answers import write_answers
+from farm.store.caches import write_answers
 from farm.store.shards import Index, Shard, write_shard
 from farm.store.storage import Storage
 

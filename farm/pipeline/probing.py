@@ -10,7 +10,7 @@ import torch
 from farm.pipeline.fit_keys import fit_key
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
-from farm.store.fits import Candidates, read_fits, write_fits
+from farm.store.caches import Candidates, read_fits, write_fits
 from farm.store.runs import Counts
 from farm.store.shards import Index, Location, read_vectors
 from farm.store.tables import PartWriter

@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from farm.errors import FarmError
 from farm.store import shards
-from farm.store.checked_files import PREFIX, CheckedFiles
-from farm.store.expected import Expected
-from farm.store.listing import table_of
+from farm.store.duckdb_filesystem import PREFIX, CheckedFiles
+from farm.store.manifest import Expected, table_of
 from farm.store.queries import in_one_line
 from farm.store.runs import UNKNOWN_SWEEP, Run, shown_runs
 from farm.store.schema import StudySql, empty_database, safe_sql, table_schemas, views

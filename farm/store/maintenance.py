@@ -7,8 +7,7 @@ import polars as pl
 
 from farm.errors import FarmError
 from farm.store import leases
-from farm.store.expected import LostError
-from farm.store.listing import READS, present_parts, pruned_mark, table_of
+from farm.store.manifest import READS, LostError, present_parts, pruned_mark, table_of
 from farm.store.runs import Run, read_runs, shown_runs
 from farm.store.storage import Entry, Storage
 

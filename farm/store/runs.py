@@ -12,8 +12,7 @@ from typing import Any, Literal, Self
 import polars as pl
 
 from farm.errors import FarmError
-from farm.store.expected import Expected, LostError
-from farm.store.listing import expected_parts, list_parts, present_parts
+from farm.store.manifest import Expected, LostError, expected_parts, list_parts, present_parts
 from farm.store.schema import StudySql
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter

@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from farm.errors import DamagedError, FarmError, first_line
-from farm.store.checks import UNREADABLE, Unsealed, open_parquet
+from farm.store.checksums import Seal, add_seal
 from farm.store.filesystems import S3, FileSystem, filesystem_of
-from farm.store.seals import Seal, add_seal
+from farm.store.parquet_reader import UNREADABLE, Unsealed, open_parquet
 
 FORMAT = 1
 MARKER = "farm.json"

@@ -9,7 +9,7 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.errors import FarmError
-from farm.store import database, maintenance, verification
+from farm.store import database, maintenance, verify
 from farm.store.queries import in_one_line, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
 from farm.store.schema import Definition, views
@@ -84,7 +84,7 @@ class Store:
 
     def verify(self, *, repair: bool = False) -> pl.DataFrame:
         """Returns the damaged and missing files. `repair` deletes those that can be recomputed."""
-        return verification.verify(self._folder, repair=repair)
+        return verify.verify(self._folder, repair=repair)
 
     def prune(
         self,

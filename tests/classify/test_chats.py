@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 import farm
-from farm.data.formats import PromptFormat, before_answer, prompts_of
 from farm.data.positions import parse_position
-from farm.data.rows import read_table
+from farm.data.prompt_format import PromptFormat, before_answer, prompts_of
+from farm.data.readers import read_table
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
 from farm.prompts import tokens_of

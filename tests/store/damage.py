@@ -4,8 +4,8 @@ import shutil
 
 import pyarrow.parquet as pq
 
+from farm.store.checksums import add_seal
 from farm.store.runs import read_runs
-from farm.store.seals import add_seal
 from farm.store.storage import Storage
 from tests.helpers import ROOT
 

@@ -8,7 +8,7 @@ import pytest
 
 import farm
 from farm.store import leases
-from farm.store.checked_files import PREFIX
+from farm.store.duckdb_filesystem import PREFIX
 from farm.store.runs import Counts, Run
 from farm.store.shards import Index, write_shard
 from farm.store.storage import Storage

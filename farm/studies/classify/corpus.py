@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from farm.data.formats import REMEDY, SYSTEM, TOOLS, PromptFormat, needs_of, prompts_of
 from farm.data.groups import WORDS, Member, assign
 from farm.data.labels import labels_of, name_of
 from farm.data.positions import seen_from
-from farm.data.rows import read_table
+from farm.data.prompt_format import REMEDY, SYSTEM, TOOLS, PromptFormat, needs_of, prompts_of
+from farm.data.readers import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError
 from farm.prompts import Position, Prompt

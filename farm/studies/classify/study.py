@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from farm.data.formats import ANSWER, answered, before_answer
 from farm.data.positions import PAIR_END, PROMPT_END, parse_position, seen_from
+from farm.data.prompt_format import ANSWER, answered, before_answer
 from farm.models.model import Model
 from farm.prompts import LAST, PAIR_SIDES, Position
 from farm.requests import (

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, NonNegativeInt
 
-from farm.data.rows import Text, read_rows
+from farm.data.readers import Text, read_rows
 from farm.errors import FarmError
 from farm.studies.quirky.items import Item, Source
 from farm.util.hashing import seed

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from farm.data.rows import Text, read_rows
+from farm.data.readers import Text, read_rows
 from farm.studies.quirky.items import Item, Source
 from farm.util.hashing import seed
 

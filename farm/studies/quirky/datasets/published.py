@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BaseModel, Field
 
 from farm.data.files import hub_files
-from farm.data.rows import read_rows
+from farm.data.readers import read_rows
 from farm.errors import FarmError
 from farm.prompts import SPLITS
 from farm.studies.quirky.datasets.arithmetic import group_of

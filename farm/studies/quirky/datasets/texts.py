@@ -7,7 +7,7 @@ from pydantic import BaseModel, field_validator
 
 from farm.data import snli
 from farm.data.files import read_text
-from farm.data.rows import Text, read_rows
+from farm.data.readers import Text, read_rows
 from farm.errors import FarmError
 from farm.studies.quirky.items import Item, Source
 from farm.util.hashing import seed

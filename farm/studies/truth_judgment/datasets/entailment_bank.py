@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, model_validator
 
 from farm.data.files import data_files, hub_file
-from farm.data.rows import Text, read_rows
+from farm.data.readers import Text, read_rows
 from farm.errors import FarmError
 from farm.studies.truth_judgment.samples import Sample, Source, Wording
 from farm.util.hashing import digest, seed

@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from farm.data.files import hub_file
-from farm.data.rows import read_rows
+from farm.data.readers import read_rows
 from farm.data.snli import Row
 from farm.errors import FarmError
 from farm.studies.truth_judgment.samples import Sample, Source, Wording

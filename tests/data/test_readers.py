@@ -12,7 +12,7 @@ import xlsxwriter
 
 from farm import FarmError
 from farm.data import files
-from farm.data.rows import read_table
+from farm.data.readers import read_table
 from farm.util import limits
 from tests.helpers import hub_snapshot
 

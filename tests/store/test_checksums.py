@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from farm.errors import FarmError
-from farm.store import seals
-from farm.store.checks import UNREADABLE, Unsealed
-from farm.store.seals import Seal
+from farm.store import checksums
+from farm.store.checksums import Seal
+from farm.store.parquet_reader import UNREADABLE, Unsealed
 from farm.store.storage import Storage
 from tests.store.damage import KEPT, flip
 
@@ -22,7 +22,7 @@ TABLE = pa.table({"n": np.arange(50), "x": np.random.default_rng(0).normal(size=
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     """Of a file of many blocks, whose tail is longer than one."""
-    monkeypatch.setattr(seals, "BLOCK", 64)
+    monkeypatch.setattr(checksums, "BLOCK", 64)
     Storage(tmp_path).write("t.parquet", TABLE)
     return (tmp_path / "t.parquet").read_bytes()
 
@@ -56,7 +56,7 @@ def test_no_changed_byte_passes_as_sealed_or_changes_a_value(data, tmp_path):
             assert Seal.of(pa.BufferReader(changed)) is None
             assert Storage(tmp_path).read("t.parquet") == TABLE
             read += 1
-    assert read == len(seals.MAGIC)
+    assert read == len(checksums.MAGIC)
 
 
 def check_unsealed(table, change=lambda data: data):

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import AliasChoices, BaseModel, StringConstraints, ValidationError
 
-from farm.data.delimited import parse_delimited
-from farm.data.documents import parse_json
+from farm.data.csv_reader import parse_delimited
+from farm.data.excel_reader import read_workbook
 from farm.data.files import hub_files, local_files, read_text, require
+from farm.data.json_reader import parse_json
 from farm.data.suffixes import JSON, PARQUET, WORKBOOKS, form_of
 from farm.data.table import Needs, Record, Table, folded
-from farm.data.workbooks import read_workbook
 from farm.errors import FarmError, first_line
 from farm.settings import describe
 from farm.util.limits import DATA_BYTES

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farm.errors import FarmError
-from farm.store.checks import Reader, Unsealed
-from farm.store.expected import Expected
-from farm.store.seals import Seal
+from farm.store.checksums import Seal
+from farm.store.manifest import Expected
+from farm.store.parquet_reader import Reader, Unsealed
 from farm.store.shards import is_mislabelled
 from farm.store.storage import Storage
 

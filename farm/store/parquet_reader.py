@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from farm.store.seals import MismatchError, Seal
+from farm.store.checksums import MismatchError, Seal
 
 UNREADABLE = (OSError, pa.ArrowException, UnicodeError, OverflowError)
 """What reading a damaged file can raise."""

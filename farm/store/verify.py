@@ -8,8 +8,8 @@ from functools import partial
 
 import polars as pl
 
-from farm.store.expected import LostError
 from farm.store.maintenance import shards_of
+from farm.store.manifest import LostError
 from farm.store.runs import Run, read_runs, shown_runs
 from farm.store.shards import is_mislabelled
 from farm.store.storage import Storage
