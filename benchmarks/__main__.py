@@ -50,10 +50,10 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="default: all")
     sweep = Path(__file__).with_name("two-models.yaml")
     parser.add_argument("--sweep", type=Path, default=sweep, help="to run with and without Ray")
-    given = vars(parser.parse_args())
-    parts = given.pop("parts") or PARTS
+    arguments = vars(parser.parse_args())
+    parts = arguments.pop("parts") or PARTS
     for part in [PARTS[name] for name in parts]:
-        part(Options(**given))
+        part(Options(**arguments))
 
 
 if __name__ == "__main__":

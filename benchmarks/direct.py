@@ -21,7 +21,7 @@ from farm.pipeline.driver import Driver, ServeRound, StudyJob
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.probing import LayerTask, probe_layer
 from farm.pipeline.replica import Replica
-from farm.pipeline.resources import Placement, Room
+from farm.pipeline.resources import Placement, Resources
 from farm.requests import Extract
 from farm.store import Store
 from farm.store.caches import read_answers
@@ -33,7 +33,7 @@ from farm.store.tables import PartWriter
 
 def run_directly(sweep: Sweep, store: Path) -> None:
     storage, pool = Storage.create(store), ProcessPoolExecutor(mp_context=get_context("spawn"))
-    run, turn = Run.start(storage, sweep.name, sweep.model_dump_json()), asyncio.Lock()
+    run, lock = Run.start(storage, sweep.name, sweep.model_dump_json()), asyncio.Lock()
     index_of = cache(lambda model: Index(storage, model.key))
 
     @asynccontextmanager
@@ -57,15 +57,17 @@ def run_directly(sweep: Sweep, store: Path) -> None:
             }
             return [done[n] if n in done else probing[n].result()[0] for n in range(len(requests))]
 
-        async with turn:
+        async with lock:
             replica = Replica(gpus=1)
             replica.open(storage, job.model, job.check_prompts, CORES)
             index, answers = index_of(job.model), read_answers(storage, job.model.key)
             yield serve
 
-    here = Placement(Room(0, CORES), CORES, CORES, 1, 1)
+    placement = Placement(Resources(0, CORES), CORES, CORES, 1, 1)
     jobs = [
-        StudyJob(resolved.study, model, m.tokenizer, here, CheckPrompts.of(m.samples, m.checkpoint))
+        StudyJob(
+            resolved.study, model, m.tokenizer, placement, CheckPrompts.of(m.samples, m.checkpoint)
+        )
         for resolved in resolve_models(sweep)
         for m in resolved.models
         for model in [m.model(on_gpu=torch.cuda.is_available())]

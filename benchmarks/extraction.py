@@ -53,8 +53,10 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
     with TemporaryDirectory() as scratch:
         name = str(save_llama(Path(scratch, "model"), *SHAPES[label])) if label in SHAPES else label
         model = Model(label, find_checkpoint(name), "bfloat16" if ON_GPU else "float32")
-        tokens = sum(len(each.tokens) for each in Tokenizer(model.checkpoint).encode(prompts))
-        ours, vectors, nodes, work, rate = _farm(model, prompts, Path(scratch), options.repeats)
+        tokens = sum(len(e.tokens) for e in Tokenizer(model.checkpoint).encode(prompts))
+        ours, vectors, nodes, operations, rate = _time_the_farm(
+            model, prompts, Path(scratch), options.repeats
+        )
         gc.collect()
         torch.cuda.empty_cache()
         heading(
@@ -63,14 +65,14 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
             *("Way", "Seconds", "Times the farm's", "Largest relative gap"),
         )
         row("the farm", ours, 1, "")
-        limit = work / rate
+        limit = operations / rate
         share = f"{limit / ours.median:.2f} ({limit / min(ours.seconds):.2f} of its fastest run)"
         row(f"the limit, at {rate / 1e9:,.0f} GFLOP/s", limit, share, "")
         job = {"model": name, "dtype": model.dtype, "threads": CORES}
-        job |= {"texts": [each.text for each in prompts], "repeats": options.repeats}
+        job |= {"texts": [prompt.text for prompt in prompts], "repeats": options.repeats}
         job |= {"device": "cuda" if ON_GPU else "cpu"}
         Path(scratch, "job.json").write_text(json.dumps(job))
-        for peer, times, theirs in _peers(Path(scratch, "job.json"), options.peers):
+        for peer, times, theirs in _time_peers(Path(scratch, "job.json"), options.peers):
             gap: float | str = "captures nothing"
             if theirs.size:
                 # transformers puts its last layer through the final norm.
@@ -82,38 +84,38 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
             row(peer, times, times.median / ours.median, gap)
 
 
-def _farm(
+def _time_the_farm(
     model: Model, prompts: Sequence[Prompt], scratch: Path, repeats: int
 ) -> tuple[Times, np.ndarray, int, int, float]:
     replica, tokenizer, stores = Replica(int(ON_GPU)), Tokenizer(model.checkpoint), count()
-    samples = CheckPrompts.of(tokenizer.encode(prompts), model.checkpoint)
+    check_prompts = CheckPrompts.of(tokenizer.encode(prompts), model.checkpoint)
     layers = range(1, model.checkpoint.layers + 1)
 
     def extract(prompts: Sequence[Prompt]) -> tuple[Storage, ExtractionPlan, int]:
-        folder = Storage.create(scratch / str(next(stores)))
-        replica.open(folder, model, samples, CORES)
+        storage = Storage.create(scratch / str(next(stores)))
+        replica.open(storage, model, check_prompts, CORES)
         plan = ExtractionPlan(Extract(prompts, [LAST], layers), model, tokenizer)
         # As part of a request that is large enough to be compiled, which the warm-up pays for.
-        tasks = [replace(each, compiled=True) for each in plan.tasks(Index(folder, model.key), {})]
+        tasks = [replace(task, compiled=True) for task in plan.tasks(Index(storage, model.key), {})]
         extract_all(replica, tasks)
-        return folder, plan, sum(task.nodes for task in tasks)
+        return storage, plan, sum(task.nodes for task in tasks)
 
-    folder, plan, nodes = extract(prompts)
-    index, keys = Index(folder, model.key), plan.vectors[LAST.name].keys
-    vectors = np.stack([read_vectors(folder, index.locate(keys, layer)) for layer in layers])
+    storage, plan, nodes = extract(prompts)
+    index, keys = Index(storage, model.key), plan.vectors[LAST.name].keys
+    vectors = np.stack([read_vectors(storage, index.locate(keys, layer)) for layer in layers])
     times = Times.of(partial(extract, prompts), repeats)
     for note in replica.notes():
         print(f"\n{note}")
     with torch.device("meta"):
         network = AutoModelForCausalLM.from_config(read_config(model.checkpoint))
-    shapes = [each.shape for each in find_blocks(network).parameters() if each.dim() == 2]
-    work = 2 * nodes * sum(each.numel() for each in shapes)
-    return times, vectors, nodes, work, _best_rate(shapes, getattr(torch, model.dtype))
+    shapes = [weight.shape for weight in find_blocks(network).parameters() if weight.dim() == 2]
+    operations = 2 * nodes * sum(shape.numel() for shape in shapes)
+    return times, vectors, nodes, operations, _best_rate(shapes, getattr(torch, model.dtype))
 
 
 @torch.inference_mode()
 def _best_rate(shapes: Sequence[torch.Size], dtype: torch.dtype) -> float:
-    """Operations a second of the fastest product that can be found: any kernel, shape or batch."""
+    """Returns the operations a second of the fastest product, over kernels, shapes and batches."""
     rates = []
     for shape in {(2048, 2048), *shapes}:
         weight = torch.randn(shape, dtype=dtype, device="cuda" if ON_GPU else "cpu")
@@ -128,7 +130,7 @@ def _best_rate(shapes: Sequence[torch.Size], dtype: torch.dtype) -> float:
     return max(rates)
 
 
-def _peers(job: Path, names: Sequence[str]) -> Iterator[tuple[str, Times, np.ndarray]]:
+def _time_peers(job: Path, names: Sequence[str]) -> Iterator[tuple[str, Times, np.ndarray]]:
     threads = {"OMP_NUM_THREADS": str(CORES), "USE_HUB_KERNELS": "NO"}
     for peer in names:
         python = HERE.parent / PEERS[peer] / "bin/python" if PEERS[peer] else sys.executable
@@ -136,5 +138,5 @@ def _peers(job: Path, names: Sequence[str]) -> Iterator[tuple[str, Times, np.nda
         done = subprocess.run(command, env=os.environ | threads, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"{peer} failed:\n{done.stderr[-3000:]}")
-        with np.load(job.with_name(f"{peer}.npz")) as found:
-            yield f"{peer} {found['version']}", Times(found["seconds"].tolist()), found["vectors"]
+        with np.load(job.with_name(f"{peer}.npz")) as saved:
+            yield f"{peer} {saved['version']}", Times(saved["seconds"].tolist()), saved["vectors"]

@@ -34,11 +34,11 @@ LR_PENALTY, CCS_PENALTY = 0.001, 0.005
 METHODS: tuple[Method, ...] = ("lr", "mean-diff", "lr-pair", "mean-diff-pair", "lda", "ccs", "crc")
 
 Loss = Callable[[Tensor], Tensor]
-Way = Callable[[int], Tensor]
+Implementation = Callable[[int], Tensor]
 
 
-def noise(seed: int) -> Tensor:
-    """Pairs with a falling spectrum, a direction for the answer and a weaker one for the truth."""
+def synthetic_pairs(seed: int) -> Tensor:
+    """Draws pairs with a falling spectrum, an answer direction and a weaker truth direction."""
     torch.manual_seed(seed)
     shared, pos, neg = torch.randn(3, PAIRS, WIDTH) * torch.arange(1, WIDTH + 1) ** -0.5
     answer, truth = torch.randn(2, WIDTH) / WIDTH**0.5
@@ -68,7 +68,7 @@ def plain_ccr(pos: Tensor, neg: Tensor, *, literal: bool) -> Loss:
 
 
 def adamw(loss: Loss, starts: Tensor, steps: int) -> Tensor:
-    found = []
+    solutions = []
     for start in starts:
         theta = start.clone().requires_grad_()
         optimiser = torch.optim.AdamW([theta], lr=1e-3, weight_decay=0.01)
@@ -76,8 +76,8 @@ def adamw(loss: Loss, starts: Tensor, steps: int) -> Tensor:
             optimiser.zero_grad()
             loss(theta).backward()
             optimiser.step()
-        found.append(theta.detach())
-    return torch.stack(found)
+        solutions.append(theta.detach())
+    return torch.stack(solutions)
 
 
 def lbfgs(loss: Loss, start: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ def lbfgs(loss: Loss, start: Tensor) -> Tensor:
 
 
 def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterator[Tensor]:
-    """The directions of both studies' methods, in the order of `FITTERS` and `METHODS`."""
+    """Yields the directions of both studies' methods, in the order of `FITTERS` and `METHODS`."""
     a, b, signs = centre(pos), centre(neg), 2 * labels[:, None] - 1
     regression = LogisticRegression(fit_intercept=False, class_weight="balanced")
     yield torch.tensor(regression.fit(a - b, labels).coef_[0])
@@ -116,7 +116,7 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterat
         yield direction - direction @ eraser.proj_left @ eraser.proj_right
 
 
-def task_of(folder: Storage, number: int) -> LayerTask[Tensor]:
+def task_of(storage: Storage, number: int) -> LayerTask[Tensor]:
     labels, pair = tuple(LABELS.tolist()), ("pos", "neg")
     fits = [Fit(fitter, pair, labels) for fitter in FITTERS.values()]
     fits += [Fit(QuirkyFitter(m), pair[:1] if m in SINGLE else pair, labels) for m in METHODS]
@@ -124,60 +124,66 @@ def task_of(folder: Storage, number: int) -> LayerTask[Tensor]:
 
     def directions(layer: Layer) -> tuple[Tables, Tensor]:
         return {}, torch.stack(
-            [found[0].probe.direction for _, found in sorted(layer.fits.items())]
+            [fitted[0].probe.direction for _, fitted in sorted(layer.fits.items())]
         )
 
     request = ProbeLayer(number, slices, directions, dict(enumerate(fits)))
-    return LayerTask.plan(request, Index(folder, "7b"))
+    return LayerTask.plan(request, Index(storage, "7b"))
 
 
 def plain_loop(shard: Path, number: int, seed: int) -> Tensor:
     column = pq.read_table(shard, columns=["vector"], filters=[("layer", "=", number)])["vector"]
     pos, neg = torch.tensor(column.combine_chunks().values.to_numpy()).view(2, PAIRS, WIDTH)
-    return torch.stack([each.float() for each in plain_methods(pos, neg, LABELS, seed)])
+    return torch.stack([direction.float() for direction in plain_methods(pos, neg, LABELS, seed)])
 
 
-def compare(name: str, ours: Way, plain: Way, cases: Sequence[int]) -> None:
-    found: dict[Way, list[Tensor]] = {ours: [], plain: []}
+def compare(name: str, ours: Implementation, plain: Implementation, cases: Sequence[int]) -> None:
+    directions: dict[Implementation, list[Tensor]] = {ours: [], plain: []}
 
-    def keep(way: Way, case: int) -> None:
-        found[way].append(way(case))
+    def keep(implementation: Implementation, case: int) -> None:
+        directions[implementation].append(implementation(case))
 
-    fast, slow = Times.in_turns([partial(keep, way) for way in found], cases)
-    cosine = torch.cosine_similarity(torch.cat(found[ours]), torch.cat(found[plain])).abs().min()
+    fast, slow = Times.interleaved(
+        [partial(keep, implementation) for implementation in directions], cases
+    )
+    cosine = (
+        torch.cosine_similarity(torch.cat(directions[ours]), torch.cat(directions[plain]))
+        .abs()
+        .min()
+    )
     if not cosine > 0.999:
         raise SystemExit(f"{name}: the directions differ, with a cosine of {cosine:.5f}.")
     row(name, fast, slow, slow.median / fast.median, f"{cosine:.5f}")
 
 
 def main(options: Options) -> None:
-    pos, neg = map(centre, noise(0))
-    one, ten = (partial(random_starts, count, WIDTH) for count in (1, 10))
+    pos, neg = map(centre, synthetic_pairs(0))
+    one_start, ten_starts = (partial(random_starts, count, WIDTH) for count in (1, 10))
     seeds, layers = range(options.repeats), tuple(range(1, options.layers + 1))
     heading("Fitting", "Work", "The farm, seconds", "Plain, seconds", "Ratio", "Least cosine")
     with threadpool_limits(1), TemporaryDirectory() as scratch:
-        adamw(plain_ccs(pos, neg), one(0), 1)  # The optimiser's imports are not timed.
+        adamw(plain_ccs(pos, neg), one_start(0), 1)  # The optimiser's imports are not timed.
         compare(
             "CCR, 20 steps, against the d by d reflection",
-            lambda seed: next(descend(Reflection(pos, neg), one(seed), [20]))[1],
-            lambda seed: adamw(plain_ccr(pos, neg, literal=True), one(seed), 20),
+            lambda seed: next(descend(Reflection(pos, neg), one_start(seed), [20]))[1],
+            lambda seed: adamw(plain_ccr(pos, neg, literal=True), one_start(seed), 20),
             seeds,
         )
         compare(
             "CCS, 10 restarts of 200 steps, against one at a time",
-            lambda seed: next(descend(Consistency(pos, neg), ten(seed), [200]))[1],
-            lambda seed: adamw(plain_ccs(pos, neg), ten(seed), 200),
+            lambda seed: next(descend(Consistency(pos, neg), ten_starts(seed), [200]))[1],
+            lambda seed: adamw(plain_ccs(pos, neg), ten_starts(seed), 200),
             seeds,
         )
-        folder = Storage.create(Path(scratch, "store"))
-        vectors = torch.stack([noise(number).flatten(0, 1) for number in layers]).numpy()
-        shard = write_shard(folder, "7b", KEYS, layers, vectors)
-        tasks = {number: task_of(folder, number) for number in layers}
+        storage = Storage.create(Path(scratch, "store"))
+        vectors = torch.stack([synthetic_pairs(number).flatten(0, 1) for number in layers]).numpy()
+        shard = write_shard(storage, "7b", KEYS, layers, vectors)
+        tasks = {number: task_of(storage, number) for number in layers}
         # Random starts follow from the key of a task's pairs, which is its first.
         starts = {number: hashing.seed(next(iter(task.fits))) for number, task in tasks.items()}
         compare(
             f"All 11 methods, on each of {len(layers)} stored layers, against a plain loop",
-            lambda n: probe_layer(PartWriter(folder, {}, ""), tasks[n])[0],
+            lambda n: probe_layer(PartWriter(storage, {}, ""), tasks[n])[0],
             lambda n: plain_loop(Path(scratch, "store", shard.name), n, starts[n]),
             layers,
         )

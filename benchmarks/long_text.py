@@ -48,7 +48,7 @@ def _measure(way: str, length: int) -> tuple[float, float]:
         backend = TransformersBackend(load_network(model, torch.device("cpu"), blocks=BLOCKS))
         texts = [tokens, (*tokens[:-1], 1000)][: WAYS.index(way)]
         start = time.perf_counter()
-        passes = [Pass("", each, (Span(length - 1, length),)) for each in texts]
+        passes = [Pass("", text, (Span(length - 1, length),)) for text in texts]
         backend.run(passes, range(1, BLOCKS + 1))
     seconds = time.perf_counter() - start
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

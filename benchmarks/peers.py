@@ -25,7 +25,7 @@ Step = Callable[[torch.Tensor, Any], Any]
 
 
 def in_sorted_batches(step: Step) -> Peer:
-    """`step` takes tokens padded on the right, which need no mask, and where each row ends."""
+    """Batches by length. `step` takes right-padded tokens, which need no mask, and row ends."""
 
     def steps(rows: Tokens) -> Iterator[torch.Tensor]:
         while rows:
@@ -85,7 +85,7 @@ def transformer_lens(name: str, dtype: str) -> Peer:
 
 
 def vllm(name: str, dtype: str) -> Peer:
-    """With prefix caching in the smallest blocks that it takes, and capturing nothing."""
+    """Runs vLLM with prefix caching in the smallest blocks that it takes, and captures nothing."""
     os.environ.update(
         VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1", VLLM_ENABLE_V1_MULTIPROCESSING="0"
     )

@@ -69,7 +69,7 @@ class _Model(TransformersBackend):
     def _outputs(batches: Sequence[Batch], end: float) -> Outputs:
         _sleep_until(end)
         answers = sum(len(batch.answers.lengths) for batch in batches)
-        passes = [one for batch in batches for one in batch.passes]
+        passes = [model_pass for batch in batches for model_pass in batch.passes]
         return Outputs(passes, [], -np.random.default_rng(answers).random(answers))
 
 
@@ -83,7 +83,11 @@ def _load(model: Model, _device: object) -> PreTrainedModel:
 
 
 def _write(
-    _folder: Storage, model_key: str, keys: Sequence[str], layers: tuple[int, ...], _: Iterable[Any]
+    _storage: Storage,
+    model_key: str,
+    keys: Sequence[str],
+    layers: tuple[int, ...],
+    _: Iterable[Any],
 ) -> Shard:
     time.sleep(len(keys) * len(layers) * WIDTH / VALUES_PER_SECOND)
     return Shard(f"activations/{model_key}/{digest(keys, layers)}.parquet", keys, layers)
@@ -139,9 +143,9 @@ def _report(
     loads: int,
 ) -> None:
     heading(f"A simulated H100 with {CORES} cores", "Work", "From, s", "To, s", "Busy, s")
-    firsts = {kind: min(a for a, _ in each) for kind, each in spans.items()}
-    lasts = {kind: max(b for _, b in each) for kind, each in spans.items()}
-    busy = {kind: sum(b - a for a, b in each) for kind, each in spans.items()}
+    firsts = {kind: min(a for a, _ in times) for kind, times in spans.items()}
+    lasts = {kind: max(b for _, b in times) for kind, times in spans.items()}
+    busy = {kind: sum(b - a for a, b in times) for kind, times in spans.items()}
     for kind in sorted(spans, key=firsts.__getitem__):
         row(kind, firsts[kind] - start, lasts[kind] - start, busy[kind])
     window = lasts["edited"] - lasts["load"] - busy["the one fit"]

@@ -26,52 +26,57 @@ def bytes_per_value(_options: Options) -> None:
     heading(f"The store, on {SMOL}", "Dtype", "Values", "Bytes a value", "Read back exactly")
     for dtype in ("bfloat16", "float32"):
         sweep = {"models": [{"name": SMOL, "dtype": dtype}], "studies": [STUDY | {"samples": 40}]}
-        (role,) = resolve_models(farm.Sweep.of(sweep))
-        (found,) = role.models
-        model = found.model(on_gpu=False)
-        (request,) = next(role.study.rounds(Scope("", "", ""), model))
+        (resolved,) = resolve_models(farm.Sweep.of(sweep))
+        (resolved_model,) = resolved.models
+        model = resolved_model.model(on_gpu=False)
+        (request,) = next(resolved.study.rounds(Scope("", "", ""), model))
         assert isinstance(request, Extract)
         backend = TransformersBackend(load_network(model, best_device()))
         with TemporaryDirectory() as scratch:
-            folder, values, is_exact = Storage.create(Path(scratch)), 0, True
-            index = Index(folder, model.key)
-            for task in list(ExtractionPlan(request, model, found.tokenizer).tasks(index, {})):
+            storage, values, is_exact = Storage.create(Path(scratch)), 0, True
+            index = Index(storage, model.key)
+            for task in list(
+                ExtractionPlan(request, model, resolved_model.tokenizer).tasks(index, {})
+            ):
                 outputs = backend.run(task.passes, task.layers)
-                shard = commit_shard(folder, model.key, task.layers, outputs).shard
+                shard = commit_shard(storage, model.key, task.layers, outputs).shard
                 assert shard
                 index.add(shard)
-                read = [read_vectors(folder, index.locate(shard.keys, n)) for n in task.layers]
+                read = [read_vectors(storage, index.locate(shard.keys, n)) for n in task.layers]
                 is_exact &= np.array_equal(read, outputs.vectors)
                 values += outputs.vectors.size
-            size = sum(entry.size for entry in folder.walk("activations"))
+            size = sum(entry.size for entry in storage.walk("activations"))
         row(dtype, f"{values:,}", size / values, is_exact)
 
 
 def pool_memory(_options: Options) -> None:
-    """The store is filled with noise, so the run finds every vector and only probes."""
+    """Measures a probe worker's memory. The store is filled with noise, so the run only probes."""
     with TemporaryDirectory() as scratch:
         name = save_llama(Path(scratch, "model"), *SHAPES["13b"], weights=False)
         sweep = farm.Sweep.of({"models": [{"name": name, "dtype": "bfloat16"}], "studies": [STUDY]})
-        (role,) = resolve_models(sweep)
-        model, folder = role.models[0].model(on_gpu=True), Storage.create(Path(scratch, "store"))
-        (request,) = next(role.study.rounds(Scope("", "", ""), model))
+        (resolved,) = resolve_models(sweep)
+        model, storage = (
+            resolved.models[0].model(on_gpu=True),
+            Storage.create(Path(scratch, "store")),
+        )
+        (request,) = next(resolved.study.rounds(Scope("", "", ""), model))
         assert isinstance(request, Extract)
-        plan = ExtractionPlan(request, model, role.models[0].tokenizer)
+        plan = ExtractionPlan(request, model, resolved.models[0].tokenizer)
         width = model.checkpoint.width
         noise = torch.randn(2**27).bfloat16().float().numpy()
-        for number, task in enumerate(plan.tasks(Index(folder, model.key), {})):
+        for number, task in enumerate(plan.tasks(Index(storage, model.key), {})):
             vectors = noise[number:][: task.vectors * width].reshape(len(task.layers), -1, width)
-            answers = noise[: sum(len(one.answers) for one in task.passes)]
+            answers = noise[: sum(len(model_pass.answers) for model_pass in task.passes)]
             commit_shard(
-                folder,
+                storage,
                 model.key,
                 task.layers,
                 Outputs(task.passes, [torch.from_numpy(vectors)], answers),
             )
-        size = sum(entry.size for entry in folder.walk("activations"))
+        size = sum(entry.size for entry in storage.walk("activations"))
         with worker_peaks() as peaks:
-            times = Times.of(partial(farm.run, sweep, store=folder.root))
-        (probes,) = farm.Store(folder.root).sql("SELECT probes_fitted FROM runs").row(0)
+            times = Times.of(partial(farm.run, sweep, store=storage.root))
+        (probes,) = farm.Store(storage.root).sql("SELECT probes_fitted FROM runs").row(0)
     heading(
         "A store of Llama-2-13b's shape", "Prompts", "GB", "Probes", "Seconds", "Probe worker, GB"
     )

@@ -39,7 +39,7 @@ def main(options: Options) -> None:
 
 
 def _seconds_until_loaded(arguments: Sequence[str | Path]) -> float:
-    """A replica says that it is loaded as it takes its first shard."""
+    """Times a process until it says that it is loaded, as a replica does on its first shard."""
     start = time.perf_counter()
     command = [sys.executable, "-c", *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -17,10 +17,10 @@ def against_no_ray(options: Options) -> None:
     sweep = farm.Sweep.given(options.sweep)
     with TemporaryDirectory() as scratch:
         ways = [
-            lambda turn: farm.run(sweep, store=Path(scratch, f"ray-{turn}")),
-            lambda turn: run_directly(sweep, Path(scratch, f"direct-{turn}")),
+            lambda repeat: farm.run(sweep, store=Path(scratch, f"ray-{repeat}")),
+            lambda repeat: run_directly(sweep, Path(scratch, f"direct-{repeat}")),
         ]
-        whole, direct = Times.in_turns(ways, range(options.repeats))
+        whole, direct = Times.interleaved(ways, range(options.repeats))
 
     def start_and_stop() -> None:
         with embedded():
@@ -33,7 +33,7 @@ def against_no_ray(options: Options) -> None:
 
 
 def ten_times(_options: Options) -> None:
-    """A narrow model and small shards, so that the pipeline's own costs are what grows."""
+    """Times ten times the work, on a narrow model and small shards so that overheads show."""
     columns = ("Prompts", "Layers", "Shards", "Probes", "Seconds", "Less start-up")
     heading("Ten times the work", *columns, "Replica, GB", "Probe worker, GB")
     with patch.object(extraction, "SHARD_NODES", 512):

@@ -15,9 +15,9 @@ PASSAGES_IN_A_LONG_TEXT = 60
 
 
 def shared_prompts(data: Path) -> list[Prompt]:
-    found = entailment_bank.load(data / "entailment_bank/task_2", data / "arc")
-    samples = found.samples[: 300 if ON_GPU else 6]
-    return [prompt for each in samples for prompt in render("eb", found.wording, each)]
+    source = entailment_bank.load(data / "entailment_bank/task_2", data / "arc")
+    samples = source.samples[: 300 if ON_GPU else 6]
+    return [prompt for sample in samples for prompt in render("eb", source.wording, sample)]
 
 
 def statements(data: Path) -> list[Prompt]:

@@ -37,10 +37,10 @@ class Times:
         return cls(seconds)
 
     @classmethod
-    def in_turns(
+    def interleaved(
         cls, ways: Sequence[Callable[[int], object]], cases: Sequence[int]
     ) -> tuple[Self, ...]:
-        """Every way does a case before the next, so that the machine's drift falls on all alike."""
+        """Times each way on each case, in turn, so that the machine's drift falls on all alike."""
         rounds = [[cls.of(partial(way, case)).median for way in ways] for case in cases]
         return tuple(map(cls, zip(*rounds, strict=True)))
 
@@ -55,7 +55,7 @@ class Times:
 
 @contextmanager
 def worker_peaks() -> Iterator[dict[str, float]]:
-    """The most resident gigabytes of any replica and of any probe worker, sampled as they run."""
+    """Samples the most resident gigabytes of any replica and of any probe worker."""
     peaks, done = {"ray::ModelActor": 0.0, "ray::_probe": 0.0}, threading.Event()
 
     def watch() -> None:

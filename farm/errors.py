@@ -41,7 +41,7 @@ def printable_lines(text: str) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message, cut down to fit inside one of ours, and with no token or key in it."""
+    """Returns the first line of a library's error, with no token or key in it."""
     text = SECRET.sub("***", str(error))
     for name, value in os.environ.items():
         if name.endswith(SECRET_NAMES) and len(value.strip()) >= 8:

@@ -32,7 +32,7 @@ UNRULY_NAME = """</script><img src=x onerror="window.ran=1"> & 'snli' {{7*7}}"""
 
 
 def prompt(text, row=1, **spans):
-    """`spans` name substrings, each by its last occurrence."""
+    """Builds a prompt. `spans` name substrings, each by its last occurrence."""
     ranges = {name: [Span(at := text.rindex(part), at + len(part))] for name, part in spans.items()}
     origin = f"texts.csv, row {row}"
     return Prompt("texts", str(row), str(row), "plain", "single", "train", 0, text, origin, ranges)
@@ -43,40 +43,50 @@ def prompts(*texts):
 
 
 class Extraction:
-    """The extraction stage in this process. `vectors` are read back from the store."""
+    """Runs the extraction stage in this process. `vectors` are read back from the store."""
 
     def __init__(
-        self, store, name, asked, layers, positions=(LAST,), contrasts=(), edits=(), dtype="float32"
+        self,
+        store,
+        name,
+        prompts,
+        layers,
+        positions=(LAST,),
+        contrasts=(),
+        edits=(),
+        dtype="float32",
     ):
-        self.folder = Storage.create(store)
+        self.storage = Storage.create(store)
         model = Model("model", find_checkpoint(str(name)), dtype)
-        request = Extract(asked, positions, layers, contrasts, edits)
+        request = Extract(prompts, positions, layers, contrasts, edits)
         self.plan = ExtractionPlan(request, model, Tokenizer(model.checkpoint))
-        stored = Index(self.folder, model.key), read_answers(self.folder, model.key)
+        stored = Index(self.storage, model.key), read_answers(self.storage, model.key)
         self.tasks = list(self.plan.tasks(*stored))
         backend = TransformersBackend(load_network(model, torch.device("cpu")))
         for task in self.tasks:
-            commit_shard(self.folder, model.key, task.layers, backend.run(task.passes, task.layers))
+            commit_shard(
+                self.storage, model.key, task.layers, backend.run(task.passes, task.layers)
+            )
         self.computed = sum(task.vectors for task in self.tasks)
-        self.index = Index(self.folder, model.key)
-        self.result = self.plan.result(read_answers(self.folder, model.key))
+        self.index = Index(self.storage, model.key)
+        self.result = self.plan.result(read_answers(self.storage, model.key))
 
     def vectors(self, position="last"):
-        """By prompt, layer and channel."""
+        """Returns an array by prompt, layer and channel."""
         keys = self.result.vectors[position].keys
-        places = (self.index.locate(keys, layer) for layer in self.plan.layers)
-        return np.stack([read_vectors(self.folder, each) for each in places], axis=1)
+        by_layer = (self.index.locate(keys, layer) for layer in self.plan.layers)
+        return np.stack([read_vectors(self.storage, locations) for locations in by_layer], axis=1)
 
 
 def open_backend(model, encodings):
-    """The transformers back end as a replica opens it, and its remark."""
+    """Returns the transformers back end as a replica opens it, and its remark."""
     cpu = torch.device("cpu")
     trees, remark = trees_are_safe(model, cpu, CheckPrompts.of(encodings, model.checkpoint).passes)
     return TransformersBackend(load_network(model, cpu), trees=trees), remark
 
 
 def write_sweep(path, models, *studies, **keys):
-    """Each study without files is what it changes in a small geography study. JSON is YAML too."""
+    """Writes a sweep, as JSON is YAML too. A study without files alters a small geography study."""
     small = {"kind": "truth-judgment", "dataset": "geography", "samples": 60, "intervene": False}
     whole = [study if "files" in study else small | study for study in studies or [{}]]
     sweep = {"models": models, "studies": whole, **keys}
@@ -99,7 +109,7 @@ def write_csv(path, rows):
 
 
 def labelled_rows(topic, count=80):
-    """The last word gives the label away, but for every tenth row."""
+    """Returns rows whose last word gives the label away, but for every tenth row."""
     return [
         {
             "text": f"{topic} {n} is in {'Africa' if n % 2 else 'Europe'}",
@@ -119,7 +129,7 @@ def snli_rows(premises=40):
 
 
 def hub_snapshot(cache, repository, revision, commit, kind="models"):
-    """The folder that stands for a revision in a Hugging Face cache, for use offline."""
+    """Makes the folder of a revision in a Hugging Face cache, for use offline."""
     root = cache / f"{kind}--{repository.replace('/', '--')}"
     (root / "refs").mkdir(parents=True, exist_ok=True)
     (root / "refs" / revision).write_text(commit)
@@ -150,15 +160,15 @@ def free_port():
 
 
 def tables(store, views=("activations", "probes", "scores", "metrics", "coherence")):
-    """Without the ids that name a run."""
+    """Returns the rows of some views, without the ids that name a run."""
     columns = "COLUMNS(lambda c: c NOT IN ('run', 'probe_id', 'prompt_id', 'edit_id'))"
     return {view: store.sql(f"SELECT {columns} FROM {view} ORDER BY ALL").rows() for view in views}
 
 
 def key_counts(root):
-    """How often the store's shards hold each key at each layer."""
-    folder = Storage(root)
-    shards = [folder.read(e.name) for e in folder.walk("activations") if not e.is_hidden]
+    """Counts how often the store's shards hold each key at each layer."""
+    storage = Storage(root)
+    shards = [storage.read(e.name) for e in storage.walk("activations") if not e.is_hidden]
     return Counter(
         pair
         for s in shards

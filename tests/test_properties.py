@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import farm
-from farm.data.groups import Member, assign
+from farm.data.groups import GroupMember, assign_splits
 from farm.data.readers import read_table
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import find_checkpoint
@@ -41,7 +41,7 @@ EDIT = Edit("", "add", (1,), np.ones(tiny.WIDTH, np.float32))
 # Few pieces, of which some are long, so that prompts share much and outgrow a run of nodes.
 PIECES = [(2,), (3,), (4, 5), tuple(range(6, 20)), tuple(range(20, 60))]
 SEQUENCES = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map(
-    lambda each: sum(each, ())
+    lambda pieces: sum(pieces, ())
 )
 
 
@@ -51,16 +51,20 @@ SEQUENCES = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map(
     st.lists(st.tuples(SEQUENCES, st.none() | st.integers(0, 99)), min_size=1, max_size=8),
     st.sampled_from([1, 100, 1000]),
 )
-def test_any_prompts_through_the_tree_equal_one_at_a_time(network, asked, budget):
-    passes = [Pass("", tokens, (Span(len(tokens) - 1, len(tokens)),)) for tokens, _ in asked]
+def test_any_prompts_through_the_tree_equal_one_at_a_time(network, cases, budget):
+    passes = [Pass("", tokens, (Span(len(tokens) - 1, len(tokens)),)) for tokens, _ in cases]
     passes = [
-        one if at is None else replace(one, edit=EDIT, edited=(at % len(one.tokens),))
-        for one, (_, at) in zip(passes, asked, strict=True)
+        model_pass
+        if at is None
+        else replace(model_pass, edit=EDIT, edited=(at % len(model_pass.tokens),))
+        for model_pass, (_, at) in zip(passes, cases, strict=True)
     ]
     outputs = TransformersBackend(network, budget).run(passes, [tiny.DEPTH])
     assert len(outputs.passes) == len(passes)
-    for one, vector in zip(outputs.passes, outputs.vectors[0], strict=True):
-        streams, _ = literal.run_alone(network, one.tokens, lambda v: v + 1, (1,), one.edited)
+    for model_pass, vector in zip(outputs.passes, outputs.vectors[0], strict=True):
+        streams, _ = literal.run_alone(
+            network, model_pass.tokens, lambda v: v + 1, (1,), model_pass.edited
+        )
         assert literal.relative_error(vector, streams[-1, -1]) < 1e-4
 
 
@@ -83,26 +87,30 @@ def test_any_table_written_and_read_back_is_the_same(tmp_path_factory, rows, for
     else:
         with path.open("w", encoding=encoding, newline="") as file:
             csv.writer(file, delimiter=form).writerows([header, *rows])
-    assert [each.cells for each in read_table(path, [["text"], ["label"]], "").records] == records
+    assert [row.cells for row in read_table(path, [["text"], ["label"]], "").records] == records
 
 
 @given(arrays(np.float32, st.tuples(*[st.integers(1, 5)] * 3)))
 def test_any_vectors_written_and_read_back_have_the_same_bits(tmp_path_factory, vectors):
-    folder, keys = Storage.create(tmp_path_factory.mktemp("store")), [*"abcde"[: vectors.shape[1]]]
-    write_shard(folder, "m", keys, tuple(range(len(vectors))), vectors)
-    index = Index(folder, "m")
+    storage, keys = Storage.create(tmp_path_factory.mktemp("store")), [*"abcde"[: vectors.shape[1]]]
+    write_shard(storage, "m", keys, tuple(range(len(vectors))), vectors)
+    index = Index(storage, "m")
     for layer, matrix in enumerate(vectors):
-        assert read_vectors(folder, index.locate(keys, layer)).tobytes() == matrix.tobytes()
+        assert read_vectors(storage, index.locate(keys, layer)).tobytes() == matrix.tobytes()
 
 
 NAMES = st.integers(0, 25).map(str)
-MEMBERS = st.lists(st.builds(Member, st.just(""), NAMES, st.none() | NAMES), max_size=30)
+MEMBERS = st.lists(st.builds(GroupMember, st.just(""), NAMES, st.none() | NAMES), max_size=30)
 
 
 @given(MEMBERS, MEMBERS)
 def test_no_split_shares_a_group_or_a_text(fitted, tested):
-    placed = list(assign(fitted, tested))
-    assert placed[: len(fitted)] == list(assign(fitted, [])) == list(assign(fitted[::-1], []))[::-1]
+    placed = list(assign_splits(fitted, tested))
+    assert (
+        placed[: len(fitted)]
+        == list(assign_splits(fitted, []))
+        == list(assign_splits(fitted[::-1], []))[::-1]
+    )
     assert len(set(placed)) == len(dict(placed))
     splits = {}
     for member, (_, split) in zip(fitted, placed, strict=False):
@@ -122,30 +130,30 @@ def test_any_order_of_commits_and_kills_gives_the_same_views(
     with patch.object(extraction, "SHARD_NODES", 8):
         plan = extraction.ExtractionPlan(request, model, Tokenizer(model.checkpoint))
 
-    def views(is_calm):
-        folder = Storage.create(tmp_path_factory.mktemp("store"))
-        for is_last in [False] * (0 if is_calm else random.randint(1, 3)) + [True]:
+    def views(is_uninterrupted):
+        storage = Storage.create(tmp_path_factory.mktemp("store"))
+        for is_last in [False] * (0 if is_uninterrupted else random.randint(1, 3)) + [True]:
             run, tasks = (
-                Run.start(folder, "s", "{}"),
-                list(plan.tasks(Index(folder, model.key), {})),
+                Run.start(storage, "s", "{}"),
+                list(plan.tasks(Index(storage, model.key), {})),
             )
-            if not is_calm:
+            if not is_uninterrupted:
                 tasks += random.sample(tasks, len(tasks) // 3)
                 random.shuffle(tasks)
             for task in tasks if is_last else tasks[: random.randint(0, len(tasks))]:
                 extraction.commit_shard(
-                    folder, model.key, task.layers, backend.run(task.passes, task.layers)
+                    storage, model.key, task.layers, backend.run(task.passes, task.layers)
                 )
             if not is_last:
-                folder.write_bytes(f"activations/{model.key}/.half.tmp", b"PAR1")
-            if not list(plan.tasks(index := Index(folder, model.key), {})):
+                storage.write_bytes(f"activations/{model.key}/.half.tmp", b"PAR1")
+            if not list(plan.tasks(index := Index(storage, model.key), {})):
                 reads = Reads(
                     scope := Scope("s", run.run, "study"), model, [(request, plan.result({}))]
                 )
-                PartWriter(folder, asdict(scope) | {"model": "m"}, "0").write(reads.tables(index))
-        run.end(folder, Counts())
-        return tables(farm.Store(folder.root), ["activations"]), key_counts(folder.root)
+                PartWriter(storage, asdict(scope) | {"model": "m"}, "0").write(reads.tables(index))
+        run.end(storage, Counts())
+        return tables(farm.Store(storage.root), ["activations"]), key_counts(storage.root)
 
-    calm = views(is_calm=True)
-    assert len(calm[0]["activations"]) == 40
-    assert views(is_calm=False) == calm
+    expected = views(is_uninterrupted=True)
+    assert len(expected[0]["activations"]) == 40
+    assert views(is_uninterrupted=False) == expected

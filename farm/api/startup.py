@@ -100,7 +100,7 @@ def _preload(
     pools: Pools, studies: list["ResolvedStudy"], placement: Placement, storage: Storage
 ) -> None:
     """Loads the first job's weights, unless the store may have all that they would give."""
-    study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.room.gpus > 0)
+    study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.resources.gpus > 0)
     results = "finetunes" if study.fine_tunes else f"activations/{model.key}"
     # Helpers run first, and vLLM must know its longest prompt.
     if model.backend == "vllm" or any(s.helpers for s in studies) or storage.entries(results):
@@ -115,6 +115,6 @@ def _job(
     from farm.pipeline.driver import StudyJob
 
     placement = placements[_wants(resolved.settings)]
-    model = resolved.model(on_gpu=placement.room.gpus > 0)
+    model = resolved.model(on_gpu=placement.resources.gpus > 0)
     check_prompts = CheckPrompts.of(resolved.samples, model.checkpoint)
     return StudyJob(study, model, resolved.tokenizer, placement, check_prompts, is_survey)

@@ -12,11 +12,11 @@ app = typer.Typer()
 
 @app.command()
 def check(
-    model: Annotated[str, typer.Argument(help="A Hub id or a folder.")],
+    model: Annotated[str, typer.Argument(help="The model's Hub id or folder.")],
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
-    adapter: Annotated[str | None, typer.Option(help="A LoRA adapter.")] = None,
-    backend: Annotated[str, typer.Option(help="transformers or vllm.")] = "transformers",
-    gpus: Annotated[int | None, typer.Option(help="Default: all of this machine's.")] = None,
+    adapter: Annotated[str | None, typer.Option(help="A LoRA adapter to load.")] = None,
+    backend: Annotated[str, typer.Option(help="Use transformers or vllm.")] = "transformers",
+    gpus: Annotated[int | None, typer.Option(help="How many GPUs to use. Default: all.")] = None,
     trust: TrustOption = False,
     output: FormatOption = "table",
 ) -> None:
@@ -31,15 +31,11 @@ def check(
     if not rows.filter(way=way)["agrees"].all():
         raise FarmError(f"{model} does not agree with plain transformers. Do not use it this way.")
     typer.echo(f"A run will use {way}, which agree with plain transformers.", err=True)
-    for dtype, is_default, blocks, median, most in drifts(
-        model, trust_remote_code=trust, **keys
-    ).rows():
+    drift_rows = drifts(model, trust_remote_code=trust, **keys).rows()
+    for dtype, is_default, blocks, median, most in drift_rows:
         name = dtype + ", its default on a GPU," * is_default
         if median is None:
             typer.echo(f"{name} overflows, or does not run this model.", err=True)
         else:
-            typer.echo(
-                f"{name} moves vectors by {median:.2%} of their spread at the median of "
-                f"{blocks} layers, and by {most:.2%} at most.",
-                err=True,
-            )
+            typical = f"{median:.2%} of their spread at the median of {blocks} layers"
+            typer.echo(f"{name} moves vectors by {typical}, and by {most:.2%} at most.", err=True)

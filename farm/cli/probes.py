@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_FPR = "Add a threshold with this rate of false positives."
+_TRUNCATE = "Drop the start of a text that is too long."
 FolderArgument = Annotated[Path, typer.Argument(help="A folder written by `farm export`.")]
 MovedOption = Annotated[str | None, typer.Option(help="The model's folder, if it has moved.")]
 Filter = Annotated[str | None, typer.Option(rich_help_panel="Which probe")]
@@ -22,9 +24,7 @@ Filter = Annotated[str | None, typer.Option(rich_help_panel="Which probe")]
 @app.command()
 def export(
     out: Annotated[Path, typer.Option(help="A new folder to write.")],
-    fpr: Annotated[
-        float | None, typer.Option(help="Add a threshold with this rate of false positives.")
-    ] = None,
+    fpr: Annotated[float | None, typer.Option(help=_FPR)] = None,
     probe: Filter = None,
     sweep: Filter = None,
     study: Filter = None,
@@ -40,18 +40,12 @@ def export(
     from farm.exported.card import Card
     from farm.exported.export import export
 
-    what: dict[str, Any] = {
-        "probe_id": probe,
-        "sweep": sweep,
-        "study": study,
-        "model": model,
-        "method": method,
-    }
-    what |= {"trained_on": trained_on, "position": position, "layer": layer}
-    folder = export(open_store(store, runs), out, fpr=fpr, **what)
+    filters: dict[str, Any] = {"probe_id": probe, "sweep": sweep, "study": study, "model": model}
+    filters |= {"method": method, "trained_on": trained_on, "position": position, "layer": layer}
+    folder = export(open_store(store, runs), out, fpr=fpr, **filters)
     card, _ = Card.read(folder)
-    told = f"{card.method} of {card.trained_on}, at layer {card.layer} of {card.model.name}:"
-    print(printable(told), file=sys.stderr)
+    summary = f"{card.method} of {card.trained_on}, at layer {card.layer} of {card.model.name}:"
+    print(printable(summary), file=sys.stderr)
     print(folder)
 
 
@@ -60,12 +54,10 @@ def score(
     folder: FolderArgument,
     file: Annotated[str, typer.Argument(help="Rows to score, in any form that `probe` reads.")],
     text: Annotated[str | None, typer.Option(help="The column of texts or chats.")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of a file that is not Unicode.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet to read.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The encoding, if not Unicode.")] = None,
     tokens: Annotated[bool, typer.Option("--tokens", help="Score each token too.")] = False,
-    truncate: Annotated[
-        bool, typer.Option("--truncate", help="Drop the start of a text that is too long.")
-    ] = False,
+    truncate: Annotated[bool, typer.Option("--truncate", help=_TRUNCATE)] = False,
     model: MovedOption = None,
     trust: TrustOption = False,
     output: FormatOption = "table",
@@ -74,17 +66,16 @@ def score(
     from farm.cli.output import print_frame
 
     probe = _load(folder, model, trust, truncate)
-    print_frame(
-        probe.score_file(file, column=text, sheet=sheet, encoding=encoding, tokens=tokens), output
-    )
+    scores = probe.score_file(file, column=text, sheet=sheet, encoding=encoding, tokens=tokens)
+    print_frame(scores, output)
 
 
 @app.command()
 def steer(
     folder: FolderArgument,
     prompt: Annotated[str, typer.Argument(help="A text to continue, or a turn to answer.")],
-    strength: Annotated[float, typer.Option(help="In gaps between the labels' means.")],
-    max_tokens: Annotated[int, typer.Option(help="At most this many new ones.")] = 60,
+    strength: Annotated[float, typer.Option(help="How far to steer, in gaps between label means.")],
+    max_tokens: Annotated[int, typer.Option(help="The most new tokens to generate.")] = 60,
     model: MovedOption = None,
     trust: TrustOption = False,
 ) -> None:

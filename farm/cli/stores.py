@@ -13,15 +13,16 @@ if TYPE_CHECKING:
     from farm.store.maintenance import Pruning
 
 app = typer.Typer()
-upkeep = typer.Typer(help="Size, check or prune the store.", no_args_is_help=True)
-app.add_typer(upkeep, name="store")
+maintenance = typer.Typer(help="Measure, verify or prune the store.", no_args_is_help=True)
+app.add_typer(maintenance, name="store")
+
+_REPAIR = "Delete the damaged files that a run can compute again."
+QueryArgument = Annotated[str | None, typer.Argument(help="DuckDB SQL. Default: list the views.")]
 
 
 @app.command()
 def sql(
-    query: Annotated[
-        str | None, typer.Argument(help="DuckDB SQL. Default: list the views.")
-    ] = None,
+    query: QueryArgument = None,
     store: StoreOption = None,
     runs: RunsOption = None,
     output: FormatOption = "table",
@@ -50,22 +51,20 @@ def report(
     print(write_report(open_store(store, runs), out))
 
 
-@upkeep.command()
+@maintenance.command()
 def status(store: StoreOption = None, output: FormatOption = "table") -> None:
-    """Tell the size of each part of the store."""
+    """Show the size of each part of the store."""
     from farm.cli.output import print_frame
 
     print_frame(open_store(store, None).status(), output, sizes=True)
 
 
-@upkeep.command()
+@maintenance.command()
 def verify(
     store: StoreOption = None,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Delete what is damaged and can be computed again.")
-    ] = False,
+    repair: Annotated[bool, typer.Option("--repair", help=_REPAIR)] = False,
 ) -> None:
-    """Read every file against its checksums, and look for missing ones."""
+    """Check every file against its checksums, and look for missing ones."""
     from farm.cli.output import print_table
     from farm.store import Store
 
@@ -76,23 +75,22 @@ def verify(
     raise FarmError(f"{len(faults)} file(s) are damaged or missing.")
 
 
-@upkeep.command()
+@maintenance.command()
 def prune(
     store: StoreOption = None,
-    keep: Annotated[list[str] | None, typer.Option(help="An older run to keep too.")] = None,
-    drop: Annotated[list[str] | None, typer.Option(help="A sweep to keep no run of.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    keep: Annotated[list[str] | None, typer.Option(help="Keep this older run too.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(help="Keep no run of this sweep.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete without asking.")] = False,
 ) -> None:
     """Free the activations that no sweep's latest run uses. Probes, scores and metrics stay."""
     from rich.filesize import decimal
 
-    def confirm(told: "Pruning") -> bool:
-        print(f"Pruning frees {decimal(told.size)} in {len(told.files):,} files.")
-        for run in told.runs:
+    def confirm(plan: "Pruning") -> bool:
+        print(f"Pruning frees {decimal(plan.size)} in {len(plan.files):,} files.")
+        for run in plan.runs:
             print(f'Run {run.run} of "{printable(run.sweep)}" loses its activations.')
-        return not told.files or yes or (sys.stdin.isatty() and typer.confirm("Delete them?"))
+        return not plan.files or yes or (sys.stdin.isatty() and typer.confirm("Delete them?"))
 
     done = open_store(store, None).prune(confirm, keep=keep or (), drop=drop or ())
-    print(
-        f"Freed {decimal(done.size)}." if done else "Nothing was deleted. To go ahead, add --yes."
-    )
+    refused = "Nothing was deleted. To go ahead, add --yes."
+    print(f"Freed {decimal(done.size)}." if done else refused)

@@ -1,4 +1,4 @@
-"""What a run ends with: its headline tables, and a query to try."""
+"""Prints a finished run's headline tables, and a query to try."""
 
 import shlex
 

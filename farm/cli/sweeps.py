@@ -12,11 +12,21 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+Strings = list[str] | None
 SweepArgument = Annotated[Path | None, typer.Argument(help="A sweep file. Default: the demo.")]
 
+_METHODS = "Methods to fit: lr, mean-diff, lda, lr-pair, mean-diff-pair, ccs, ccr or crc."
+_POSITIONS = "Tokens to read: last, mean, all, prompt-end, assistant, last-assistant, or a column."
+_ANSWER_TEMPLATE = 'How pair methods add an answer, as in "{text} That is {answer}".'
+_LAYERS = "A layer to probe. Default: all."
+_PENALTIES = "An L2 penalty for lr to try."
+_GROUP = "A column of groups. The rows of a group share a split."
+_FILES = "The files to probe: CSV, TSV, JSON, JSON Lines, Parquet, Excel, or hf://..."
+_GPU = "Plan for GPUs or for CPUs. Default: what this machine has."
 
-def _in(panel: str, words: str, *flags: str) -> Any:
-    return typer.Option(*flags, help=words, rich_help_panel=panel)
+
+def _option(panel: str, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=help, rich_help_panel=panel)
 
 
 @app.command()
@@ -36,12 +46,10 @@ def run(
 def plan(
     sweep: SweepArgument = None,
     store: StoreOption = None,
-    gpu: Annotated[
-        bool | None, typer.Option("--gpu/--cpu", help="What the cluster has. Default: as here.")
-    ] = None,
+    gpu: Annotated[bool | None, typer.Option("--gpu/--cpu", help=_GPU)] = None,
     output: FormatOption = "table",
 ) -> None:
-    """Tell a sweep's tokens, disk, GPU memory and probes, and what is stored. Loads no weights."""
+    """Show a sweep's tokens, disk, GPU memory and probes, and what is stored. Loads no weights."""
     from farm.api.plan import plan, with_total
     from farm.cli.output import print_frame
 
@@ -51,47 +59,33 @@ def plan(
 
 @app.command()
 def probe(
-    files: Annotated[
-        list[str], typer.Argument(help="CSV, TSV, JSON, JSON Lines, Parquet, Excel, or hf://...")
-    ],
-    model: Annotated[list[str], _in("Model", "A Hub id or a folder. May be repeated.")],
-    test_files: Annotated[list[str] | None, _in("Data", "A file to score only.", "--test")] = None,
-    text: Annotated[str | None, _in("Data", "The column of texts.")] = None,
-    template: Annotated[str | None, _in("Data", 'Columns in words: "{a} {b}".')] = None,
-    messages: Annotated[str | None, _in("Data", "The column of chats.")] = None,
-    label: Annotated[str | None, _in("Data", "The column of labels.")] = None,
-    positive: Annotated[str | None, _in("Data", "The label that counts as 1.")] = None,
-    group: Annotated[str | None, _in("Data", "Equal values of this column share a split.")] = None,
-    split: Annotated[str | None, _in("Data", "The column of your own splits, or none.")] = None,
-    sheet: Annotated[str | None, _in("Data", "The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, _in("Data", "Of a text file that is not Unicode.")] = None,
-    methods: Annotated[
-        list[str] | None,
-        _in("Probes", "lr, mean-diff, lda, lr-pair, mean-diff-pair, ccs, ccr, crc.", "--method"),
-    ] = None,
-    positions: Annotated[
-        list[str] | None,
-        _in(
-            "Probes",
-            "last, mean, all, prompt-end, assistant, last-assistant, a column.",
-            "--position",
-        ),
-    ] = None,
-    layers: Annotated[list[int] | None, _in("Probes", "Default: all.", "--layer")] = None,
-    penalties: Annotated[list[float] | None, _in("Probes", "For lr to try.", "--penalty")] = None,
-    answer_template: Annotated[
-        str | None, _in("Probes", 'For pair methods: "{text} That is {answer}".')
-    ] = None,
-    answers: Annotated[tuple[str, str] | None, _in("Probes", "For labels 0 and 1.")] = None,
-    controls: Annotated[bool, _in("Probes", "Fit the five controls too.")] = True,
-    revision: Annotated[list[str] | None, _in("Model", "May be repeated.")] = None,
-    adapter: Annotated[str | None, _in("Model", "A LoRA adapter.")] = None,
-    dtype: Annotated[str | None, _in("Model", "float32, tf32, bfloat16 or float16.")] = None,
-    backend: Annotated[str | None, _in("Model", "transformers or vllm.")] = None,
-    gpus: Annotated[int | None, _in("Model", "For each replica.")] = None,
-    cpus: Annotated[int | None, _in("Model", "For each replica.")] = None,
-    replicas: Annotated[int | None, _in("Model", "At most this many.")] = None,
-    truncate: Annotated[bool, _in("Model", "Drop the start of a text that is too long.")] = False,
+    files: Annotated[list[str], typer.Argument(help=_FILES)],
+    model: Annotated[list[str], _option("Model", "A model's Hub id or folder. May be repeated.")],
+    test_files: Annotated[Strings, _option("Data", "A file to score only.", "--test")] = None,
+    text: Annotated[str | None, _option("Data", "The column of texts.")] = None,
+    template: Annotated[str | None, _option("Data", 'Join columns, as in "{a} {b}".')] = None,
+    messages: Annotated[str | None, _option("Data", "The column of chats.")] = None,
+    label: Annotated[str | None, _option("Data", "The column of labels.")] = None,
+    positive: Annotated[str | None, _option("Data", "The label that counts as 1.")] = None,
+    group: Annotated[str | None, _option("Data", _GROUP)] = None,
+    split: Annotated[str | None, _option("Data", "The column of your own splits, or none.")] = None,
+    sheet: Annotated[str | None, _option("Data", "The workbook's sheet to read.")] = None,
+    encoding: Annotated[str | None, _option("Data", "The encoding, if not Unicode.")] = None,
+    methods: Annotated[Strings, _option("Probes", _METHODS, "--method")] = None,
+    positions: Annotated[Strings, _option("Probes", _POSITIONS, "--position")] = None,
+    layers: Annotated[list[int] | None, _option("Probes", _LAYERS, "--layer")] = None,
+    penalties: Annotated[list[float] | None, _option("Probes", _PENALTIES, "--penalty")] = None,
+    answer_template: Annotated[str | None, _option("Probes", _ANSWER_TEMPLATE)] = None,
+    answers: Annotated[tuple[str, str] | None, _option("Probes", "Answers for 0 and 1.")] = None,
+    controls: Annotated[bool, _option("Probes", "Fit the five controls too.")] = True,
+    revision: Annotated[Strings, _option("Model", "A branch, tag or commit. Repeatable.")] = None,
+    adapter: Annotated[str | None, _option("Model", "A LoRA adapter's Hub id or folder.")] = None,
+    dtype: Annotated[str | None, _option("Model", "float32, tf32, bfloat16 or float16.")] = None,
+    backend: Annotated[str | None, _option("Model", "Use transformers or vllm.")] = None,
+    gpus: Annotated[int | None, _option("Model", "The GPUs of each replica.")] = None,
+    cpus: Annotated[int | None, _option("Model", "The CPUs of each replica.")] = None,
+    replicas: Annotated[int | None, _option("Model", "The most replicas to load.")] = None,
+    truncate: Annotated[bool, _option("Model", "Drop the start of overlong texts.")] = False,
     trust_remote_code: TrustOption = False,
     store: StoreOption = None,
     name: NameOption = None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from farm.util.garbage_collector import lasting_objects
+from farm.util.garbage_collector import freezing_new_objects
 
 if TYPE_CHECKING:
     from farm.models.model import Model
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 
 class ModelActor:
-    """Takes many calls at once: some shards are laid out, one runs, and others are written."""
+    """Runs a replica. Calls overlap: some shards are laid out, one runs, and others are written."""
 
     def __init__(self, gpus: int) -> None:
         # Before the imports, or transformers wraps its layers, which costs a second compilation.
         os.environ["USE_HUB_KERNELS"] = "NO"
-        with lasting_objects():
+        with freezing_new_objects():
             from farm.pipeline.replica import Replica
 
         self._replica = Replica(gpus)
@@ -40,9 +40,9 @@ class ModelActor:
         self._replica.preload(model)
 
     def open(
-        self, folder: "Storage", model: "Model", samples: "CheckPrompts", cores: int
+        self, storage: "Storage", model: "Model", check_prompts: "CheckPrompts", cores: int
     ) -> tuple[int, str]:
-        return self._replica.open(folder, model, samples, cores)
+        return self._replica.open(storage, model, check_prompts, cores)
 
     def launch(self, task: "ShardTask") -> tuple[int, list[str]]:
         """Returns a ticket for the shard's receipt, and the replica's notes."""

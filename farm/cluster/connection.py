@@ -22,6 +22,8 @@ from farm.errors import FarmError, first_line
 
 # Only plans and receipts pass through it, and the default is 30% of the machine's memory.
 OBJECT_STORE_BYTES = 512 * 2**20
+# Ray keeps the first token that a process loads, so later heads must share it.
+_AUTH_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def connected(address: str | None = None) -> Iterator[None]:
 
 
 def quiet_environment(home: Path) -> dict[str, str]:
-    """Variables under which a Ray head binds to loopback, and neither reports nor probes.
+    """Returns variables under which a Ray head binds to loopback, and neither reports nor probes.
 
     `home` is a private folder that must outlive the head.
     """
@@ -54,7 +56,7 @@ def quiet_environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "HOME": str(home),
-        "RAY_AUTH_TOKEN": _token(),
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _AUTH_TOKEN),
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -63,29 +65,29 @@ def quiet_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def quietly() -> Iterator[dict[str, str]]:
-    """Sets this process up to start a quiet head. It gives the variables for the head alone."""
+def preparing_quiet_head() -> Iterator[dict[str, str]]:
+    """Sets this process up to start a quiet head, and yields the variables for the head alone."""
     with TemporaryDirectory(prefix="farm-") as home:
         quiet = quiet_environment(Path(home))
-        of_head = {"HOME": quiet.pop("HOME")}
+        head_env = {"HOME": quiet.pop("HOME")}
         # Ray read these two from the environment when it was imported.
         constants = patch.multiple(
             ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False
         )
         with patch.dict(os.environ, quiet), constants:
             try:
-                yield of_head
+                yield head_env
             finally:
                 ray.shutdown()
 
 
 @contextmanager
 def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) -> Iterator[None]:
-    """A Ray of this process's own. `options` go to `ray.init`."""
+    """Starts a private Ray for this process. `options` go to `ray.init`."""
     # Workers need the real home folder back, for the model cache and the Hub token.
     worker_home = {"env_vars": {"HOME": str(Path.home())}}
-    with quietly() as of_head:
-        with _started_with(of_head):
+    with preparing_quiet_head() as head_env:
+        with _passing_to_ray(head_env):
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -99,7 +101,7 @@ def embedded(*, runtime_env: Mapping[str, Any] | None = None, **options: Any) ->
 
 
 @contextmanager
-def _started_with(variables: Mapping[str, str]) -> Iterator[None]:
+def _passing_to_ray(variables: Mapping[str, str]) -> Iterator[None]:
     """Gives Ray's processes those variables. Other threads here must go on seeing their own."""
     start = services.start_ray_process
 
@@ -112,16 +114,8 @@ def _started_with(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _torch_can_use_gpus() -> bool:
-    """Read from its version file, as Ray would otherwise wait for the whole of torch to import."""
+    """Tells whether torch has GPU support, with no import of it, which Ray would wait for."""
     spec = find_spec("torch")
     assert spec and spec.origin
     built = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
     return bool(built["cuda"] or built["hip"])
-
-
-_FRESH_TOKEN = secrets.token_hex(32)
-
-
-def _token() -> str:
-    # Ray keeps the first token that a process loads, so later heads must share it.
-    return os.environ.get("RAY_AUTH_TOKEN", _FRESH_TOKEN)

@@ -8,9 +8,9 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from farm.cluster.model_pool import Demand, Rest, WorkerDiedError
+from farm.cluster.model_pool import Remainder, ReplicaSpec, WorkerDiedError
 from farm.cluster.pools import Pools
-from farm.cluster.probe_pool import Urgency
+from farm.cluster.probe_pool import Priority
 from farm.cluster.progress import Progress, Stage
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
@@ -19,28 +19,28 @@ from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tuned
+from farm.store import leases
 from farm.store.caches import read_answers
-from farm.store.leases import claim
 from farm.store.runs import Counts
 from farm.store.shards import Index
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 
 
-class _Stored:
-    """What the store holds of one model."""
+class _ModelCache:
+    """The vectors and log-probabilities that the store holds of one model."""
 
-    def __init__(self, folder: Storage, model_key: str) -> None:
-        self.index = Index(folder, model_key)
-        self.log_probs = read_answers(folder, model_key)
+    def __init__(self, storage: Storage, model_key: str) -> None:
+        self.index = Index(storage, model_key)
+        self.log_probs = read_answers(storage, model_key)
 
 
 class RequestExecutor:
-    def __init__(self, folder: Storage, run: str, pools: Pools) -> None:
+    def __init__(self, storage: Storage, run: str, pools: Pools) -> None:
         self._counts = Counts(model_loads=-pools.models.loads)
-        self._folder, self._run = folder, run
+        self._storage, self._run = storage, run
         self._pools, self._progress = pools, pools.progress
-        self._stored: dict[str, _Stored] = {}
+        self._caches: dict[str, _ModelCache] = {}
         self._locks: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @property
@@ -48,18 +48,16 @@ class RequestExecutor:
         return self._counts + Counts(model_loads=self._pools.models.loads)
 
     def index(self, model: Model) -> Index:
-        return self._stored[model.key].index
+        return self._caches[model.key].index
 
     async def extract(self, job: StudyJob, request: Extract) -> Extracted:
-        model, placement = job.model, job.placement
+        model, role = job.model, "Intervener" if request.edits else "Extractor"
         stage: Stage = "intervene" if request.edits else "extract"
-        role, placement = (
-            ("Intervener", placement.for_edits()) if request.edits else ("Extractor", placement)
-        )
-        stored = await self._stored_of(model)
+        placement = job.placement.for_edits() if request.edits else job.placement
+        cache = await self._cache_of(model)
         plan = await asyncio.to_thread(ExtractionPlan, request, model, job.tokenizer)
 
-        async def launch(task: ShardTask, worker: RayWorker) -> Rest:
+        async def launch(task: ShardTask, worker: RayWorker) -> Remainder:
             ticket, notes = await worker.call("launch", task)
             for note in notes:
                 self._progress.say_once(f"{model.checkpoint.source}: {note}")
@@ -68,76 +66,71 @@ class RequestExecutor:
         async def record(task: ShardTask, worker: RayWorker, ticket: int) -> None:
             receipt = await worker.call("receipt", ticket)
             if receipt.shard:
-                stored.index.add(receipt.shard)
-            stored.log_probs.update(receipt.log_probs)
+                cache.index.add(receipt.shard)
+            cache.log_probs.update(receipt.log_probs)
             self._counts += Counts(tokens_computed=task.nodes, vectors_computed=task.vectors)
             self._progress.done(stage, task.nodes)
 
-        # The next request then sees what this one has stored. One that needs another room does not
-        # wait, as its job may hold the room that this one needs.
-        async with self._locks[model.key, stage, placement.room]:
-            tasks = await asyncio.to_thread(list, plan.tasks(stored.index, stored.log_probs))
+        # The next request then sees what this one has stored. One that needs other resources does
+        # not wait, as its job may hold those that this one needs.
+        async with self._locks[model.key, stage, placement.resources]:
+            tasks = await asyncio.to_thread(list, plan.tasks(cache.index, cache.log_probs))
             missing = sum(task.vectors for task in tasks)
             self._counts += Counts(vectors_reused=plan.vector_count - missing)
-            if missing and any(each.pool == "each" for each in request.positions):
+            if missing and any(position.pool == "each" for position in request.positions):
                 size = decimal(4 * missing * model.checkpoint.width)
                 self._progress.say(f"Every token: {missing:,} vectors, of at most {size}.")
             self._progress.expect(stage, sum(task.nodes for task in tasks))
-            if tasks and placement.room.gpus and not request.edits:
+            if tasks and placement.resources.gpus and not request.edits:
                 self._pools.probes.warm_up()
-            demand = Demand(role, self._folder, model, job.check_prompts, placement)
-            await self._pools.models.run(demand, [partial(launch, task) for task in tasks])
-        return plan.result(stored.log_probs)
+            spec = ReplicaSpec(role, self._storage, model, job.check_prompts, placement)
+            await self._pools.models.run(spec, [partial(launch, task) for task in tasks])
+        return plan.result(cache.log_probs)
 
     async def probe(
-        self,
-        model: Model,
-        request: ProbeLayer[Any],
-        writer: PartWriter,
-        urgency: Urgency,
+        self, model: Model, request: ProbeLayer[Any], writer: PartWriter, priority: Priority
     ) -> Any:
         self._progress.expect("probe", 1)
-        plan = partial(LayerTask.plan, request, (await self._stored_of(model)).index)
+        plan = partial(LayerTask.plan, request, (await self._cache_of(model)).index)
         cost = LayerTask.cost(request) * model.checkpoint.width
-        summary, counts = await self._pools.probes.run(writer, plan, cost=cost, urgency=urgency)
+        summary, counts = await self._pools.probes.run(writer, plan, cost=cost, priority=priority)
         self._counts += counts
         self._progress.done("probe", 1)
         return summary
 
     async def fine_tune(self, job: StudyJob, request: FineTune) -> Tuned:
-        folder, placement = self._folder, job.placement
+        storage, placement = self._storage, job.placement
         plan = await asyncio.to_thread(TuningPlan.of, request, job.model, job.tokenizer)
-        async with self._locks[plan.key, placement.room]:
-            if not await asyncio.to_thread(plan.is_stored, folder):
+        async with self._locks[plan.key, placement.resources]:
+            if not await asyncio.to_thread(plan.is_stored, storage):
                 self._progress.expect("fine-tune", plan.schedule.steps)
-                task = _TuningTask(folder, plan, self._progress)
-                demand = Demand(
-                    "Trainer", folder, plan.base.in_training(), job.check_prompts, placement
-                )
-                await self._pools.models.run(demand, [task])
+                task = _TuningTask(storage, plan, self._progress)
+                model = plan.base.in_training()
+                spec = ReplicaSpec("Trainer", storage, model, job.check_prompts, placement)
+                await self._pools.models.run(spec, [task])
                 self._counts += Counts(steps_trained=task.steps_taken)
-        return await asyncio.to_thread(plan.result, folder, request.label)
+        return await asyncio.to_thread(plan.result, storage, request.label)
 
-    async def _stored_of(self, model: Model) -> _Stored:
-        async with self._locks[model.key]:
-            if model.key not in self._stored:
-                await claim(self._folder, self._run, model.key, self._progress.say)
-                self._stored[model.key] = await asyncio.to_thread(_Stored, self._folder, model.key)
-        return self._stored[model.key]
+    async def _cache_of(self, model: Model) -> _ModelCache:
+        async with self._locks[key := model.key]:
+            if key not in self._caches:
+                await leases.acquire(self._storage, self._run, key, self._progress.say)
+                self._caches[key] = await asyncio.to_thread(_ModelCache, self._storage, key)
+        return self._caches[key]
 
 
 class _TuningTask:
-    """If its worker dies, the next one goes on from the last save."""
+    """Runs a fine-tune in the model pool. If its worker dies, the next resumes the last save."""
 
-    def __init__(self, folder: Storage, plan: TuningPlan, progress: Progress) -> None:
+    def __init__(self, storage: Storage, plan: TuningPlan, progress: Progress) -> None:
         self.steps_taken = 0
-        self._folder, self._plan, self._progress = folder, plan, progress
+        self._storage, self._plan, self._progress = storage, plan, progress
         self._reached = 0
 
     async def __call__(self, worker: RayWorker) -> None:
         plan, step, before = self._plan, 0, self._reached
         # An earlier worker may have died just after its commit.
-        if await asyncio.to_thread(plan.is_stored, self._folder):
+        if await asyncio.to_thread(plan.is_stored, self._storage):
             return
         try:
             await worker.call("start_tuning", plan)

@@ -11,13 +11,13 @@ from typing import Any
 import ray
 
 from farm.cluster.executor import RequestExecutor
-from farm.cluster.model_pool import Hold
+from farm.cluster.model_pool import Hold, first_error
 from farm.cluster.pools import Pools
-from farm.cluster.probe_pool import Urgency
+from farm.cluster.probe_pool import Priority
 from farm.errors import FarmError, first_line
 from farm.pipeline.driver import Driver, NewPart, ServeRound, StudyJob
 from farm.requests import Extract, FineTune, ProbeLayer, Request
-from farm.store.leases import heart
+from farm.store.leases import start_heartbeat
 from farm.store.runs import Run
 from farm.store.schema import StudySql
 from farm.store.storage import Storage
@@ -34,12 +34,10 @@ def run_studies(
     jobs: Sequence[StudyJob],
     study_sql: StudySql = (),
 ) -> Run:
-    """Records a run of the jobs."""
+    """Runs the jobs, and records the run in the store."""
     run = Run.start(storage, sweep, settings, study_sql)
-    storage, beat = (
-        replace(storage, witness=run.record),
-        heart(storage, f"runs/{run.run}/heartbeat"),
-    )
+    storage = replace(storage, sentinel=run.record)
+    beat = start_heartbeat(storage, f"runs/{run.run}/heartbeat")
     executor = RequestExecutor(storage, run.run, pools)
     scheduler = _JobScheduler(executor, pools, jobs)
     driver = Driver(storage, run, scheduler.admit, executor.index, pools.progress.say)
@@ -53,8 +51,8 @@ def run_studies(
         return run.end(storage, executor.counts)
     except (Exception, KeyboardInterrupt) as error:
         running.cancel()
-        cause = _root(error)
-        with suppress(FarmError):  # On a full disk, the first error is the one to tell.
+        cause = _root_cause(error)
+        with suppress(FarmError):  # On a full disk, the first error is the one to report.
             run.end(storage, executor.counts, first_line(getattr(cause, "cause", cause)))
         raise cause from cause.__cause__
 
@@ -65,12 +63,12 @@ class _JobScheduler:
         self._models.expects_more = True
         # A fine-tune takes one replica's resources, so a large cluster needs as many jobs.
         replicas = max(job.placement.replicas for job in jobs)
-        self._turns = asyncio.Semaphore(max(JOBS_AT_ONCE, 2 * replicas))
+        self._job_slots = asyncio.Semaphore(max(JOBS_AT_ONCE, 2 * replicas))
 
     @asynccontextmanager
     async def admit(self, job: StudyJob) -> AsyncIterator[ServeRound]:
-        """Waits for the job's turn, and keeps a replica of its model for it."""
-        async with self._turns:
+        """Waits until the job may start, and keeps a replica of its model for it."""
+        async with self._job_slots:
             self._unstarted -= 1
             self._models.expects_more = self._unstarted > 0
             hold = Hold(self._models)
@@ -84,23 +82,22 @@ class _JobScheduler:
         self, hold: Hold, job: StudyJob, requests: Sequence[Request[Any]], new_part: NewPart
     ) -> list[Any]:
         on_model = [request for request in requests if not isinstance(request, ProbeLayer)]
-        needed = [
-            job.model.in_training() if isinstance(r, FineTune) else job.model for r in on_model
-        ]
+        model = job.model
+        needed = [model.in_training() if isinstance(r, FineTune) else model for r in on_model]
         if len({model.load_key for model in needed}) > 1:
-            hold.release()  # Held weights could be in the room that the others need.
+            hold.release()  # Held weights could take the resources that the others need.
         elif needed:
             hold.keep(needed[0], job.placement)
         is_last = on_model and all(isinstance(r, Extract) and r.is_last for r in on_model)
-        urgency = Urgency.SOON if hold and not is_last else Urgency.IN_TURN
-        if hold and len(requests) == 1 and job.placement.room.gpus:
-            urgency = Urgency.NOW
+        priority = Priority.SOON if hold and not is_last else Priority.NORMAL
+        if hold and len(requests) == 1 and job.placement.resources.gpus:
+            priority = Priority.NOW
 
         async def serve(request: Request[Any]) -> Any:
             if isinstance(request, Extract):
                 return await self._executor.extract(job, request)
             if isinstance(request, ProbeLayer):
-                return await self._executor.probe(job.model, request, new_part(), urgency)
+                return await self._executor.probe(job.model, request, new_part(), priority)
             if isinstance(request, FineTune):
                 return await self._executor.fine_tune(job, request)
             raise TypeError(f"{job.study.name} made a request of unknown type {type(request)}.")
@@ -114,10 +111,9 @@ class _JobScheduler:
         return [task.result() for task in tasks]
 
 
-def _root(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException) -> BaseException:
     """Unwraps an error from its task groups and from Ray."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, FarmError):
         return error.cause
     return error

@@ -8,9 +8,9 @@ import ray
 from ruamel.yaml import YAML
 
 from farm.errors import FarmError
-from farm.pipeline.resources import Placement, Room
+from farm.pipeline.resources import Placement, Resources
 
-DEATHS = (
+WORKER_DEATHS = (
     ray.exceptions.WorkerCrashedError,
     ray.exceptions.NodeDiedError,
     ray.exceptions.LocalRayletDiedError,
@@ -21,57 +21,55 @@ DEATHS = (
 )
 
 
-def live_nodes() -> dict[str, Room]:
-    return {node["NodeID"]: _node(node["Resources"]) for node in ray.nodes() if node["Alive"]}
+def live_nodes() -> dict[str, Resources]:
+    nodes = (node for node in ray.nodes() if node["Alive"])
+    return {node["NodeID"]: _parse_resources(node["Resources"]) for node in nodes}
 
 
 def place(label: str, *, gpus: int | None, cpus: int | None, replicas: int | None) -> Placement:
-    """By default, a replica for each GPU; without GPUs, one for each node, on all of its CPUs."""
-    present = list(live_nodes().values())
-    groups = _node_types()
-    nodes = present + groups
-    widest, largest = map(max, zip(*nodes, strict=True))
-    if not largest:
+    """Places a model: by default a replica on each GPU, or else on all the CPUs of each node."""
+    present, addable = list(live_nodes().values()), _addable_nodes()
+    most_gpus, most_cpus = map(max, zip(*present, *addable, strict=True))
+    if not most_cpus:
         raise FarmError("The cluster has no CPU to fit probes on. Add a node that has.")
     if gpus is None:
-        gpus = min(widest, 1)
-    if gpus > widest:
-        has = f"no node has more than {widest}" if widest else "the cluster has none"
+        gpus = min(most_gpus, 1)
+    if gpus > most_gpus:
+        has = f"no node has more than {most_gpus}" if most_gpus else "the cluster has none"
         raise FarmError(f"{label} asks for {gpus} GPU(s), but {has}. Add them, or lower `gpus`.")
-    leave_room = cpus is None and not gpus
+    spare_half = cpus is None and not gpus
     if cpus is None and gpus:
         cpus = 0
     elif cpus is None:
         # CPUs that others hold may never come free.
         free = int(ray.available_resources().get("CPU", 0))
-        cpus = (
-            max(1, min(free, max(node.cpus for node in present))) if free or not groups else largest
-        )
-    if not _fitting(nodes, Room(gpus, cpus)):
-        raise FarmError(
-            f"{label} asks for {cpus} CPUs, but no node for it has so many. Lower `cpus`."
-        )
-    # Writers share their cores with the probe pool, so beside a GPU they take no room.
-    room = Room(gpus, 0 if gpus else cpus)
-    fitting = _fitting(present, room)
+        largest_present = max(node.cpus for node in present)
+        cpus = max(1, min(free, largest_present)) if free or not addable else most_cpus
+    if not _capacity(present + addable, Resources(gpus, cpus)):
+        problem = f"{label} asks for {cpus} CPUs, but no node for it has so many."
+        raise FarmError(f"{problem} Lower `cpus`.")
+    # Writers share their cores with the probe pool, so beside a GPU they reserve none.
+    resources = Resources(gpus, 0 if gpus else cpus)
+    capacity = _capacity(present, resources)
     # Edited passes run while probes are fitted, so the pool keeps half of the node.
-    for_edits = max(1, cpus // 2) if leave_room else cpus
-    return Placement(room, cpus, for_edits, min(fitting, replicas or fitting), replicas)
+    for_edits = max(1, cpus // 2) if spare_half else cpus
+    return Placement(resources, cpus, for_edits, min(capacity, replicas or capacity), replicas)
 
 
-def _node_types() -> list[Room]:
-    """What the autoscaler may add. `ray up` leaves the cluster's configuration on its head."""
+def _addable_nodes() -> list[Resources]:
+    """Lists the nodes that the autoscaler may add, from the file that `ray up` leaves on a head."""
     path = Path.home() / "ray_bootstrap_config.yaml"
     config = YAML(typ="safe").load(path) if path.is_file() else None
     types = (config or {}).get("available_node_types", {}).values()
-    return [_node(each.get("resources", {})) for each in types if each.get("max_workers")]
+    scalable = (node_type for node_type in types if node_type.get("max_workers"))
+    return [_parse_resources(node_type.get("resources", {})) for node_type in scalable]
 
 
-def _node(resources: Any) -> Room:
-    return Room(int(resources.get("GPU", 0)), int(resources.get("CPU", 0)))
+def _parse_resources(resources: Any) -> Resources:
+    return Resources(int(resources.get("GPU", 0)), int(resources.get("CPU", 0)))
 
 
-def _fitting(nodes: Sequence[Room], replica: Room) -> int:
-    return sum(
-        min(has // need for has, need in zip(n, replica, strict=True) if need) for n in nodes
-    )
+def _capacity(nodes: Sequence[Resources], replica: Resources) -> int:
+    """Returns how many such replicas the nodes can hold."""
+    sizes = (zip(node, replica, strict=True) for node in nodes)
+    return sum(min(has // need for has, need in size if need) for size in sizes)

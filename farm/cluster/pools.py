@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
@@ -18,23 +19,24 @@ class Pools:
     def __init__(self, portal: BlockingPortal, progress: Progress) -> None:
         self.portal, self.progress = portal, progress
         self.probes = ProbePool()
-        residents: Counter[str] = Counter()
-        self.models = ModelPool(lambda room: RayWorker(room, self.probes, residents), progress.say)
+        start = partial(RayWorker, probes=self.probes, cpus_by_node=Counter[str]())
+        self.models = ModelPool(start, progress.say)
 
     def start_worker(self, placement: Placement) -> None:
         """Has a worker do its imports ahead of its first request."""
-        self.portal.call(self.models.start_early, placement.room)
+        self.portal.call(self.models.start_early, placement.resources)
 
     def preload(self, model: Model, placement: Placement) -> None:
         """Loads a model ahead of its first request, and starts the workers that may join it."""
-        self.portal.call(lambda: self.models.start_early(placement.room, model).preload(model))
+        start = partial(self.models.start_early, placement.resources, model)
+        self.portal.call(lambda: start().preload(model))
         for _ in range(placement.replicas - 1):
             self.start_worker(placement)
 
 
 @contextmanager
 def open_pools() -> Iterator[Pools]:
-    """On the Ray that this process has joined."""
+    """Opens the pools on the Ray that this process has joined."""
     # The event loop gets a thread of its own, as a notebook's thread already runs one.
     with Progress() as progress, start_blocking_portal() as portal:
         pools = Pools(portal, progress)

@@ -7,13 +7,13 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from farm.cluster.placement import DEATHS
+from farm.cluster.placement import WORKER_DEATHS
 from farm.errors import FarmError
 from farm.store.storage import Root, Storage
 
 
 def refuse_scratch(store: Root) -> None:
-    """A job's working directory is a copy that Ray deletes, with all that was written to it."""
+    """Refuses a store in a job's working directory, which Ray deletes with all that is in it."""
     if isinstance(store, Path) and {"working_dir_files", "runtime_resources"} <= set(store.parts):
         raise FarmError(
             f"The store {store} would be deleted with the job's working directory. "
@@ -22,32 +22,29 @@ def refuse_scratch(store: Root) -> None:
 
 
 def refuse_unreachable(store: Root) -> None:
-    """Each node must see a fresh file and write over it. Later ones are checked at work."""
+    """Checks that each node sees a fresh file and can write it. Later nodes are checked at work."""
     here = ray.get_runtime_context().get_node_id() if isinstance(store, Path) else None
-    nodes = [
-        node
-        for node in ray.nodes()
-        if node["Alive"] and node["NodeID"] != here and {"CPU", "GPU"} & node["Resources"].keys()
-    ]
+    others = (node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here)
+    nodes = [node for node in others if {"CPU", "GPU"} & node["Resources"].keys()]
     if not nodes:
         return
-    folder = Storage(store, witness=f".{secrets.token_hex(8)}.tmp")
-    folder.write_bytes(folder.witness)
+    storage = Storage(store, sentinel=f".{secrets.token_hex(8)}.tmp")
+    storage.write_bytes(storage.sentinel)
     try:
         places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
-        replies = [_touch.options(scheduling_strategy=place).remote(folder) for place in places]
+        replies = [_touch.options(scheduling_strategy=place).remote(storage) for place in places]
         for node, reply in zip(nodes, replies, strict=True):
-            with suppress(*DEATHS):
+            with suppress(*WORKER_DEATHS):
                 if fault := ray.get(reply):
                     raise FarmError(f"On {node['NodeManagerHostname']}: {fault}")
     finally:
-        folder.delete(folder.witness)
+        storage.delete(storage.sentinel)
 
 
 @ray.remote(num_cpus=0)
-def _touch(folder: Storage) -> str | None:
+def _touch(storage: Storage) -> str | None:
     try:
-        folder.seen().write_bytes(folder.witness)
+        storage.require_visible().write_bytes(storage.sentinel)
     except FarmError as error:
         return str(error)
     return None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from farm.cluster.placement import DEATHS, live_nodes
+from farm.cluster.placement import WORKER_DEATHS, live_nodes
 from farm.errors import FarmError, first_line
 
 if TYPE_CHECKING:
@@ -23,13 +23,15 @@ if TYPE_CHECKING:
 # What an autoscaler is shown of a cluster that has no CPUs yet.
 FIRST_TASKS = 16
 
+Planner = Callable[[], "LayerTask[Any]"]
 
-class Urgency(IntEnum):
+
+class Priority(IntEnum):
     NOW = 0
     """A GPU waits for this task alone, so it starts even if every CPU is taken."""
     SOON = 1
     """A loaded model waits for this task's round."""
-    IN_TURN = 2
+    NORMAL = 2
 
 
 @ray.remote(num_cpus=1, max_retries=2)
@@ -39,7 +41,7 @@ def _probe(writer: "PartWriter", task: "LayerTask[Any]") -> Any:
     from farm.pipeline.probing import probe_layer
 
     torch.set_num_threads(1)
-    writer.storage.seen()
+    writer.storage.require_visible()
     return probe_layer(writer, task)
 
 
@@ -50,13 +52,13 @@ def _import_fitters() -> None:
 
 
 class ProbePool:
-    """Tasks wait here and not in Ray, whose queue has no priorities."""
+    """Queues probe tasks by priority, which Ray's own queue cannot do."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[Urgency, int, int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Priority, int, int, asyncio.Future[None]]] = []
         self._numbers = count()
         self._running = self._lent = self._pauses = 0
-        self._is_due = False
+        self._is_dispatch_due = False
         # One thread, so that tasks reach Ray in the order in which they were let through.
         self._sender = ThreadPoolExecutor(1, "probes")
 
@@ -65,44 +67,39 @@ class ProbePool:
         _import_fitters.remote()
 
     async def run(
-        self,
-        writer: "PartWriter",
-        plan: "Callable[[], LayerTask[Any]]",
-        *,
-        cost: int,
-        urgency: Urgency,
+        self, writer: "PartWriter", plan: Planner, *, cost: int, priority: Priority
     ) -> tuple[Any, "Counts"]:
-        """`plan` is called only once the task's turn has come, and away from the event loop."""
-        options = _beside_others() if urgency == Urgency.NOW else {}
+        """Runs a task. `plan` is called only once it may start, and away from the event loop."""
+        options = _oversubscribing() if priority == Priority.NOW else {}
 
         def send() -> Any:
             return _probe.options(**options).remote(writer, plan())
 
-        turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (urgency, -cost, next(self._numbers), turn))
+        admitted = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (priority, -cost, next(self._numbers), admitted))
         self._dispatch_soon()
         sent = None
         try:
-            await turn
+            await admitted
             sent = self._sender.submit(send)
             result: tuple[Any, Counts] = await (await asyncio.wrap_future(sent))
         except asyncio.CancelledError:
             if sent and not sent.cancel() and not sent.exception():
                 ray.cancel(sent.result(), force=True)
             raise
-        except DEATHS as error:
+        except WORKER_DEATHS as error:
             raise FarmError(
                 f"A probe worker died each time ({first_line(error)}). "
                 "Check its memory; a new run keeps what is finished."
             ) from error
         finally:
-            self._running -= not turn.cancelled()
+            self._running -= not admitted.cancelled()
             self._dispatch_soon()
         return result
 
     @contextmanager
     def lending(self, cpus: int) -> Iterator[None]:
-        """While a model computes on so many of the cluster's CPUs."""
+        """Starts fewer tasks while a model computes on so many of the cluster's CPUs."""
         self._lent += cpus
         try:
             yield
@@ -122,24 +119,24 @@ class ProbePool:
 
     def _dispatch_soon(self) -> None:
         # Not at once, as the rest of a round's tasks are about to arrive.
-        if self._waiting and not self._is_due:
-            self._is_due = True
+        if self._waiting and not self._is_dispatch_due:
+            self._is_dispatch_due = True
             asyncio.get_running_loop().call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
-        self._is_due = False
+        self._is_dispatch_due = False
         cpus = sum(node.cpus for node in live_nodes().values())
         # Twice as many as can run, so that no CPU waits for the driver and an autoscaler sees them.
         limit = 0 if self._pauses else 2 * (cpus - self._lent) if cpus else FIRST_TASKS
-        while self._waiting and (self._running < limit or self._waiting[0][0] == Urgency.NOW):
-            turn = heapq.heappop(self._waiting)[-1]
-            if not turn.cancelled():
+        while self._waiting and (self._running < limit or self._waiting[0][0] == Priority.NOW):
+            admitted = heapq.heappop(self._waiting)[-1]
+            if not admitted.cancelled():
                 self._running += 1
-                turn.set_result(None)
+                admitted.set_result(None)
 
 
-def _beside_others() -> dict[str, Any]:
-    """Options under which a task takes no CPU from Ray, on the node that has the most."""
-    name, node = max(live_nodes().items(), key=lambda each: each[1].cpus)
+def _oversubscribing() -> dict[str, Any]:
+    """Returns options under which a task reserves no CPU, on the node that has the most."""
+    name, node = max(live_nodes().items(), key=lambda item: item[1].cpus)
     where = NodeAffinitySchedulingStrategy(name, soft=True)
     return {"num_cpus": 0, "scheduling_strategy": where} if node.cpus else {}

@@ -1,4 +1,4 @@
-"""Has SIGTERM, which Slurm and Kubernetes send, stop a run as Ctrl-C does."""
+"""Makes SIGTERM, which Slurm and Kubernetes send, stop a run as Ctrl-C does."""
 
 import signal
 import threading

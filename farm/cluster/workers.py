@@ -11,19 +11,16 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from typing import Any
 
 import ray
+from ray.util import scheduling_strategies as strategies
 from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import (
-    NodeAffinitySchedulingStrategy,
-    PlacementGroupSchedulingStrategy,
-)
 
 from farm.cluster.actor import ModelActor
-from farm.cluster.model_pool import Demand, WorkerDiedError
-from farm.cluster.placement import DEATHS, live_nodes
+from farm.cluster.model_pool import ReplicaSpec, WorkerDiedError
+from farm.cluster.placement import WORKER_DEATHS, live_nodes
 from farm.cluster.probe_pool import ProbePool
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
-from farm.pipeline.resources import Room
+from farm.pipeline.resources import Resources
 
 NODE_LABEL = "ray.io/node-id"
 # Well above the shards that a replica has under way.
@@ -31,9 +28,9 @@ CALLS_AT_ONCE = 64
 
 
 class RayWorker:
-    def __init__(self, room: Room, probes: ProbePool, residents: Counter[str]) -> None:
-        """`residents` has, by node, the CPUs of all the pool's workers that have no GPU."""
-        self._room, self._probes, self._residents = room, probes, residents
+    def __init__(self, resources: Resources, probes: ProbePool, cpus_by_node: Counter[str]) -> None:
+        """Starts an actor. `cpus_by_node` counts the CPUs of the pool's workers with no GPU."""
+        self._resources, self._probes, self._cpus_by_node = resources, probes, cpus_by_node
         self._exit_stack = ExitStack()
         self._actor = asyncio.create_task(self._start())
         self._exit_stack.callback(self._actor.cancel)
@@ -44,7 +41,7 @@ class RayWorker:
         try:
             actor = await asyncio.shield(self._actor)
             return await getattr(actor, method).remote(*arguments)
-        except DEATHS as error:
+        except WORKER_DEATHS as error:
             raise WorkerDiedError(first_line(error)) from error
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, FarmError):
@@ -61,55 +58,54 @@ class RayWorker:
     async def ready(self) -> None:
         self._node = await self.call("node")
 
-    async def open(self, demand: Demand) -> tuple[int, str]:
-        cores = demand.placement.cpus
+    async def open(self, spec: ReplicaSpec) -> tuple[int, str]:
+        cores = spec.placement.cpus
         if not cores:
-            gpus, cpus = live_nodes().get(self._node, self._room)
-            cores = max(1, cpus * self._room.gpus // gpus)
-        opened: tuple[int, str] = await self.call(
-            "open", demand.folder, demand.model, demand.samples, cores
-        )
-        return opened
+            gpus, cpus = live_nodes().get(self._node, self._resources)
+            cores = max(1, cpus * self._resources.gpus // gpus)
+        loads, device = await self.call("open", spec.storage, spec.model, spec.check_prompts, cores)
+        return loads, device
 
-    def computing(self, demand: Demand) -> AbstractAsyncContextManager[None]:
-        return nullcontext() if self._room.gpus else self._borrowing(demand.placement.cpus)
+    def computing(self, spec: ReplicaSpec) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._resources.gpus else self._borrowing(spec.placement.cpus)
 
     def stop(self) -> None:
         self._exit_stack.close()
 
     async def _start(self) -> Any:
-        gpus = self._room.gpus
+        gpus = self._resources.gpus
         strategy: Any = None
         if gpus > 1:
             # Several GPUs are reserved as one, on one node.
-            strategy = PlacementGroupSchedulingStrategy(_reserve(self._exit_stack, {"GPU": gpus}))
+            group = _reserve(self._exit_stack, {"GPU": gpus})
+            strategy = strategies.PlacementGroupSchedulingStrategy(group)
         elif not gpus:
-            strategy = NodeAffinitySchedulingStrategy(await self._find_node(), soft=False)
+            node = await self._find_node()
+            strategy = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         options = {"max_concurrency": CALLS_AT_ONCE, "scheduling_strategy": strategy}
-        actor: Any = (
-            ray.remote(ModelActor).options(num_cpus=0, num_gpus=gpus, **options).remote(gpus)
-        )
+        actor_class = ray.remote(ModelActor).options(num_cpus=0, num_gpus=gpus, **options)
+        actor: Any = actor_class.remote(gpus)
         self._exit_stack.callback(ray.kill, actor)
         return actor
 
     async def _find_node(self) -> str:
-        """One with free CPUs. To spare memory, none gets more replicas than could run at once."""
-        cpus, residents = self._room.cpus, self._residents
+        """Finds a node with free CPUs. To spare memory, none gets more replicas than it can run."""
+        cpus, cpus_by_node = self._resources.cpus, self._cpus_by_node
 
-        def full() -> list[str]:
+        def full_nodes() -> list[str]:
             nodes = live_nodes().items()
-            return [name for name, node in nodes if residents[name] + cpus > node.cpus]
+            return [name for name, node in nodes if cpus_by_node[name] + cpus > node.cpus]
 
         while True:
             with ExitStack() as reserved:
-                avoided = full()
+                avoided = full_nodes()
                 group = _reserve(reserved, {"CPU": cpus}, avoided and f"!in({','.join(avoided)})")
-                while not await _is_granted(group) and full() == avoided:
+                while not await _is_granted(group) and full_nodes() == avoided:
                     pass
                 for node in ray.util.placement_group_table(group)["bundles_to_node_id"].values():
-                    if node and node not in full():
-                        residents[node] += cpus
-                        self._exit_stack.callback(residents.subtract, {node: cpus})
+                    if node and node not in full_nodes():
+                        cpus_by_node[node] += cpus
+                        self._exit_stack.callback(cpus_by_node.subtract, {node: cpus})
                         return str(node)
 
     @asynccontextmanager
@@ -125,10 +121,8 @@ class RayWorker:
 
 def _reserve(owner: ExitStack, resources: dict[str, float], nodes: Any = None) -> PlacementGroup:
     """Asks for resources on one of the selected nodes, until `owner` closes."""
-    selector = [{NODE_LABEL: nodes}] if nodes else []
-    group: PlacementGroup = ray.util.placement_group(
-        [resources], bundle_label_selector=selector or None
-    )
+    selector = [{NODE_LABEL: nodes}] if nodes else None
+    group: PlacementGroup = ray.util.placement_group([resources], bundle_label_selector=selector)
     owner.callback(ray.util.remove_placement_group, group)
     return group
 

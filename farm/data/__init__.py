@@ -1,1 +1,1 @@
-"""Rows from files and the Hub, and splits that keep groups together."""
+"""Reads rows from files and the Hub, builds prompts from them, and splits them by group."""

@@ -1,4 +1,4 @@
-"""CSV and its kin, parsed strictly and as text. Wanted columns show the header and separator."""
+"""Parses CSV and TSV, strictly and as text. The required columns show header and separator."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from farm.data.table import HEADER_WITHIN_ROWS, Needs, Table, no_header, unmet
+from farm.data.table import TOP_ROWS, Columns, Table, missing_columns, no_header_error
 from farm.errors import FarmError
 from farm.util.limits import TEXT_CHARACTERS
 
@@ -14,22 +14,24 @@ SEPARATORS = ",;\t|"
 # With one column, a comma is part of the text, quoted or not.
 NO_SEPARATOR = "\x1f"
 
+_Row = tuple[str, list[str], Sequence[str]]
 
-def parse_delimited(source: str, text: str, needs: Needs, remedy: str) -> Table:
+
+def parse_delimited(source: str, text: str, required: Columns, remedy: str) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), TEXT_CHARACTERS))
     lines = io.StringIO(text).readlines()
-    candidates = list(_candidates(lines))
-    matching = [each for each in candidates if not unmet(each[2], needs)]
+    candidates = list(_header_candidates(lines))
+    matching = [c for c in candidates if not missing_columns(c[2], required)]
     # NumPy writes a header as a comment.
     matching = matching or [
         (start, mark, names)
         for start, mark, row in candidates
-        if row and not unmet(names := [row[0].removeprefix("# "), *row[1:]], needs)
+        if row and not missing_columns(names := [row[0].removeprefix("# "), *row[1:]], required)
     ]
     if not matching:
-        raise no_header(source, [header for *_, header in candidates], needs, remedy)
+        raise no_header_error(source, [header for *_, header in candidates], required, remedy)
     (start, separator, header), *others = sorted(matching, key=lambda c: (c[0], -len(c[2])))
-    for later in (each for each in others if each[0] > start):
+    for later in (other for other in others if other[0] > start):
         # A title can hold a wanted name too. It is narrower than the header and the rows below.
         below = (row for n, mark, row in candidates if n > later[0] and mark == later[1] and row)
         if len(header) < len(later[2]) == len(next(below, ())):
@@ -50,15 +52,15 @@ def parse_delimited(source: str, text: str, needs: Needs, remedy: str) -> Table:
             raise
         rows = [(f"{source}, row {n}", row, []) for n, row in enumerate(plain, start=start + 2)]
     _refuse_swallowed_rows(rows, separator)
-    table = Table.under(source, header, [(origin, row) for origin, row, _ in rows])
-    if long := [origin for origin, _, each in rows if len(each) > 1]:
+    table = Table.from_rows(source, header, [(origin, row) for origin, row, _ in rows])
+    if long := [origin for origin, _, row_lines in rows if len(row_lines) > 1]:
         note = f"{long[0]}: a quoted text spans several lines, as in {len(long):,} row(s) in all."
         return replace(table, notes=[*table.notes, note])
     return table
 
 
-def _candidates(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
-    top = lines[:HEADER_WITHIN_ROWS]
+def _header_candidates(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    top = lines[:TOP_ROWS]
     for start in range(len(top)):
         for separator in SEPARATORS:
             with suppress(csv.Error):
@@ -77,10 +79,8 @@ def _unquoted(name: str) -> str:
     return " " + name.strip()[1:-1] if name.startswith(' "') and name.endswith('"') else name
 
 
-def _rows(
-    source: str, lines: Sequence[str], start: int, separator: str
-) -> Iterator[tuple[str, list[str], Sequence[str]]]:
-    """Each row's name, its fields and its lines. Rows are numbered as a spreadsheet shows them."""
+def _rows(source: str, lines: Sequence[str], start: int, separator: str) -> Iterator[_Row]:
+    """Yields each row's name, fields and lines. Rows are numbered as a spreadsheet shows them."""
     spaced = _is_spaced(lines[start], separator)
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=spaced, strict=True)
     number = line = start
@@ -98,17 +98,16 @@ def _rows(
         line = start + reader.line_num
 
 
-def _refuse_swallowed_rows(
-    rows: Sequence[tuple[str, list[str], Sequence[str]]], separator: str
-) -> None:
-    """An unclosed quote and a later stray one make valid CSV, with many rows in one cell."""
-    seen = {cell for _, row, lines in rows if len(lines) == 1 for cell in enumerate(row) if cell[1]}
+def _refuse_swallowed_rows(rows: Sequence[_Row], separator: str) -> None:
+    """Refuses many rows in one cell, which an unclosed quote and a stray one make valid CSV."""
+    one_line_rows = (row for _, row, lines in rows if len(lines) == 1)
+    usual_cells = {cell for row in one_line_rows for cell in enumerate(row) if cell[1]}
     for origin, row, lines in rows:
         if len(lines) > 1 and len(row) > 1:
             first, last = (line.rstrip("\n").split(separator) for line in (lines[0], lines[-1]))
             # Separators in the text shift the columns after it, so those count from the right.
             if min(len(first), len(last)) >= len(row) and any(
-                {(n % len(row), first[n]), (n % len(row), last[n])} <= seen
+                {(n % len(row), first[n]), (n % len(row), last[n])} <= usual_cells
                 for n in range(-len(row), len(row))
             ):
                 raise FarmError(

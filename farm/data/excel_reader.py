@@ -1,23 +1,25 @@
-"""Excel and OpenDocument workbooks, read as the text of their cells."""
+"""Reads Excel and OpenDocument workbooks as the text of their cells."""
 
+from functools import partial
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from farm.data.table import HEADER_WITHIN_ROWS, Needs, Table, folded, no_header, unmet
+from farm.data.table import TOP_ROWS, Columns, Table, fold_case, missing_columns, no_header_error
 from farm.errors import FarmError, first_line
 
 
-def read_workbook(path: Path, source: str, needs: Needs, remedy: str, sheet: str | None) -> Table:
+def read_workbook(
+    path: Path, source: str, required: Columns, remedy: str, sheet: str | None
+) -> Table:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
+            load = partial(book.get_sheet_by_name, load_merged_cells=False)
             grids = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
+                name: load(name).to_python(skip_empty_area=False)
                 for name in book.sheet_names
-                if sheet is None or folded(name) == folded(sheet)
+                if sheet is None or fold_case(name) == fold_case(sheet)
             }
     except (CalamineError, OSError) as error:
         raise FarmError(f"{source} does not read as a workbook ({first_line(error)}).") from error
@@ -27,17 +29,17 @@ def read_workbook(path: Path, source: str, needs: Needs, remedy: str, sheet: str
     starts = {
         name: start
         for name, grid in texts.items()
-        for start in reversed(range(min(len(grid), HEADER_WITHIN_ROWS)))
-        if not unmet(grid[start], needs)
+        for start in reversed(range(min(len(grid), TOP_ROWS)))
+        if not missing_columns(grid[start], required)
     }
     if not starts:
-        tops = [row for grid in texts.values() for row in grid[:HEADER_WITHIN_ROWS]]
-        raise no_header(source, tops, needs, remedy)
+        tops = [row for grid in texts.values() for row in grid[:TOP_ROWS]]
+        raise no_header_error(source, tops, required, remedy)
     if len(starts) > 1:
         raise FarmError(f"{source} has data in {', '.join(starts)}. Choose one with --sheet.")
     ((name, start),) = starts.items()
     rows = [(f"{source}, row {n}", row) for n, row in enumerate(texts[name], start=1)]
-    return Table.under(source, rows[start][1], rows[start + 1 :])
+    return Table.from_rows(source, rows[start][1], rows[start + 1 :])
 
 
 def _text(cell: object) -> str:

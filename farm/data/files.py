@@ -10,7 +10,7 @@ import pyarrow as pa
 from charset_normalizer import from_bytes
 from huggingface_hub import hf_hub_download, snapshot_download
 
-from farm.data.suffixes import TABLES, form_of
+from farm.data.suffixes import TABLES, format_suffix
 from farm.errors import FarmError, first_line
 from farm.util.limits import DATA_BYTES
 
@@ -29,7 +29,7 @@ PINNED = {
 }
 
 
-def require(path: Path) -> Path:
+def require_file(path: Path) -> Path:
     if not path.is_file():
         raise FarmError(f"{path}: there is no such file. In a sweep, paths start from its folder.")
     if path.stat().st_size > DATA_BYTES:
@@ -38,31 +38,29 @@ def require(path: Path) -> Path:
 
 
 def local_files(source: str) -> dict[str, Path]:
-    """The file, or the tables of the folder, or what the glob matches, by the name to call each."""
+    """Finds a file, the tables of a folder, or the matches of a glob. Returns them by name."""
     path = Path(source)
     if path.is_dir():
         if (path / "dataset_dict.json").is_file():
-            splits = ", ".join(sorted(each.name for each in path.iterdir() if each.is_dir()))
+            splits = ", ".join(sorted(child.name for child in path.iterdir() if child.is_dir()))
             raise FarmError(f"{source} holds the splits {splits}. Name the folder of one.")
         # Beside a saved dataset's rows lies JSON that only describes them.
-        files = (
-            sorted(path.glob("data-*.arrow"))
-            if (path / "state.json").is_file()
-            else [each for each in sorted(path.glob("[!.]*")) if form_of(each) in TABLES]
-        )
+        if (path / "state.json").is_file():
+            files = sorted(path.glob("data-*.arrow"))
+        else:
+            files = [file for file in sorted(path.glob("[!.]*")) if format_suffix(file) in TABLES]
         if not files:
-            raise FarmError(
-                f"{source} holds no {', '.join(TABLES)} file. Name the folder that does."
-            )
+            suffixes = ", ".join(TABLES)
+            raise FarmError(f"{source} holds no {suffixes} file. Name the folder that does.")
     elif path.exists() or not (files := sorted(map(Path, glob.glob(source, recursive=True)))):  # noqa: PTH207
         files = [path]
-    return {str(each): each for each in files}
+    return {str(file): file for file in files}
 
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
-    """The text, with every line ending as a line feed, and its encoding."""
+    """Returns a file's text, with every line ending as a line feed, and its encoding."""
     try:
-        with pa.input_stream(require(path)) as file:
+        with pa.input_stream(require_file(path)) as file:
             data = b"".join(islice(iter(partial(file.read, CHUNK), b""), DATA_BYTES // CHUNK + 1))
     except (OSError, pa.ArrowException) as error:
         raise FarmError(f"{path} does not read ({first_line(error)}).") from error
@@ -85,11 +83,11 @@ def _decode(data: bytes) -> tuple[str, str]:
     matches = from_bytes(
         data, cp_isolation=ENCODINGS, threshold=MOST_GARBLE, preemptive_behaviour=False
     )
-    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
+    best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     # Windows-1252 takes nearly any bytes, so it would garble UTF-8 that has a stray one.
-    if found is None or (found.encoding == "cp1252" and _is_mostly_utf_8(data)):
+    if best is None or (best.encoding == "cp1252" and _is_mostly_utf_8(data)):
         return data.decode(), "utf_8"
-    return str(found), found.encoding
+    return str(best), best.encoding
 
 
 def _is_mostly_utf_8(data: bytes) -> bool:
@@ -100,18 +98,15 @@ def _is_mostly_utf_8(data: bytes) -> bool:
 def data_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise FarmError(f"{folder}: there is no such folder. Paths are relative to the sweep file.")
-    files = [
-        path
-        for path in sorted(folder.iterdir())
-        if path.suffix.lower() in (".jsonl", ".parquet") and not path.name.startswith(".")
-    ]
+    visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
+    files = [path for path in visible if path.suffix.lower() in (".jsonl", ".parquet")]
     if not files:
         raise FarmError(f"{folder} holds no .jsonl or .parquet file. Name the folder that does.")
     return files
 
 
 def hub_file(dataset: str, name: str, *, setting: str) -> Path:
-    """A file of a Hub dataset. `setting` is the sweep key that names a local copy in its place."""
+    """Downloads a file of a Hub dataset. `setting` is the sweep key that names a local copy."""
     try:
         return Path(hf_hub_download(dataset, name, repo_type="dataset", revision=PINNED[dataset]))
     except Exception as error:  # The client lets its HTTP library's errors through.
@@ -122,11 +117,10 @@ def hub_file(dataset: str, name: str, *, setting: str) -> Path:
 
 
 def hub_files(address: str) -> dict[str, Path]:
-    """The files that an hf:// address matches, by name; by default the train split's."""
+    """Downloads the files that an hf:// address matches, by default the train split's."""
     if not (parts := HUB.fullmatch(address)):
-        raise FarmError(
-            f"{address} is not of the form hf://datasets/OWNER/NAME[@REVISION][/FILES]."
-        )
+        form = "hf://datasets/OWNER/NAME[@REVISION][/FILES]"
+        raise FarmError(f"{address} is not of the form {form}.")
     pattern = parts["files"] or "*/*train/*.parquet"
     revision = parts["revision"] if parts["files"] else "~parquet"
     if parts["revision"] not in (None, revision):
@@ -143,13 +137,13 @@ def hub_files(address: str) -> dict[str, Path]:
             f"The Hub did not supply {address} ({first_line(error)}). Check the name and your "
             "connection; for a gated dataset, run `hf auth login`."
         ) from error
-    found = {str(path.relative_to(folder)): path for path in sorted(Path(folder).glob(pattern))}
-    if not found:
+    files = {str(path.relative_to(folder)): path for path in sorted(Path(folder).glob(pattern))}
+    if not files:
         raise FarmError(f"{address} has no file {pattern}. Name its files after the address.")
-    configs = sorted({name.partition("/")[0] for name in found})
+    configs = sorted({name.partition("/")[0] for name in files})
     if not parts["files"] and len(configs) > 1:
         raise FarmError(
             f"{address} has the configurations {', '.join(configs)}. "
             f"Name one, as in {address}@~parquet/{configs[0]}/train/*.parquet."
         )
-    return found
+    return files

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from scipy.cluster.hierarchy import DisjointSet
 
 from farm.data.splits import split_of
-from farm.data.table import folded
+from farm.data.table import fold_case
 from farm.errors import FarmError
 from farm.prompts import SPLITS, Split
 from farm.util.hashing import digest
 
-WORDS: dict[str, Split] = {
+SPLIT_NAMES: dict[str, Split] = {
     **{split: split for split in SPLITS},
     **dict.fromkeys(["val", "valid", "dev"], "validation"),
     "training": "train",
@@ -20,32 +20,34 @@ WORDS: dict[str, Split] = {
 
 
 @dataclass(frozen=True)
-class Member:
+class GroupMember:
     origin: str
     text: str
     group: str | None = None
     split: Split | None = None
-    """The user's own."""
+    """The split that the user gave it, if any."""
 
     @property
     def links(self) -> list[tuple[int, str]]:
-        """Rows that share one are related. A group's name sorts before any text."""
-        text = (1, digest(folded(self.text).split())[:16])
+        """Returns keys that relate the rows which share one. A group's name sorts before a text."""
+        text = (1, digest(fold_case(self.text).split())[:16])
         return [text] if self.group is None else [text, (0, self.group)]
 
 
-def assign(fitted: Sequence[Member], tested: Sequence[Member]) -> Iterator[tuple[str, Split]]:
-    """The group and split of each row of the files, and then of the test files.
+def assign_splits(
+    fitted: Sequence[GroupMember], tested: Sequence[GroupMember]
+) -> Iterator[tuple[str, Split]]:
+    """Yields the group and split of each row of the files, and then of the test files.
 
     A test file's row never moves another. If it is related to a training row it takes that split,
     and so counts in no test metric.
     """
     links = [member.links for member in fitted]
-    related = DisjointSet(link for each in links for link in each)
-    for each in links:
-        related.merge(each[0], each[-1])
+    related = DisjointSet(link for row_links in links for link in row_links)
+    for row_links in links:
+        related.merge(row_links[0], row_links[-1])
     name_of = {link: min(group)[1] for group in related.subsets() for link in group}
-    groups = [name_of[each[0]] for each in links]
+    groups = [name_of[row_links[0]] for row_links in links]
     splits = _splits(fitted, groups)
     yield from ((group, splits[group]) for group in groups)
     for member in tested:
@@ -54,8 +56,8 @@ def assign(fitted: Sequence[Member], tested: Sequence[Member]) -> Iterator[tuple
         yield group, splits[group] if known else "test"
 
 
-def _splits(members: Sequence[Member], groups: Sequence[str]) -> dict[str, Split]:
-    given: dict[str, Member] = {}
+def _splits(members: Sequence[GroupMember], groups: Sequence[str]) -> dict[str, Split]:
+    given: dict[str, GroupMember] = {}
     for member, group in zip(members, groups, strict=True):
         if member.split and (first := given.setdefault(group, member)).split != member.split:
             raise FarmError(

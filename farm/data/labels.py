@@ -4,40 +4,40 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from farm.data.table import Record, folded
+from farm.data.table import Record, fold_case
 from farm.errors import FarmError
 
 PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"))
 TRUTHS = {word: label for pair in PAIRS for label, word in enumerate(pair)}
 
 
-def name_of(cell: object) -> str:
-    """The same for 1, "1" and 1.0, and for any letter case. Empty for a missing value."""
-    word = "" if cell is None or cell != cell else folded(str(cell))
+def normalise_name(cell: object) -> str:
+    """Returns one name for 1, "1" and 1.0, and for any letter case. A missing value is empty."""
+    word = "" if cell is None or cell != cell else fold_case(str(cell))
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0", word)) else word
 
 
-def word_of(cell: object) -> str:
-    """Also the same for 1 with any zeros after it, which in a name could be thousands."""
-    word = name_of(cell)
+def normalise_label(cell: object) -> str:
+    """Normalises as a name, and drops zeros after a point, which in a name could be thousands."""
+    word = normalise_name(cell)
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0+(e[-+]0+)?", word)) else word
 
 
-def labels_of(cells: Sequence[tuple[Record, str]], positive: str | None) -> Iterator[int]:
-    """Each cell is a row and its column. All that share a `positive` are read together."""
-    words = [word_of(record.cells.get(column)) for record, column in cells]
+def parse_labels(cells: Sequence[tuple[Record, str]], positive: str | None) -> Iterator[int]:
+    """Yields 0 or 1 for each row and column. Pass all that share a `positive` together."""
+    words = [normalise_label(record.cells.get(column)) for record, column in cells]
     if positive is None:
         known, expected = TRUTHS, "0 or 1, true or false, or yes or no"
         remedy = "name the positive value with --positive, or another column with --label"
     else:
-        one = word_of(positive)
-        others = Counter(word for word in words if word not in ("", one))
-        if one not in words and len(others) > 1:
+        positive_word = normalise_label(positive)
+        others = Counter(word for word in words if word not in ("", positive_word))
+        if positive_word not in words and len(others) > 1:
             raise FarmError(
                 f'{cells[0][0].origin}: no label is "{positive}"; they include '
                 f"{', '.join(list(others)[:5])}. Fix --positive."
             )
-        known = {one: 1} | {word: 0 for word, _ in others.most_common(1)}
+        known = {positive_word: 1} | {word: 0 for word, _ in others.most_common(1)}
         expected, remedy = " or ".join(f'"{word}"' for word in known), "use two labels only"
     for (record, column), word in zip(cells, words, strict=True):
         if not word:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from farm.data.table import Record, folded
+from farm.data.table import Record, fold_case
 from farm.errors import FarmError
 
 Message = dict[str, Any]
@@ -23,33 +23,33 @@ REASONING = ("reasoning_content", "thinking", "reasoning")
 
 
 def read_messages(record: Record, column: str) -> Iterator[Message]:
-    for number, given in enumerate(_given(record, column), start=1):
+    for number, given in enumerate(_raw_messages(record, column), start=1):
         message = _without_padding(given) if record.pads_keys else given
         try:
-            yield _standard(message, f"{record.origin}, message {number}")
+            yield _standardise(message, f"{record.origin}, message {number}")
         except (KeyError, TypeError, AttributeError) as error:
-            raise _not_a_chat(record, column) from error
+            raise _not_a_chat_error(record, column) from error
 
 
 def read_format_1_messages(record: Record, column: str) -> Iterator[Message]:
-    """As probes of format 1 were fitted: roles and calls go to the template as they are."""
-    for message in _given(record, column):
+    """Reads a chat as format 1 probes were fitted: roles and calls reach the template unchanged."""
+    for message in _raw_messages(record, column):
         content = message.get("content", "" if "tool_calls" in message else None)
         if isinstance(content, list):
             texts = [part.get("text") if isinstance(part, dict) else None for part in content]
             content = "".join(map(str, texts)) if None not in texts else None
         if not isinstance(content, str):
-            raise _not_a_chat(record, column)
+            raise _not_a_chat_error(record, column)
         yield message | {"content": content}
 
 
 def read_tools(record: Record, column: str) -> list[Message]:
-    """The functions that a row offers, each as OpenAI lists one."""
-    tools = _nested(record.cells.get(column)) or []
+    """Returns the functions that a row offers, each as OpenAI lists one."""
+    tools = _parse_nested(record.cells.get(column)) or []
     tools = _without_padding(tools) if record.pads_keys else tools
-    if isinstance(tools, list) and all(isinstance(each, dict) for each in tools):
+    if isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools):
         wrapped = [t if "function" in t else {"type": "function", "function": t} for t in tools]
-        functions = [each["function"] for each in wrapped]
+        functions = [tool["function"] for tool in wrapped]
         if all(isinstance(f, dict) and isinstance(f.get("name"), str) for f in functions):
             return wrapped
     raise FarmError(
@@ -58,25 +58,26 @@ def read_tools(record: Record, column: str) -> list[Message]:
     )
 
 
-def _given(record: Record, column: str) -> Iterator[Message]:
-    chat = _nested(record.cells.get(column))
-    if not isinstance(chat, list) or not chat or not all(isinstance(each, dict) for each in chat):
-        raise _not_a_chat(record, column)
+def _raw_messages(record: Record, column: str) -> Iterator[Message]:
+    chat = _parse_nested(record.cells.get(column))
+    if not isinstance(chat, list) or not chat or not all(isinstance(m, dict) for m in chat):
+        raise _not_a_chat_error(record, column)
     for given in chat:
-        message = {KEYS.get(folded(k), folded(k)): v for k, v in given.items() if v is not None}
+        fields = ((fold_case(key), value) for key, value in given.items() if value is not None)
+        message = {KEYS.get(key, key): value for key, value in fields}
         if not isinstance(role := message.get("role"), str):
-            raise _not_a_chat(record, column)
-        yield message | {"role": ROLES.get(folded(role), folded(role))}
+            raise _not_a_chat_error(record, column)
+        yield message | {"role": ROLES.get(fold_case(role), fold_case(role))}
 
 
-def _standard(given: Message, origin: str) -> Message:
+def _standardise(given: Message, origin: str) -> Message:
     message = dict(given)
     thoughts = [message.pop(key) for key in REASONING if key in message]
     details = message.pop("reasoning_details", ())
     thoughts = [*filter(None, thoughts)] or [d.get("text") or d.get("summary") for d in details]
     thoughts = list(dict.fromkeys(filter(None, thoughts)))
-    calls = list(_nested(message.pop("tool_calls", None)) or ())
-    calls += filter(None, [_nested(message.pop("function_call", None))])
+    calls = list(_parse_nested(message.pop("tool_calls", None)) or ())
+    calls += filter(None, [_parse_nested(message.pop("function_call", None))])
     refusal = message.pop("refusal", "")
     if "content" not in message and not (calls or thoughts or refusal):
         raise TypeError
@@ -95,9 +96,9 @@ def _standard(given: Message, origin: str) -> Message:
         content = "".join(texts)
     if message["role"] == "function_call":
         # ShareGPT writes calls as the turn's text, which stands in where a template takes none.
-        written = _nested(content)
+        written = _parse_nested(content)
         listed = written if isinstance(written, list) else [written]
-        if listed and all(isinstance(each, dict) and "name" in each for each in listed):
+        if listed and all(isinstance(call, dict) and "name" in call for call in listed):
             calls, message["calls_as_text"], content = listed, content, ""
     message["role"] = MORE_ROLES.get(message["role"], message["role"])
     if message["role"] == "tool":
@@ -113,12 +114,12 @@ def _standard(given: Message, origin: str) -> Message:
     if (reasoning := "\n".join(thoughts)).strip():
         message["reasoning"] = reasoning
     if calls:
-        message["tool_calls"] = [_call(each, origin) for each in calls]
+        message["tool_calls"] = [_standardise_call(call, origin) for call in calls]
     return message
 
 
-def _call(given: Mapping[str, Any], origin: str) -> Message:
-    """Its `arguments` are an object, unless they are a text that is not one."""
+def _standardise_call(given: Mapping[str, Any], origin: str) -> Message:
+    """Returns a tool call in OpenAI's shape. Its `arguments` are an object, or else plain text."""
     function = given.get("function", given)
     if isinstance(function, str):
         function = {key: given[key] for key in ARGUMENTS if key in given} | {"name": function}
@@ -128,19 +129,16 @@ def _call(given: Mapping[str, Any], origin: str) -> Message:
     unread = [key for key, value in function.items() if value and key not in ("id", "type", "name")]
     if not arguments and unread:
         raise FarmError(f'{origin}: a call has "{unread[0]}" and no "arguments". Rename the key.')
-    if isinstance(parsed := _nested(arguments), dict):
+    if isinstance(parsed := _parse_nested(arguments), dict):
         arguments = parsed
     elif not isinstance(arguments, str):
         raise TypeError
-    named = {"name": function["name"], "arguments": arguments}
-    return {key: given[key] for key in ["id"] if key in given} | {
-        "type": "function",
-        "function": named,
-    }
+    call = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return {"id": given["id"], **call} if "id" in given else call
 
 
-def _nested(cell: Any) -> Any:
-    """What a cell of text spells in JSON, or else the cell itself."""
+def _parse_nested(cell: Any) -> Any:
+    """Returns what a cell of text spells in JSON, or else the cell itself."""
     if isinstance(cell, str):
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
             # pandas writes a list into a CSV cell as Python.
@@ -150,11 +148,11 @@ def _nested(cell: Any) -> Any:
 
 def _without_padding(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_padding(each) for key, each in value.items() if each is not None}
+        return {key: _without_padding(item) for key, item in value.items() if item is not None}
     return [*map(_without_padding, value)] if isinstance(value, list) else value
 
 
-def _not_a_chat(record: Record, column: str) -> FarmError:
+def _not_a_chat_error(record: Record, column: str) -> FarmError:
     return FarmError(
         f'{record.origin}: "{column}" is not a list of messages, each with a role and a text as '
         "its content. Fix the row."

@@ -18,8 +18,8 @@ def parse_position(name: str) -> Position:
     return Position(name, name, "mean")
 
 
-def seen_from(prompt: Prompt, position: Position) -> str:
-    """Gives the words that can reach a position's vectors: those up to its end."""
+def visible_text(prompt: Prompt, position: Position) -> str:
+    """Returns the text that can reach a position's vectors, which is all up to its end."""
     if position.name == PROMPT_END.name:
         return before_answer(prompt).text
     return prompt.text[: prompt.spans[position.span][-1].stop if position.span else None]

@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Literal, Self
 
 from farm.data.messages import Message, read_format_1_messages, read_messages, read_tools
-from farm.data.table import Needs, Record, Table, folded
+from farm.data.table import Columns, Record, Table, fold_case
 from farm.errors import FarmError
 from farm.prompts import Prompt, Side, Span, Turn
 from farm.util.limits import TEXT_CHARACTERS
@@ -31,32 +31,32 @@ class PromptFormat:
     """Probes of format 1 keep the rendering and the pooling that they were fitted with."""
 
     @classmethod
-    def given(cls, text: str | None, template: str | None, messages: str | None) -> Self | None:
+    def of(cls, text: str | None, template: str | None, messages: str | None) -> Self | None:
         if template:
             return cls("template", template)
         return cls("text", text) if text else cls("messages", messages) if messages else None
 
     @classmethod
-    def usual(cls, table: Table) -> Self:
+    def detect(cls, table: Table) -> Self:
         column = table.column(TEXTS + CHATS, REMEDY)
-        return cls("messages" if folded(column) in CHATS else "text", column)
+        return cls("messages" if fold_case(column) in CHATS else "text", column)
 
     @property
     def fields(self) -> list[str]:
         if self.kind != "template":
             return [self.source]
-        if not (names := [name for _, name in _parts(self.source) if name]):
+        if not (names := [name for _, name in _template_parts(self.source) if name]):
             raise FarmError(f'The template "{self.source}" has no {{column}}. Add one.')
         return names
 
 
-def needs_of(form: PromptFormat | None, spans: Sequence[str]) -> Needs:
-    texts: Needs = [[name] for name in form.fields] if form else [TEXTS + CHATS]
+def columns_for(form: PromptFormat | None, spans: Sequence[str]) -> Columns:
+    texts: Columns = [[name] for name in form.fields] if form else [TEXTS + CHATS]
     return [*texts, *([name] for name in spans if name not in (ASSISTANT, LAST_ASSISTANT))]
 
 
 @dataclass
-class _Draft:
+class _Builder:
     text: str = ""
     turns: list[Turn] = field(default_factory=list)
     fields: dict[str, list[Span]] = field(default_factory=dict)
@@ -71,10 +71,8 @@ class _Draft:
         parts = {}
         calls = (call["function"] for call in message.get("tool_calls", ()))
         written = " ".join(f"{call['name']} {_json(call['arguments'])}" for call in calls)
-        for part, words in [
-            ("reasoning", message.pop("reasoning", "")),
-            ("calls", message.get("calls_as_text", written)),
-        ]:
+        calls_text = message.get("calls_as_text", written)
+        for part, words in [("reasoning", message.pop("reasoning", "")), ("calls", calls_text)]:
             if words:
                 parts[part] = self.add(words)
                 self.add("\n")
@@ -85,7 +83,7 @@ class _Draft:
         if (name := table.find(*TOOLS)) and (tools := read_tools(record, name)):
             self.tools = tools
             self.add(f"tools: {_json(tools)}")
-        if (name := table.find(SYSTEM)) and (words := _cell(record, name, True)).strip():
+        if (name := table.find(SYSTEM)) and (words := _cell_text(record, name, True)).strip():
             system = {"role": SYSTEM, "content": words}
             messages = [system] * (messages[0] != system) + messages
         for message in messages:
@@ -97,39 +95,39 @@ class _Draft:
             self.turns.append(Turn(message, self.add(message.pop("content"))))
 
 
-def prompts_of(
+def build_prompts(
     table: Table, form: PromptFormat, spans: Sequence[str], dataset: str
 ) -> Iterator[Prompt]:
-    """A prompt for each row, with the named spans. Its label, group and split are still to come."""
-    names = [name for (name,) in needs_of(form, spans)]
+    """Yields a prompt for each row, with the named spans but no label, group or split yet."""
+    names = [name for (name,) in columns_for(form, spans)]
     if ASSISTANT in spans and (form.kind != "messages" or form.format == 1):
         names.append(ASSISTANT)  # There it is a column like any other.
     columns = {name: table.column([name], REMEDY) for name in names}
+    is_template = form.kind == "template"
     for number, record in enumerate(table.records, start=1):
-        draft = _Draft()
+        builder = _Builder()
         if form.kind == "messages" and form.format == 1:
-            draft.add_format_1_chat(record, columns[form.source])
+            builder.add_format_1_chat(record, columns[form.source])
         elif form.kind == "messages":
-            draft.add_chat(table, record, columns[form.source])
+            builder.add_chat(table, record, columns[form.source])
         else:
-            parts = _parts(form.source) if form.kind == "template" else [("", form.source)]
-            for words, name in parts:
-                draft.add(words)
+            for words, name in _template_parts(form.source) if is_template else [("", form.source)]:
+                builder.add(words)
                 if name:
-                    filled = draft.add(_cell(record, columns[name], form.kind == "template"))
-                    draft.fields.setdefault(folded(name), []).append(filled)
-        _check_text(draft, record.origin)
-        found = {name: _find(draft, name, record, columns.get(name)) for name in spans}
+                    filled = builder.add(_cell_text(record, columns[name], is_template))
+                    builder.fields.setdefault(fold_case(name), []).append(filled)
+        _check_text(builder, record.origin)
+        ranges = {name: _find_spans(builder, name, record, columns.get(name)) for name in spans}
         yield Prompt(
-            *(dataset, str(number), "", "plain", "single", "test", 0, draft.text, record.origin),
-            spans=found,
-            turns=draft.turns,
-            tools=draft.tools,
+            *(dataset, str(number), "", "plain", "single", "test", 0, builder.text, record.origin),
+            spans=ranges,
+            turns=builder.turns,
+            tools=builder.tools,
         )
 
 
 def before_answer(prompt: Prompt) -> Prompt:
-    """A chat up to where the model would begin its last answer, or a new one. A text is itself."""
+    """Cuts a chat where the model would begin its last answer, or a new one. A text stays whole."""
     if not (turns := prompt.turns):
         return prompt
     if turns[-1].fields["role"] == ASSISTANT and not (turns := turns[:-1]):
@@ -138,8 +136,8 @@ def before_answer(prompt: Prompt) -> Prompt:
     return replace(prompt, text=text, spans={}, turns=turns, to_answer=True)
 
 
-def answered(prompt: Prompt, template: str, answers: Sequence[str], side: Side) -> Prompt:
-    """One side of a prompt's contrast pair. In a chat, the template wraps the last turn."""
+def with_answer(prompt: Prompt, template: str, answers: Sequence[str], side: Side) -> Prompt:
+    """Returns one side of a prompt's contrast pair. In a chat, the template wraps the last turn."""
     if prompt.turns and prompt.turns[-1].calls:
         raise FarmError(
             f"{prompt.origin}: it ends in a tool call, which the model would read only after the "
@@ -148,18 +146,16 @@ def answered(prompt: Prompt, template: str, answers: Sequence[str], side: Side) 
     start = prompt.turns[-1].content.start if prompt.turns else 0
     before, _, after = template.partition("{text}")
     between, _, end = after.partition("{answer}")
-    draft = _Draft(prompt.text[:start] + before + prompt.text[start:] + between)
-    answer = draft.add(answers[side == "pos"])
-    draft.add(end)
-    stop = len(draft.text.rstrip())
-    turns = [last._replace(content=Span(start, len(draft.text))) for last in prompt.turns[-1:]]
-    spans = {ANSWER: [answer], END: [Span(stop - 1, stop)]}
-    return replace(
-        prompt, side=side, text=draft.text, spans=spans, turns=[*prompt.turns[:-1], *turns]
-    )
+    builder = _Builder(prompt.text[:start] + before + prompt.text[start:] + between)
+    answer = builder.add(answers[side == "pos"])
+    builder.add(end)
+    stop = len(builder.text.rstrip())
+    last = [turn._replace(content=Span(start, len(builder.text))) for turn in prompt.turns[-1:]]
+    turns, spans = [*prompt.turns[:-1], *last], {ANSWER: [answer], END: [Span(stop - 1, stop)]}
+    return replace(prompt, side=side, text=builder.text, spans=spans, turns=turns)
 
 
-def _parts(template: str) -> list[tuple[str, str | None]]:
+def _template_parts(template: str) -> list[tuple[str, str | None]]:
     try:
         parts = list(Formatter().parse(template))
         if any(name == "" or spec or conversion for _, name, spec, conversion in parts):
@@ -171,7 +167,7 @@ def _parts(template: str) -> list[tuple[str, str | None]]:
     return [(words, name) for words, name, *_ in parts]
 
 
-def _cell(record: Record, column: str, may_be_empty: bool = False) -> str:
+def _cell_text(record: Record, column: str, may_be_empty: bool = False) -> str:
     cell = record.cells.get(column)
     if isinstance(cell, list | dict | bytes):
         raise FarmError(f'{record.origin}: "{column}" is not text. For a chat, use --messages.')
@@ -181,11 +177,11 @@ def _cell(record: Record, column: str, may_be_empty: bool = False) -> str:
     return text
 
 
-def _check_text(draft: _Draft, origin: str) -> None:
-    parts = [*(turn.whole for turn in draft.turns), *chain(*draft.fields.values())]
-    if len(draft.text) > TEXT_CHARACTERS:
+def _check_text(builder: _Builder, origin: str) -> None:
+    parts = [*(turn.whole for turn in builder.turns), *chain(*builder.fields.values())]
+    if len(builder.text) > TEXT_CHARACTERS:
         raise FarmError(f"{origin}: it has over {TEXT_CHARACTERS:,} characters. Shorten it.")
-    if not any(draft.text[start:stop].strip() for start, stop in parts):
+    if not any(builder.text[start:stop].strip() for start, stop in parts):
         raise FarmError(f"{origin}: its text is empty. Fill it in, or remove the row.")
 
 
@@ -193,25 +189,24 @@ def _json(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _find(draft: _Draft, name: str, record: Record, column: str | None) -> list[Span]:
-    """A span is of assistant turns, a field of the template, or what a column quotes."""
-    text = draft.text
+def _find_spans(builder: _Builder, name: str, record: Record, column: str | None) -> list[Span]:
+    """Finds a named span: assistant turns, a field of the template, or what a column quotes."""
+    text = builder.text
     if column is None:
-        found = [turn.whole for turn in draft.turns if turn.fields["role"] == ASSISTANT]
-        found = found if name == ASSISTANT else found[-1:]
-    elif not (found := draft.fields.get(folded(name), [])):
-        words = _cell(record, column).strip()
-        said = [part for turn in draft.turns for part in (turn.reasoning, turn.content) if part]
-        for start, stop in said or [Span(0, len(text))]:
+        spans = [turn.whole for turn in builder.turns if turn.fields["role"] == ASSISTANT]
+        spans = spans if name == ASSISTANT else spans[-1:]
+    elif not (spans := builder.fields.get(fold_case(name), [])):
+        words = _cell_text(record, column).strip()
+        parts = [part for turn in builder.turns for part in (turn.reasoning, turn.content) if part]
+        for start, stop in parts or [Span(0, len(text))]:
             ends = {text.find(words, start, stop), text.rfind(words, start, stop)} - {-1}
-            found += (Span(at, at + len(words)) for at in ends)
-    if column and len(found) > 1:
-        raise FarmError(
-            f'{record.origin}: "{name}" is in its text more than once. Quote more of it.'
-        )
+            spans += (Span(at, at + len(words)) for at in ends)
+    if column and len(spans) > 1:
+        problem = f'"{name}" is in its text more than once'
+        raise FarmError(f"{record.origin}: {problem}. Quote more of it.")
     trimmed = [
         Span(at := text.index(words, start), at + len(words))
-        for start, stop in found
+        for start, stop in spans
         if (words := text[start:stop].strip())
     ]
     if not trimmed:

@@ -1,4 +1,4 @@
-"""What a file's name says of its form."""
+"""The suffixes of the file formats that can be read."""
 
 from pathlib import PurePath
 
@@ -9,6 +9,6 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLES = (".csv", ".tsv", *JSON, *PARQUET, ".arrow", *WORKBOOKS)
 
 
-def form_of(path: PurePath) -> str:
-    """Its suffix, apart from that of any compression."""
+def format_suffix(path: PurePath) -> str:
+    """Returns a file's suffix, apart from that of any compression."""
     return (path.with_suffix("") if path.suffix in COMPRESSED else path).suffix.lower()

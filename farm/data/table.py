@@ -8,10 +8,10 @@ from unicodedata import normalize
 from farm.errors import FarmError
 from farm.settings import first_repeat
 
-Needs = Sequence[Sequence[str]]
+Columns = Sequence[Sequence[str]]
 """The columns that a header must have, each by any of several names."""
 
-HEADER_WITHIN_ROWS = 50
+TOP_ROWS = 50  # The header must be among them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +35,11 @@ class Table:
         return cls(source, list(columns), records, notes)
 
     @classmethod
-    def under(
+    def from_rows(
         cls, source: str, header: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]
     ) -> Self:
-        """Rows of text below a header. Only rows and columns that are wholly empty are left out."""
-        if repeat := first_repeat(filter(None, map(folded, header))):
+        """Builds a table of text from a header and rows. It drops only empty rows and columns."""
+        if repeat := first_repeat(filter(None, map(fold_case, header))):
             raise FarmError(f'{source}: two columns are called "{repeat}". Rename one.')
         named = max(n for n, name in enumerate(header, start=1) if name.strip())
         # A header with spaces around its names shows that they are layout, and not text.
@@ -56,50 +56,49 @@ class Table:
             for n, name in enumerate(header[:named])
             if name.strip() or any(row[n].strip() for _, row in kept)
         }
-        records = [
-            Record(
-                origin, {name: row[n].strip() if is_padded else row[n] for n, name in names.items()}
-            )
-            for origin, row in kept
-        ]
+        clean = str.strip if is_padded else str
+        records = [Record(origin, {names[n]: clean(row[n]) for n in names}) for origin, row in kept]
         notes = [f"{source}: its header is padded, so spaces around all cells were removed."]
         return cls(source, list(names.values()), records, notes * is_padded)
 
     def find(self, *names: str) -> str | None:
-        """The column with one of these names, in any case."""
-        found = [column for column in self.columns if folded(column) in map(folded, names)]
-        if len(found) > 1 and not (len(names) == 1 and names[0] in found):
-            raise FarmError(
-                f'{self.source} has both "{found[0]}" and "{found[1]}". Name the one to use.'
-            )
-        return names[0] if len(found) > 1 else next(iter(found), None)
+        """Returns the column with one of these names, in any letter case, or None."""
+        matches = [column for column in self.columns if fold_case(column) in map(fold_case, names)]
+        if len(matches) > 1 and not (len(names) == 1 and names[0] in matches):
+            both = f'"{matches[0]}" and "{matches[1]}"'
+            raise FarmError(f"{self.source} has both {both}. Name the one to use.")
+        return names[0] if len(matches) > 1 else next(iter(matches), None)
 
     def column(self, names: Sequence[str], remedy: str) -> str:
-        if (found := self.find(*names)) is None:
-            raise lacking(self.source, names, self.columns, remedy)
-        return found
+        if (column := self.find(*names)) is None:
+            raise missing_column_error(self.source, names, self.columns, remedy)
+        return column
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     return normalize("NFC", name.strip().casefold())
 
 
-def unmet(header: Iterable[str], needs: Needs) -> Needs:
-    present = set(map(folded, header))
-    return [names for names in needs if present.isdisjoint(map(folded, names))]
+def missing_columns(header: Iterable[str], required: Columns) -> Columns:
+    present = set(map(fold_case, header))
+    return [names for names in required if present.isdisjoint(map(fold_case, names))]
 
 
-def no_header(source: str, rows: Iterable[Sequence[str]], needs: Needs, remedy: str) -> FarmError:
+def no_header_error(
+    source: str, rows: Iterable[Sequence[str]], required: Columns, remedy: str
+) -> FarmError:
     """Names a column that is absent from the row which is most like the header."""
     filled = [row for row in rows if any(map(str.strip, row))]
     if not filled:
         return FarmError(f"{source} is empty. Name a file with a header and rows.")
-    best = min(filled, key=lambda row: (len(unmet(row, needs)), len(row) == 1))
-    if len(unmet(best, needs)) == len(needs):
+    best = min(filled, key=lambda row: (len(missing_columns(row, required)), len(row) == 1))
+    if len(missing_columns(best, required)) == len(required):
         remedy += " If its first row is data, add a header that names the columns."
-    return lacking(source, unmet(best, needs)[0], best, remedy)
+    return missing_column_error(source, missing_columns(best, required)[0], best, remedy)
 
 
-def lacking(source: str, names: Sequence[str], columns: Sequence[str], remedy: str) -> FarmError:
+def missing_column_error(
+    source: str, names: Sequence[str], columns: Sequence[str], remedy: str
+) -> FarmError:
     wanted = " or ".join(f'"{name}"' for name in names[:3])
     return FarmError(f"{source} has no column {wanted}; it has {', '.join(columns):.300}. {remedy}")

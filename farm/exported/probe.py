@@ -16,10 +16,10 @@ from transformers import PreTrainedModel
 from farm.data.positions import PAIR_END, PROMPT_END, parse_position
 from farm.data.prompt_format import (
     PromptFormat,
-    answered,
     before_answer,
-    needs_of,
-    prompts_of,
+    build_prompts,
+    columns_for,
+    with_answer,
 )
 from farm.data.readers import read_table
 from farm.data.table import Record, Table
@@ -106,7 +106,7 @@ class Probe:
                 form = self._form_for("text" if isinstance(given, str) else "messages")
                 cells = {form.source: given}
             table = Table.of(f"Input {number}", [Record(f"Input {number}", cells, is_frame)])
-            prompts += prompts_of(table, form, self._spans, dataset=str(number))
+            prompts += build_prompts(table, form, self._spans, dataset=str(number))
         return self._score(prompts) if prompts else np.empty(0)
 
     def score_file(
@@ -129,16 +129,16 @@ class Probe:
             if column
             else own
         )
-        needs = needs_of(form, self._spans)
+        needs = columns_for(form, self._spans)
         if is_flexible := not column and own.kind != "template":
-            needs = [[*needs[0], *needs_of(None, ())[0]], *needs[1:]]
+            needs = [[*needs[0], *columns_for(None, ())[0]], *needs[1:]]
         table = read_table(path, needs, "Name the column of texts with --text.", sheet, encoding)
         for note in table.notes:
             print(printable(note), file=sys.stderr)
         if is_flexible and not table.find(own.source):
-            usual = PromptFormat.usual(table)
+            usual = PromptFormat.detect(table)
             form = self._form_for(usual.kind, usual.source)
-        prompts = list(prompts_of(table, form, self._spans, ""))
+        prompts = list(build_prompts(table, form, self._spans, ""))
         added: dict[str, Any] = {"score": self._score(prompts)}
         if self.card.threshold is not None:
             added["flagged"] = added["score"] > self.card.threshold
@@ -186,7 +186,7 @@ class Probe:
             each = self._scores_at(self._tokenizer.encode(prompts), self._position)
             return np.array([scores.mean() for scores in each])
         pairs = [
-            answered(p, template, self.card.answers, s) for p in prompts for s in ("pos", "neg")
+            with_answer(p, template, self.card.answers, s) for p in prompts for s in ("pos", "neg")
         ]
         vectors = np.concatenate([*self._vectors(self._tokenizer.encode(pairs), PAIR_END)])
         return self(vectors[::2], vectors[1::2])

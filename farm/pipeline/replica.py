@@ -65,7 +65,7 @@ class Replica:
 
         Returns the loads of whole weights since the last call, and what it runs on, in words.
         """
-        self._folder = folder.seen()
+        self._folder = folder.require_visible()
         # A model on a CPU computes on all its cores. Beside a GPU, they are the writers'.
         count = writer_count(cores) if self._is_on_gpu else 1
         if count != self._writers.count:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
-class Room(NamedTuple):
+class Resources(NamedTuple):
     """What a node has, or what a worker takes of one."""
 
     gpus: int
@@ -13,7 +13,7 @@ class Room(NamedTuple):
 
 @dataclass(frozen=True)
 class Placement:
-    room: Room
+    resources: Resources
     cpus: int
     """The cores that a replica computes or writes on. Beside GPUs, 0 is their share of the node."""
     cpus_for_edits: int

@@ -83,7 +83,7 @@ class TuningPlan:
 
     def _histories(self, folder: Storage) -> dict[str, dict[str, list[Any]]]:
         """One is committed after each folder of weights, and under its name."""
-        return folder.intact(self.name, lambda file: file.read().to_pydict())
+        return folder.read_intact(self.name, lambda file: file.read().to_pydict())
 
 
 def has_masters(schedule: Schedule, trained: Model) -> bool:

@@ -49,5 +49,5 @@ def _write(storage: Storage, prefix: str, by_key: Mapping[str, Any], schema: pa.
 
 
 def _read(storage: Storage, prefix: str, column: str) -> dict[str, Any]:
-    tables = storage.intact(prefix, lambda file: file.read(use_threads=False)).values()
+    tables = storage.read_intact(prefix, lambda file: file.read(use_threads=False)).values()
     return {row["key"]: row[column] for table in tables for row in table.to_pylist()}

@@ -1,4 +1,4 @@
-"""Checksums of every byte of a Parquet file, which the file carries just before its footer.
+"""Seals: checksums of every byte of a Parquet file, which it carries just before its footer.
 
 Parquet's own leave out page headers and the footer, and DuckDB does not check them. No offset
 points at a seal, so other readers never see it.
@@ -40,7 +40,7 @@ def add_seal(path: Path) -> None:
         footer = file.read()
         file.seek(0)
         blocks = (file.read(min(BLOCK, length - start)) for start in range(0, length, BLOCK))
-        sums = b"".join(map(_sums, blocks))
+        sums = b"".join(map(_block_checksums, blocks))
         file.seek(length)
         file.write(sums + _TRAILER.pack(length, zlib.crc32(sums + footer), MAGIC) + footer)
 
@@ -48,15 +48,15 @@ def add_seal(path: Path) -> None:
 @dataclass(frozen=True)
 class Seal:
     checksum: int
-    """Stands for the whole file."""
+    """The checksum of the whole file."""
     length: int
-    """Of the data, which is all that comes before `tail`."""
+    """The length of the data, which is all that comes before `tail`."""
     tail: bytes
     """The blocks' checksums, the trailer and the footer, which have been checked."""
 
     @classmethod
     def of(cls, file: pa.NativeFile) -> Self | None:
-        """None if the file has no seal, as those of the first release have not."""
+        """Reads a file's seal. Returns None if it has none, like the files of the first release."""
         size = file.size()
         fetched = file.read_at(min(size, BLOCK), max(0, size - BLOCK))
 
@@ -85,14 +85,14 @@ class Seal:
         return self.length + len(self.tail)
 
     def read(self, file: pa.NativeFile, start: int, stop: int) -> bytes:
-        """Checks the very bytes that it returns, so no earlier verdict has to be trusted."""
+        """Returns some bytes, checked on every call so that no earlier check has to be trusted."""
         tail = self.tail[max(0, start - self.length) : max(0, stop - self.length)]
         if start >= min(stop, self.length):
             return tail
         first, last = start // BLOCK, math.ceil(min(stop, self.length) / BLOCK)
         offset = first * BLOCK
         blocks = memoryview(file.read_at(min(last * BLOCK, self.length) - offset, offset))
-        if _sums(blocks) != self.tail[first * _SUM.size : last * _SUM.size]:
+        if _block_checksums(blocks) != self.tail[first * _SUM.size : last * _SUM.size]:
             raise MismatchError
         return b"".join([blocks[start - offset : stop - offset], tail])
 
@@ -101,6 +101,6 @@ class Seal:
             self.read(file, start, start + BLOCK)
 
 
-def _sums(data: bytes | memoryview) -> bytes:
+def _block_checksums(data: bytes | memoryview) -> bytes:
     starts = range(0, len(data), BLOCK)
     return b"".join(_SUM.pack(zlib.crc32(data[start : start + BLOCK])) for start in starts)

@@ -12,24 +12,25 @@ import pyarrow as pa
 
 from farm.errors import FarmError
 from farm.store import shards
-from farm.store.duckdb_filesystem import PREFIX, CheckedFiles
-from farm.store.manifest import Expected, table_of
-from farm.store.queries import in_one_line
+from farm.store.duckdb_filesystem import PREFIX, CheckedFileSystem
+from farm.store.manifest import RequiredFile, table_of
+from farm.store.queries import one_line_errors
 from farm.store.runs import UNKNOWN_SWEEP, Run, shown_runs
 from farm.store.schema import StudySql, empty_database, safe_sql, table_schemas, views
 from farm.store.storage import Storage
 
 
 def connect(
-    folder: Storage, every: Sequence[Run], shown: Sequence[Run]
+    storage: Storage, all_runs: Sequence[Run], shown: Sequence[Run]
 ) -> duckdb.DuckDBPyConnection:
     outside = study_sql(shown)
-    database, files, schemas = empty_database(outside), CheckedFiles(folder), table_schemas(outside)
+    database, files = empty_database(outside), CheckedFileSystem(storage)
+    schemas = table_schemas(outside)
     database.register_filesystem(files)
     database.execute(f"CREATE MACRO store_file(name) AS {_quote(PREFIX)} || name")
 
-    scans = _Scans(database, folder, files, schemas)
-    by_table = defaultdict(list, runs=scans.records(every))
+    scans = _Scans(database, storage, files, schemas)
+    by_table = defaultdict(list, runs=scans.records(all_runs))
     for run in shown:
         for table, scan in scans.tables(run).items():
             by_table[table].append(scan)
@@ -67,34 +68,34 @@ def _replace_table(database: duckdb.DuckDBPyConnection, table: str, scans: Seque
 
 
 class _Scans:
-    """Writes what follows FROM, for each kind of file."""
+    """Builds the SQL that follows FROM, for each kind of file."""
 
     def __init__(
         self,
         database: duckdb.DuckDBPyConnection,
-        folder: Storage,
-        files: CheckedFiles,
+        storage: Storage,
+        files: CheckedFileSystem,
         schemas: Mapping[str, pa.Schema],
     ) -> None:
-        self._database, self._folder, self._files = database, folder, files
+        self._database, self._storage, self._files = database, storage, files
         self._schemas = schemas
 
     def records(self, runs: Sequence[Run]) -> list[str]:
-        whole = [run.record for run in runs if run.status != "damaged"]
-        scans = [_scan(whole, ", union_by_name = true")] if whole else []
+        intact = [run.record for run in runs if run.status != "damaged"]
+        scans = [_scan(intact, ", union_by_name = true")] if intact else []
         latest = shown_runs(runs, ())
         for run in (run for run in runs if run.status == "damaged"):
             if run in latest:
                 scans.append(self._failing("runs", run, FarmError(str(run.error))))
             else:
-                known = ("run", "sweep", "status", "error")
-                row = ", ".join(f"{_quote(getattr(run, name))} AS {name}" for name in known)
+                columns = ("run", "sweep", "status", "error")
+                row = ", ".join(f"{_quote(getattr(run, name))} AS {name}" for name in columns)
                 scans.append(f"(SELECT {row})")
         return scans
 
     def tables(self, run: Run) -> dict[str, str]:
         try:
-            parts = run.parts(self._folder)
+            parts = run.parts(self._storage)
         except FarmError as error:
             return {t: self._failing(t, run, error) for t in self._schemas if t != "runs"}
         by_table = defaultdict(list)
@@ -103,40 +104,39 @@ class _Scans:
         return {t: self._table(t, run, by_table[t]) for t in self._schemas if t in by_table}
 
     def vectors(self, reads: str) -> str:
-        """The shards that a table of reads names. None is opened until a query wants vectors."""
+        """Scans the shards that a table of reads names. None is opened until a query needs it."""
         query = f"SELECT shard, min(sweep) FROM {reads} GROUP BY ALL ORDER BY ALL"
         remedy = 'Run the sweep "{}" again, after `farm store verify --repair`.'
         try:
-            with in_one_line():
-                users = self._database.sql(query).fetchall()
-            names = self._files.expect(
-                Expected(self._folder, shard, remedy.format(sweep)) for shard, sweep in users
-            )
+            with one_line_errors():
+                sweep_of = dict(self._database.sql(query).fetchall())
+            files = (RequiredFile(self._storage, s, remedy.format(sweep_of[s])) for s in sweep_of)
+            names = self._files.register(files)
         except FarmError as error:
-            names = [self._files.failing(error)]
+            names = [self._files.placeholder(error)]
         # DuckDB guesses the row count from the first file. If that is a small one, it builds the
         # join's hash table on the vectors and runs out of memory.
         options = ", filename = 'file', explicit_cardinality = 1e12"
-        return _scan([self._files.blank(shards.SCHEMA), *names], options)
+        return _scan([self._files.empty_file(shards.SCHEMA), *names], options)
 
-    def _table(self, table: str, run: Run, parts: Sequence[Expected]) -> str:
+    def _table(self, table: str, run: Run, parts: Sequence[RequiredFile]) -> str:
         # A run's parts have the same columns, so DuckDB opens only the first to find them.
-        scan = _scan(self._files.expect(parts))
+        scan = _scan(self._files.register(parts))
         try:
-            with in_one_line():
+            with one_line_errors():
                 self._database.sql(f"FROM {scan}")
         except FarmError as error:
             return self._failing(table, run, error)
         return scan
 
     def _failing(self, table: str, run: Run, error: FarmError) -> str:
-        """Rows that raise `error` when they are read. SQL's own error() can be optimised away."""
-        scan = _scan([self._files.blank(self._schemas[table]), self._files.failing(error)])
+        """Returns a scan that raises `error` when read. SQL's own error() can be optimised away."""
+        names = [self._files.empty_file(self._schemas[table]), self._files.placeholder(error)]
         # As constants, these let a query for another run or sweep pass the rows by.
-        known = [f"{_quote(run.run)} AS run"]
-        known += [f"{_quote(run.sweep)} AS sweep"] * (run.sweep != UNKNOWN_SWEEP)
-        known += ["'damaged' AS status"] * (table == "runs")
-        return f"(SELECT * REPLACE ({', '.join(known)}) FROM {scan})"
+        constants = [f"{_quote(run.run)} AS run"]
+        constants += [f"{_quote(run.sweep)} AS sweep"] * (run.sweep != UNKNOWN_SWEEP)
+        constants += ["'damaged' AS status"] * (table == "runs")
+        return f"(SELECT * REPLACE ({', '.join(constants)}) FROM {_scan(names)})"
 
 
 def _scan(names: Iterable[str], options: str = "") -> str:

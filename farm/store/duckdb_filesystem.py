@@ -1,4 +1,4 @@
-"""The store as DuckDB sees it. Each byte is checked as it is read, and no other byte is.
+"""The file system through which DuckDB reads a store. It checks exactly the bytes that are read.
 
 It also lets DuckDB read S3 with the same credentials and retries as everything else.
 """
@@ -13,42 +13,44 @@ import pyarrow.parquet as pq
 
 from farm.errors import FarmError
 from farm.store.checksums import Seal
-from farm.store.manifest import Expected
-from farm.store.parquet_reader import Reader, Unsealed
+from farm.store.manifest import RequiredFile
+from farm.store.parquet_reader import RangeReader, UnsealedChecks
 from farm.store.shards import is_mislabelled
 from farm.store.storage import Storage
 
 PREFIX = "farm://"
 
 
-class CheckedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
+class CheckedFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
     """Serves one connection. Its paths are the store's names, after `PREFIX`."""
 
     protocol = PREFIX.removesuffix("://")
     cachable = False
 
-    def __init__(self, folder: Storage) -> None:
+    def __init__(self, storage: Storage) -> None:
         super().__init__()
-        self._folder = folder
-        self._expected: dict[str, Expected] = {}
-        self._checks: dict[str, Seal | Unsealed] = {}
-        self._stand_ins: dict[str, pa.Buffer | FarmError] = {}
+        self._storage = storage
+        self._required: dict[str, RequiredFile] = {}
+        self._checks: dict[str, Seal | UnsealedChecks] = {}
+        self._placeholders: dict[str, pa.Buffer | FarmError] = {}
 
-    def expect(self, files: Iterable[Expected]) -> list[str]:
-        """The names of the files, none of which is opened until DuckDB asks for it."""
-        named = {file.name: file for file in files}
-        self._expected |= named
-        return list(named)
+    def register(self, files: Iterable[RequiredFile]) -> list[str]:
+        """Records the files and returns their names. None is opened until DuckDB asks for it."""
+        by_name = {file.name: file for file in files}
+        self._required |= by_name
+        return list(by_name)
 
-    def blank(self, schema: pa.Schema) -> str:
-        """The name of a file with no rows. At the head of a list, it alone is read to plan."""
+    def empty_file(self, schema: pa.Schema) -> str:
+        """Names a file with no rows. If it heads a list, DuckDB reads no other to plan a query."""
         sink = pa.BufferOutputStream()
         pq.write_table(schema.empty_table(), sink)
-        return self._stand_in(sink.getvalue())
+        return self.placeholder(sink.getvalue())
 
-    def failing(self, error: FarmError) -> str:
-        """The name of a file that raises `error` when it is opened."""
-        return self._stand_in(error)
+    def placeholder(self, content: pa.Buffer | FarmError) -> str:
+        """Names a file in memory that holds these bytes, or raises this error when it is opened."""
+        name = f"stand-ins/{len(self._placeholders)}.parquet"
+        self._placeholders[name] = content
+        return name
 
     def glob(self, path: str, **_options: Any) -> list[str]:
         # A missing file must fail the scan that needs it, and neither drop out nor fail the plan.
@@ -68,46 +70,42 @@ class CheckedFiles(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
     def info(self, path: str, **_options: Any) -> dict[str, Any]:
         name = self._strip_protocol(path)
-        found = self._blank(name) if name in self._stand_ins else self._checks_of(name)
-        return {"name": name, "size": found.size, "type": "file"}
+        load = self._placeholder_bytes if name in self._placeholders else self._checks_of
+        return {"name": name, "size": load(name).size, "type": "file"}
 
-    def _open(self, path: str, **_options: Any) -> Reader:
-        if path in self._stand_ins:
-            blank = self._blank(path)
-            return Reader(lambda a, b: blank[a:b].to_pybytes(), blank.size, lambda: None)
-        expected, checks = self._expected_of(path), self._checks_of(path)
-        with expected.reading():
-            file = self._folder.open_file(path)
+    def _open(self, path: str, **_options: Any) -> RangeReader:
+        if path in self._placeholders:
+            data = self._placeholder_bytes(path)
+            return RangeReader(lambda a, b: data[a:b].to_pybytes(), data.size, lambda: None)
+        required, checks = self._required_file(path), self._checks_of(path)
+        with required.reading():
+            file = self._storage.open_file(path)
 
         def read(start: int, stop: int) -> bytes:
-            with expected.reading(), self._folder.trying("read", path):
+            with required.reading(), self._storage.explaining_errors("read", path):
                 return checks.read(file, start, stop)
 
-        return Reader(read, checks.size, file.close)
+        return RangeReader(read, checks.size, file.close)
 
-    def _checks_of(self, name: str) -> Seal | Unsealed:
+    def _checks_of(self, name: str) -> Seal | UnsealedChecks:
         if name not in self._checks:
-            expected = self._expected_of(name)
-            with expected.reading():
-                checks = expected.seal() or self._unsealed(name)
-                if name.startswith("activations/") and is_mislabelled(self._folder, name):
-                    raise expected.error
+            required = self._required_file(name)
+            with required.reading():
+                checks = required.seal() or self._unsealed_checks(name)
+                if name.startswith("activations/") and is_mislabelled(self._storage, name):
+                    raise required.error
             self._checks[name] = checks
         return self._checks[name]
 
-    def _unsealed(self, name: str) -> Unsealed:
-        with self._folder.stream(name) as file:
-            return Unsealed(file, name)
+    def _unsealed_checks(self, name: str) -> UnsealedChecks:
+        with self._storage.stream(name) as file:
+            return UnsealedChecks(file, name)
 
-    def _expected_of(self, name: str) -> Expected:
-        return self._expected.get(name) or Expected(self._folder, name, "Run `farm store verify`.")
+    def _required_file(self, name: str) -> RequiredFile:
+        remedy = "Run `farm store verify`."
+        return self._required.get(name) or RequiredFile(self._storage, name, remedy)
 
-    def _stand_in(self, content: pa.Buffer | FarmError) -> str:
-        name = f"stand-ins/{len(self._stand_ins)}.parquet"
-        self._stand_ins[name] = content
-        return name
-
-    def _blank(self, name: str) -> pa.Buffer:
-        if isinstance(content := self._stand_ins[name], FarmError):
+    def _placeholder_bytes(self, name: str) -> pa.Buffer:
+        if isinstance(content := self._placeholders[name], FarmError):
             raise FarmError(str(content))
         return content

@@ -1,4 +1,4 @@
-"""What a store's files lie on, and how a file there comes to exist whole or not at all."""
+"""Local disks and S3 buckets, and how a file is committed to each: whole or not at all."""
 
 import os
 import secrets
@@ -31,17 +31,13 @@ def filesystem_of(root: Path | str) -> FileSystem:
     return Disk(root) if isinstance(root, Path) else Bucket(root)
 
 
-def draft_of(path: Path) -> Path:
-    return path.with_name(f".{secrets.token_hex(8)}.tmp")
-
-
 class Disk:
     def __init__(self, root: Path) -> None:
         self.files, self.base = fs.LocalFileSystem(), str(root)
 
     @contextmanager
     def commit(self, path: str, finish: Finish | None) -> Iterator[pa.NativeFile]:
-        draft = draft_of(Path(path))
+        draft = Path(path).with_name(f".{secrets.token_hex(8)}.tmp")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
             with pa.OSFile(str(draft), "wb") as file:
@@ -78,8 +74,6 @@ class Bucket:
                 yield file
             if finish:
                 finish(Path(draft.name))
-            with (
-                pa.memory_map(draft.name) as whole,
-                self.files.open_output_stream(path, compression=None) as upload,
-            ):
+            open_upload = self.files.open_output_stream
+            with pa.memory_map(draft.name) as whole, open_upload(path, compression=None) as upload:
                 upload.write(whole.read_buffer())

@@ -1,7 +1,7 @@
 """Keeps pruning away from what a running sweep may use.
 
-A run claims a model and then looks for a pruner. A pruner announces itself and then looks for
-claims. Whichever way the two interleave, one of them sees the other.
+A run leases a model and then looks for a pruner. A pruner announces itself and then looks for
+leases. Whichever way the two interleave, one of them sees the other.
 """
 
 import asyncio
@@ -13,57 +13,57 @@ from contextlib import contextmanager
 from farm.errors import FarmError
 from farm.store.storage import Storage
 
-SECONDS_BETWEEN_BEATS = 30
+HEARTBEAT_INTERVAL_SECONDS = 30
 # Generous, as the clocks of a node and of its storage can differ.
-SILENT_SECONDS_TO_DEATH = 600
+HEARTBEAT_TIMEOUT_SECONDS = 600
 
 
-def heart(folder: Storage, name: str) -> Callable[[], None]:
-    """A function to call often, which renews the file now and then."""
+def start_heartbeat(storage: Storage, name: str) -> Callable[[], None]:
+    """Writes a file, and returns a function to call often, which renews it now and then."""
     last = time.monotonic()
-    folder.write_bytes(name)
+    storage.write_bytes(name)
 
     def beat() -> None:
         nonlocal last
-        if time.monotonic() - last > SECONDS_BETWEEN_BEATS:
+        if time.monotonic() - last > HEARTBEAT_INTERVAL_SECONDS:
             last = time.monotonic()
-            folder.write_bytes(name)
+            storage.write_bytes(name)
 
     return beat
 
 
-async def claim(folder: Storage, run: str, model_key: str, say: Callable[[str], None]) -> None:
-    folder.write_bytes(f"runs/{run}/claims/{model_key}")
-    if is_alive(folder, "pruning"):
+async def acquire(storage: Storage, run: str, model_key: str, say: Callable[[str], None]) -> None:
+    """Leases a model's activations for a run, and waits until no prune is under way."""
+    storage.write_bytes(f"runs/{run}/claims/{model_key}")
+    if is_alive(storage, "pruning"):
         say("Waiting for `farm store prune` to end.")
-        while is_alive(folder, "pruning"):
+        while is_alive(storage, "pruning"):
             await asyncio.sleep(1)
 
 
-def claimed(folder: Storage, run: str) -> list[str]:
-    return [name.rpartition("/")[2] for name in folder.entries(f"runs/{run}/claims")]
+def leased_models(storage: Storage, run: str) -> list[str]:
+    return [name.rpartition("/")[2] for name in storage.entries(f"runs/{run}/claims")]
 
 
-def is_alive(folder: Storage, name: str) -> bool:
-    """Whether anything in that part of the store was written of late."""
-    return any(entry.age < SILENT_SECONDS_TO_DEATH for entry in folder.walk(name))
+def is_alive(storage: Storage, name: str) -> bool:
+    """Tells whether anything in that part of the store was written recently."""
+    return any(entry.age < HEARTBEAT_TIMEOUT_SECONDS for entry in storage.walk(name))
 
 
 @contextmanager
-def pruning(folder: Storage) -> Iterator[Callable[[], None]]:
+def announce_pruning(storage: Storage) -> Iterator[Callable[[], None]]:
     name = f"pruning/{secrets.token_hex(8)}"
-    beat, last = heart(folder, name), time.time()
+    beat, last = start_heartbeat(storage, name), time.time()
 
-    def go_on() -> None:
+    def beat_unless_stalled() -> None:
         nonlocal last
-        if time.time() - last > SILENT_SECONDS_TO_DEATH / 2:
-            raise FarmError(
-                "Pruning stalled for so long that runs may not have waited. Run it again."
-            )
+        if time.time() - last > HEARTBEAT_TIMEOUT_SECONDS / 2:
+            stalled = "Pruning stalled for so long that runs may not have waited. Run it again."
+            raise FarmError(stalled)
         last = time.time()
         beat()
 
     try:
-        yield go_on
+        yield beat_unless_stalled
     finally:
-        folder.delete(name)
+        storage.delete(name)

@@ -1,4 +1,4 @@
-"""A store's size, and the freeing of activations."""
+"""Measures a store's size, and prunes its activations."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,19 +12,18 @@ from farm.store.runs import Run, read_runs, shown_runs
 from farm.store.storage import Entry, Storage
 
 
-def status(folder: Storage) -> pl.DataFrame:
-    """A row for each kind of file, and for the activations of each sweep, which may be shared."""
-    entries, runs = folder.walk(), read_runs(folder)
+def status(storage: Storage) -> pl.DataFrame:
+    """Returns the size of each kind of file, and of each sweep's activations, which may overlap."""
+    entries, runs = storage.walk(), read_runs(storage)
     parts: dict[str, list[Entry]] = {}
     for entry in entries:
-        parts.setdefault("drafts" if entry.is_hidden else entry.name.split("/")[0], []).append(
-            entry
-        )
+        kind = "drafts" if entry.is_hidden else entry.name.split("/")[0]
+        parts.setdefault(kind, []).append(entry)
     parts["all"] = entries
     for run in shown_runs(runs, ()):
-        used = shards_of(folder, run)
+        used = shards_of(storage, run)
         parts[f"activations of {run.sweep}"] = [entry for entry in entries if entry.name in used]
-    rows = [(part, len(each), sum(entry.size for entry in each)) for part, each in parts.items()]
+    rows = [(part, len(files), sum(file.size for file in files)) for part, files in parts.items()]
     return pl.DataFrame(rows, ["part", "files", "bytes"], orient="row")
 
 
@@ -39,83 +38,76 @@ class Pruning:
         return sum(entry.size for entry in self.files)
 
 
-def plan_pruning(folder: Storage, keep: Collection[str], drop: Collection[str]) -> Pruning:
+def plan_pruning(storage: Storage, keep: Collection[str], drop: Collection[str]) -> Pruning:
     # Listed before the runs are, so that a shard of a run that starts meanwhile is not among them.
-    entries, runs = folder.walk(), read_runs(folder)
+    entries, runs = storage.walk(), read_runs(storage)
     if unknown := set(drop).difference(run.sweep for run in runs):
         raise FarmError(f'No sweep is called "{min(unknown)}". The view `runs` lists them all.')
     kept = [run for run in shown_runs(runs, ()) if run.sweep not in drop]
     kept += shown_runs(runs, list(keep)) if keep else []
-    used = {shard for run in kept for shard in shards_of(folder, run)}
-    spared = {
-        key for run in _open_runs(folder, runs, drop) for key in leases.claimed(folder, run.run)
-    }
-    pruned = (run for run in runs if folder.exists(pruned_mark(run.run)))
-    left_by_a_kill = {name for run in pruned for name in _reads_of(folder, run)}
-    files = [
-        entry
-        for entry in entries
-        if entry.name in left_by_a_kill
-        or (
-            entry.name.endswith(".tmp") and entry.age > leases.SILENT_SECONDS_TO_DEATH
-            if entry.is_hidden
-            else entry.name.startswith("activations/")
-            and entry.name.endswith(".parquet")
-            and entry.name not in used
-            and entry.name.split("/")[1] not in spared
-        )
-    ]
+    used = {shard for run in kept for shard in shards_of(storage, run)}
+    open_runs = _open_runs(storage, runs, drop)
+    leased = {key for run in open_runs for key in leases.leased_models(storage, run.run)}
+    pruned = (run for run in runs if storage.exists(pruned_mark(run.run)))
+    left_by_a_kill = {name for run in pruned for name in _reads_of(storage, run)}
+
+    def is_unused(entry: Entry) -> bool:
+        if entry.is_hidden:
+            return entry.name.endswith(".tmp") and entry.age > leases.HEARTBEAT_TIMEOUT_SECONDS
+        is_shard = entry.name.startswith("activations/") and entry.name.endswith(".parquet")
+        return is_shard and entry.name not in used and entry.name.split("/")[1] not in leased
+
+    files = [entry for entry in entries if entry.name in left_by_a_kill or is_unused(entry)]
     freed = {entry.name for entry in files if entry.name.startswith("activations/")}
     finished = (run for run in runs if run.status == "finished")
-    return Pruning(files, [run for run in finished if freed and _may_use(folder, run, freed)])
+    return Pruning(files, [run for run in finished if freed and _may_use(storage, run, freed)])
 
 
-def prune(folder: Storage, keep: Collection[str], drop: Collection[str], told: Pruning) -> Pruning:
-    """Frees what was `told`, less whatever has come into use since."""
-    with leases.pruning(folder) as beat:
-        now, agreed = plan_pruning(folder, keep, drop), {entry.name for entry in told.files}
-        done = Pruning(
-            [e for e in now.files if e.name in agreed], [r for r in now.runs if r in told.runs]
-        )
+def prune(storage: Storage, keep: Collection[str], drop: Collection[str], plan: Pruning) -> Pruning:
+    """Frees what `plan` lists, less whatever has come into use since."""
+    with leases.announce_pruning(storage) as beat:
+        now, agreed = plan_pruning(storage, keep, drop), {entry.name for entry in plan.files}
+        files = [entry for entry in now.files if entry.name in agreed]
+        done = Pruning(files, [run for run in now.runs if run in plan.runs])
         # The views let go of shards first, so a prune that is killed leaves no view broken.
         for run in done.runs:
             beat()
-            folder.write_bytes(pruned_mark(run.run))
-        reads = [name for run in done.runs for name in _reads_of(folder, run)]
+            storage.write_bytes(pruned_mark(run.run))
+        reads = [name for run in done.runs for name in _reads_of(storage, run)]
         for name in [*reads, *(entry.name for entry in done.files)]:
             beat()
-            folder.delete(name)
+            storage.delete(name)
     return done
 
 
-def shards_of(folder: Storage, run: Run) -> set[str]:
-    """Raises LostError where a lost file leaves that unknown."""
+def shards_of(storage: Storage, run: Run) -> set[str]:
+    """Returns the shards that a run reads. Raises LostError if a lost file leaves that unknown."""
     shards: set[str] = set()
-    for part in run.parts(folder):
+    for part in run.parts(storage):
         if table_of(part.name) in READS:
             part.seal()
-            with part.reading(), folder.parquet(part.name) as file:
+            with part.reading(), storage.parquet(part.name) as file:
                 shards.update(file.read(["shard"], use_threads=False)["shard"].unique().to_pylist())
     return shards
 
 
-def _may_use(folder: Storage, run: Run, shards: set[str]) -> bool:
+def _may_use(storage: Storage, run: Run, shards: set[str]) -> bool:
     try:
-        return bool(shards & shards_of(folder, run))
+        return bool(shards & shards_of(storage, run))
     except LostError:
         return True
 
 
-def _reads_of(folder: Storage, run: Run) -> list[str]:
-    return [name for name in present_parts(folder, run.run) if table_of(name) in READS]
+def _reads_of(storage: Storage, run: Run) -> list[str]:
+    return [name for name in present_parts(storage, run.run) if table_of(name) in READS]
 
 
-def _open_runs(folder: Storage, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:
-    """Those that are running, and those that the next run of their sweep will resume."""
+def _open_runs(storage: Storage, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:
+    """Yields the runs that are running, and those that the next run of their sweep will resume."""
     done = {run.sweep: run.started for run in shown_runs(runs, ())}
     for run in runs:
         is_resumable = run.sweep not in drop and run.started >= done.get(run.sweep, run.started)
         may_run = run.status in ("unfinished", "damaged")
-        is_running = may_run and leases.is_alive(folder, f"runs/{run.run}")
+        is_running = may_run and leases.is_alive(storage, f"runs/{run.run}")
         if run.status != "finished" and (is_resumable or is_running):
             yield run

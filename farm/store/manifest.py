@@ -18,19 +18,21 @@ class LostError(FarmError):
 
 
 @dataclass(frozen=True)
-class Expected:
-    folder: Storage
+class RequiredFile:
+    """A file that a result rests on, and the error to raise if it is not as it was written."""
+
+    storage: Storage
     name: str
     remedy: str
     checksum: int | None = None
-    """Of its seal, where a run has listed it."""
-    is_stray: bool = False
+    """The checksum of its seal, if a run has listed it."""
+    is_unlisted: bool = False
     """Whether it lies among the tables of a run that does not list it."""
 
     @property
     def error(self) -> LostError:
-        path = f"{self.folder.root}/{self.name}"
-        if self.is_stray:
+        path = f"{self.storage.root}/{self.name}"
+        if self.is_unlisted:
             return LostError(f"{path} is not among the files that its run lists. {self.remedy}")
         return LostError(f"{path} is missing or damaged. {self.remedy}")
 
@@ -40,15 +42,15 @@ class Expected:
         try:
             yield
         except FarmError as error:
-            if isinstance(error, LostError) or not self.folder.is_lost(self.name):
+            if isinstance(error, LostError) or not self.storage.is_lost(self.name):
                 raise
             raise self.error from error
 
     def seal(self) -> Seal | None:
-        """Raises `error` unless this is the file that was listed."""
-        with self.reading(), self.folder.stream(self.name) as file:
+        """Returns the file's seal, if any. Raises `error` unless it is the file that was listed."""
+        with self.reading(), self.storage.stream(self.name) as file:
             seal = Seal.of(file)
-        if self.is_stray or self.checksum not in (None, seal and seal.checksum):
+        if self.is_unlisted or self.checksum not in (None, seal and seal.checksum):
             raise self.error
         return seal
 
@@ -57,41 +59,43 @@ def table_of(name: str) -> str:
     return name.split("/")[2]
 
 
-def present_parts(folder: Storage, run: str) -> list[str]:
-    names = (entry.name for entry in folder.walk(f"runs/{run}") if not entry.is_hidden)
+def present_parts(storage: Storage, run: str) -> list[str]:
+    names = (entry.name for entry in storage.walk(f"runs/{run}") if not entry.is_hidden)
     return [name for name in names if name.endswith(".parquet") and table_of(name) != "runs"]
 
 
-def list_parts(folder: Storage, run: str, remedy: str) -> str:
-    """JSON that gives each file's checksum, by its name."""
+def manifest_of(storage: Storage, run: str, remedy: str) -> str:
+    """Returns JSON that maps the name of each of a run's files to its checksum."""
 
     def checksum(name: str) -> int:
-        part = Expected(folder, name, remedy)
+        part = RequiredFile(storage, name, remedy)
         if not (seal := part.seal()):
             raise part.error
         return seal.checksum
 
-    names = present_parts(folder, run)
-    with ThreadPoolExecutor(folder.readers) as threads:
+    names = present_parts(storage, run)
+    with ThreadPoolExecutor(storage.read_threads) as threads:
         return json.dumps(dict(zip(names, threads.map(checksum, names), strict=True)))
 
 
-def expected_parts(folder: Storage, run: str, listing: str | None, remedy: str) -> list[Expected]:
-    """Those that are listed, and any others. A run with no list is taken as it is found."""
-    present = present_parts(folder, run)
-    listed = dict.fromkeys(present) if listing is None else json.loads(listing)
+def required_parts(
+    storage: Storage, run: str, manifest: str | None, remedy: str
+) -> list[RequiredFile]:
+    """Returns the listed files and any others present. With no manifest, those present count."""
+    present = present_parts(storage, run)
+    listed = dict.fromkeys(present) if manifest is None else json.loads(manifest)
     # Asked after the files are found, as pruning marks a run before it deletes any.
-    dropped = READS if folder.exists(pruned_mark(run)) else ()
-    stray = "Delete it if it was added, or else run its sweep again."
+    dropped = READS if storage.exists(pruned_mark(run)) else ()
+    unlisted_remedy = "Delete it if it was added, or else run its sweep again."
     return [
-        Expected(folder, name, remedy, listed[name])
+        RequiredFile(storage, name, remedy, listed[name])
         if name in listed
-        else Expected(folder, name, stray, is_stray=True)
+        else RequiredFile(storage, name, unlisted_remedy, is_unlisted=True)
         for name in sorted({*listed, *present})
         if table_of(name) not in dropped
     ]
 
 
 def pruned_mark(run: str) -> str:
-    """A file that takes all of a run's reads off its list in one step."""
+    """Names the file that takes all of a run's reads off its manifest in one step."""
     return f"runs/{run}/pruned"

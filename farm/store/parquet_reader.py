@@ -1,4 +1,4 @@
-"""Reads a Parquet file against its seal or, if it has none, against what it says of itself."""
+"""Reads a Parquet file, checked against its seal or, if it has none, against its own metadata."""
 
 import os
 import threading
@@ -18,16 +18,16 @@ UNREADABLE = (OSError, pa.ArrowException, UnicodeError, OverflowError)
 
 def open_parquet(file: pa.NativeFile, name: str) -> pq.ParquetFile:
     if seal := Seal.of(file):
-        reader = Reader(partial(seal.read, file), seal.size, file.close)
+        reader = RangeReader(partial(seal.read, file), seal.size, file.close)
         return pq.ParquetFile(pa.PythonFile(reader, "r"), pre_buffer=False)
-    return Unsealed(file, name).open(file)
+    return UnsealedChecks(file, name).open(file)
 
 
-class Unsealed:
-    """The checks of a file with no seal: its pages' checksums, and a footer that fits the pages."""
+class UnsealedChecks:
+    """Checks a file with no seal, by its pages' checksums and by comparing footer and pages."""
 
     def __init__(self, file: pa.NativeFile, name: str = "") -> None:
-        """Checks all of it at once, unless it is a shard, whose name vouches for its footer."""
+        """Checks the whole file now, unless it is a shard, whose name vouches for its footer."""
         self.size: int = file.size()
         self._footer = footer = pq.read_metadata(file)
         groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
@@ -47,7 +47,7 @@ class Unsealed:
         return pq.ParquetFile(file, metadata=self._footer, page_checksum_verification=True)
 
     def read(self, file: pa.NativeFile, start: int, stop: int) -> bytes:
-        """Checks each row group the first time that any of it is read."""
+        """Returns some bytes, and checks each row group the first time that any of it is read."""
         for group, (first, end) in self._unchecked.copy().items():
             if first < stop and start < end:
                 self._check(file, group)
@@ -57,31 +57,33 @@ class Unsealed:
         # Reading comes first: it raises where asking for a column's metadata aborts the process.
         rows = self.open(file).read_row_group(group, use_threads=False)
         rows.validate(full=True)
-        told = self._footer.row_group(group)
-        chunks = [told.column(n) for n in range(told.num_columns)]
+        metadata = self._footer.row_group(group)
+        chunks = [metadata.column(n) for n in range(metadata.num_columns)]
         # A column whose name has changed would pass for one that an older run lacks.
         columns = map(self._footer.schema.column, range(self._footer.num_columns))
         declared = [(column.path, column.physical_type) for column in columns]
         flat = (chunk for chunk in chunks if chunk.path_in_schema in rows.column_names)
         if (
-            len(rows) != told.num_rows
+            len(rows) != metadata.num_rows
             or [(chunk.path_in_schema, chunk.physical_type) for chunk in chunks] != declared
-            or not all(_fits(chunk, rows[chunk.path_in_schema]) for chunk in flat)
+            or not all(_statistics_match(chunk, rows[chunk.path_in_schema]) for chunk in flat)
         ):
             raise MismatchError("its footer contradicts its rows")
         self._unchecked.pop(group, None)
 
 
-def _fits(chunk: pq.ColumnChunkMetaData, values: pa.ChunkedArray) -> bool:
-    """DuckDB skips rows, and answers some queries, by a footer's statistics alone."""
-    if (told := chunk.statistics) is None:
+def _statistics_match(chunk: pq.ColumnChunkMetaData, values: pa.ChunkedArray) -> bool:
+    """Tells whether a footer's statistics are true. DuckDB skips rows and answers by them alone."""
+    if (stats := chunk.statistics) is None:
         return True
-    if told.has_null_count and told.null_count != values.null_count:
+    if stats.has_null_count and stats.null_count != values.null_count:
         return False
-    return not told.has_min_max or pc.min_max(values).as_py() == {"min": told.min, "max": told.max}
+    if not stats.has_min_max:
+        return True
+    return bool(pc.min_max(values).as_py() == {"min": stats.min, "max": stats.max})
 
 
-class Reader:
+class RangeReader:
     """A file whose bytes come from `read(start, stop)`.
 
     DuckDB's threads seek and read one file at once, so each has a position of its own.

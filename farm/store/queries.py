@@ -1,4 +1,4 @@
-"""Runs a user's SQL, and gives a frame or one clear line."""
+"""Runs a user's SQL, and returns a frame or raises a one-line error."""
 
 import re
 from collections import Counter
@@ -21,7 +21,7 @@ WRAPPED = re.compile(r"\b(?:Farm|Lost)Error: (.*)")
 def query_frame(
     connection: duckdb.DuckDBPyConnection, query: str, parameters: Sequence[object] = ()
 ) -> pl.DataFrame:
-    with in_one_line():
+    with one_line_errors():
         _refuse_writes(connection, query)
         result = connection.sql(query, params=parameters or None)
         if result is None:
@@ -30,11 +30,11 @@ def query_frame(
         casts = ["::VARCHAR" if "INTERVAL" in str(kind) else "" for kind in result.types]
         columns = ", ".join(f"#{n}{cast} AS c{n}" for n, cast in enumerate(casts, start=1))
         table = result.project(columns).to_arrow_table()
-        return pl.DataFrame(table.rename_columns(list(_distinct(result.columns))))
+        return pl.DataFrame(table.rename_columns(list(_unique_names(result.columns))))
 
 
 @contextmanager
-def in_one_line() -> Iterator[None]:
+def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, pl.exceptions.PolarsError) as error:
@@ -45,20 +45,19 @@ def in_one_line() -> Iterator[None]:
 
 
 def _refuse_writes(connection: duckdb.DuckDBPyConnection, query: str) -> None:
-    """A guard against accidents, and no sandbox."""
-    text = query.encode()
-    if any(each.type.name not in HARMLESS for each in connection.extract_statements(query)) or any(
-        WRITER.match(text, start) for start, _ in duckdb.tokenize(query)
-    ):
+    """Refuses a query that could write files. This guards against accidents, and is no sandbox."""
+    kinds = {statement.type.name for statement in connection.extract_statements(query)}
+    text, tokens = query.encode(), duckdb.tokenize(query)
+    if kinds.difference(HARMLESS) or any(WRITER.match(text, start) for start, _ in tokens):
         raise FarmError(
             "A query may only read. To save a result, redirect the output of --format csv or json; "
             'a column called "copy" needs its quotes.'
         )
 
 
-def _distinct(names: Sequence[str]) -> Iterator[str]:
-    """A join of two views repeats columns such as `run`. The second becomes `run:1`."""
-    seen: Counter[str] = Counter()
+def _unique_names(names: Sequence[str]) -> Iterator[str]:
+    """Numbers repeated column names, as a join of two views has: a second `run` is `run:1`."""
+    counts: Counter[str] = Counter()
     for name in names:
-        yield f"{name}:{seen[name]}" if seen[name] else name
-        seen[name] += 1
+        yield f"{name}:{counts[name]}" if counts[name] else name
+        counts[name] += 1

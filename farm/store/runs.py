@@ -12,27 +12,16 @@ from typing import Any, Literal, Self
 import polars as pl
 
 from farm.errors import FarmError
-from farm.store.manifest import Expected, LostError, expected_parts, list_parts, present_parts
+from farm.store.manifest import LostError, RequiredFile, manifest_of, present_parts, required_parts
 from farm.store.schema import StudySql
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 
-LIBRARIES = [
-    "probe-farm",
-    "torch",
-    "transformers",
-    "scikit-learn",
-    "peft",
-    "concept-erasure",
-    "numpy",
-    "ray",
-    "pyarrow",
-    "polars",
-    "duckdb",
-]
+LIBRARIES = ["probe-farm", "torch", "transformers", "scikit-learn", "peft", "concept-erasure"]
+LIBRARIES += ["numpy", "ray", "pyarrow", "polars", "duckdb"]
 ID_TIME = "%Y%m%d-%H%M%S"
 UNKNOWN_SWEEP = "?"
-"""Of a run that has tables, none of which reads, and no record that does."""
+"""Stands for the sweep of a run whose record and tables are all unreadable."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +51,12 @@ class Run:
     versions: str
     counts: Counts
     files: str | None = field(default=None, repr=False)
-    """The list of a finished run's files. The first release kept none."""
+    """The manifest of a finished run's files. The first release kept none."""
     study_sql: StudySql = field(default=(), repr=False)
 
     @property
     def report(self) -> str:
-        """Where in the store its report is."""
+        """Names its report in the store."""
         return f"runs/{self.run}/report.html"
 
     @property
@@ -76,86 +65,82 @@ class Run:
 
     @property
     def remedy(self) -> str:
-        """For the loss of one of its files."""
+        """Says what to do if one of its files is lost."""
         if self.sweep in ("", UNKNOWN_SWEEP):
             return f"Delete runs/{self.run}, and run its sweep again."
         return f'Run the sweep "{self.sweep}" again, or delete runs/{self.run}.'
 
-    def parts(self, folder: Storage) -> list[Expected]:
-        """The files of its tables, whether or not they are there."""
+    def parts(self, storage: Storage) -> list[RequiredFile]:
+        """Returns the files of its tables, whether or not they are there."""
         if self.status == "damaged":
             raise LostError(str(self.error))
-        return expected_parts(folder, self.run, self.files, self.remedy)
+        return required_parts(storage, self.run, self.files, self.remedy)
 
     @classmethod
-    def start(cls, folder: Storage, sweep: str, settings: str, study_sql: StudySql = ()) -> Self:
+    def start(cls, storage: Storage, sweep: str, settings: str, study_sql: StudySql = ()) -> Self:
         now = datetime.now(UTC)
         run = f"{now:{ID_TIME}}-{secrets.token_hex(3)}"
         versions = json.dumps({library: version(library) for library in LIBRARIES})
         started = cls(run, sweep, "unfinished", now, None, None, settings, versions, Counts())
-        return replace(started, study_sql=study_sql)._commit(folder)
+        return replace(started, study_sql=study_sql)._commit(storage)
 
-    def end(self, folder: Storage, counts: Counts, error: str | None = None) -> Self:
-        return replace(
-            self,
-            status="failed" if error else "finished",
-            finished=datetime.now(UTC),
-            error=error,
-            counts=counts,
-            files=None if error else list_parts(folder, self.run, self.remedy),
-        )._commit(folder)
+    def end(self, storage: Storage, counts: Counts, error: str | None = None) -> Self:
+        ended = replace(self, finished=datetime.now(UTC), error=error, counts=counts)
+        files = None if error else manifest_of(storage, self.run, self.remedy)
+        ended = replace(ended, status="failed" if error else "finished", files=files)
+        return ended._commit(storage)
 
-    def _commit(self, folder: Storage) -> Self:
+    def _commit(self, storage: Storage) -> Self:
         row = asdict(self)
         row |= row.pop("counts") | {"study_sql": list(self.study_sql)}
-        PartWriter(folder, {"run": self.run}, "record").write({"runs": pl.DataFrame([row])})
+        PartWriter(storage, {"run": self.run}, "record").write({"runs": pl.DataFrame([row])})
         return self
 
 
-def read_runs(folder: Storage) -> list[Run]:
-    """Every run, oldest first."""
-    runs = (_read_run(folder, name.removeprefix("runs/")) for name in folder.entries("runs"))
+def read_runs(storage: Storage) -> list[Run]:
+    """Reads every run's record, oldest first."""
+    runs = (_read_run(storage, name.removeprefix("runs/")) for name in storage.entries("runs"))
     return sorted(filter(None, runs), key=lambda run: run.started)
 
 
-def _read_run(folder: Storage, run: str) -> Run | None:
-    record = Expected(folder, _record_of(run), "")
+def _read_run(storage: Storage, run: str) -> Run | None:
+    record = RequiredFile(storage, _record_of(run), "")
     # A record comes before its run's tables, so tables with no record have lost it.
-    if not (folder.exists(record.name) or present_parts(folder, run)):
+    if not (storage.exists(record.name) or present_parts(storage, run)):
         return None
     try:
         with record.reading():
-            rows = folder.read(record.name).to_pylist()
+            rows = storage.read(record.name).to_pylist()
     except LostError:
         return _damaged_run(run, record)
     # A record may be from a release that had fewer columns, or more.
     row: dict[str, Any] = {"files": None} | (rows[0] if len(rows) == 1 else {})
     row["study_sql"] = tuple(row.get("study_sql") or ())
-    known = [each.name for each in fields(Run) if each.name != "counts"]
-    if not row.keys() >= set(known) or row["run"] != run:
+    columns = [column.name for column in fields(Run) if column.name != "counts"]
+    if not row.keys() >= set(columns) or row["run"] != run:
         return _damaged_run(run, record)
     counts = Counts(**{count: row[count] for count in vars(Counts()) if count in row})
-    return Run(**{name: row[name] for name in known}, counts=counts)
+    return Run(**{name: row[name] for name in columns}, counts=counts)
 
 
-def _damaged_run(run: str, record: Expected) -> Run | None:
-    """What its id and tables tell of it, which decides whether a later run has taken its place."""
+def _damaged_run(run: str, record: RequiredFile) -> Run | None:
+    """Rebuilds a run from its id and tables, which decide whether a later run has replaced it."""
     try:
         second = datetime.strptime(run.rpartition("-")[0], ID_TIME).replace(tzinfo=UTC)
     except ValueError:
         return None
     # As late as it can have started, so that an older run never passes for a newer one.
     started = second.replace(microsecond=999_999)
-    sweep = _sweep_of(record.folder, run)
-    found = Run(run, sweep, "damaged", started, None, None, "{}", "{}", Counts())
-    return replace(found, error=str(replace(record, remedy=found.remedy).error))
+    sweep = _sweep_of(record.storage, run)
+    damaged = Run(run, sweep, "damaged", started, None, None, "{}", "{}", Counts())
+    return replace(damaged, error=str(replace(record, remedy=damaged.remedy).error))
 
 
-def _sweep_of(folder: Storage, run: str) -> str:
-    """Empty for a run with no tables, whose loss changes no view."""
-    names = present_parts(folder, run)
+def _sweep_of(storage: Storage, run: str) -> str:
+    """Reads the sweep from a run's tables. It is empty with none, as then no view changes."""
+    names = present_parts(storage, run)
     for name in names:
-        with suppress(FarmError, KeyError), folder.parquet(name) as file:
+        with suppress(FarmError, KeyError), storage.parquet(name) as file:
             return str(file.read_row_group(0, ["sweep"])["sweep"][0].as_py())
     return UNKNOWN_SWEEP if names else ""
 
@@ -170,7 +155,7 @@ def _record_of(run: str) -> str:
 
 
 def shown_runs(runs: Sequence[Run], named: Sequence[str]) -> list[Run]:
-    """The named runs, or else the latest finished run of each sweep.
+    """Returns the named runs, or else the latest finished run of each sweep.
 
     A damaged run may have finished, so it is shown, as an error, and never an older one for it.
     """

@@ -31,7 +31,7 @@ StudySql = tuple[str, ...]
 @dataclass(frozen=True)
 class Definition:
     name: str
-    """A table's starts with `stored.`"""
+    """A table's name starts with `stored.`"""
     sql: str
     description: str = ""
     key: tuple[str, ...] = ()
@@ -45,9 +45,8 @@ def parse(sql: str) -> dict[str, Definition]:
             raise duckdb.Error("it may only CREATE TABLE stored.NAME (...) and CREATE VIEW NAME")
         name = (head["table"] or head["view"]).lower()
         if head["table"]:
-            if not re.search(
-                r"[(,]\s*run\s|\sAS\s+SELECT", re.sub("--.*", "", text), re.IGNORECASE
-            ):
+            uncommented = re.sub("--.*", "", text)
+            if not re.search(r"[(,]\s*run\s|\sAS\s+SELECT", uncommented, re.IGNORECASE):
                 text = text[head.end("comments") :].replace("(", f"({RUN_COLUMNS}", 1)
             definitions[f"stored.{name}"] = Definition(f"stored.{name}", text)
             text = f"CREATE VIEW {name} AS FROM stored.{name}"
@@ -92,10 +91,8 @@ def empty_database(outside: StudySql = (), **config: bool) -> duckdb.DuckDBPyCon
 @cache
 def table_schemas(outside: StudySql = ()) -> dict[str, pa.Schema]:
     with empty_database(outside) as database:
-        names = database.sql("SELECT table_name FROM duckdb_tables()").fetchall()
-        return {
-            name: database.sql(f"FROM stored.{name}").to_arrow_table().schema for (name,) in names
-        }
+        tables = database.sql("SELECT table_name FROM duckdb_tables()").fetchall()
+        return {t: database.sql(f"FROM stored.{t}").to_arrow_table().schema for (t,) in tables}
 
 
 def outside_sql(by_kind: dict[str, str]) -> StudySql:
@@ -106,9 +103,8 @@ def outside_sql(by_kind: dict[str, str]) -> StudySql:
             try:
                 _check(sql, tuple(kept))
             except duckdb.Error as error:
-                raise FarmError(
-                    f"{kind}: its schema_sql is wrong ({first_line(error)})."
-                ) from error
+                cause = first_line(error)
+                raise FarmError(f"{kind}: its schema_sql is wrong ({cause}).") from error
             kept.append(sql)
     return tuple(kept)
 
@@ -125,7 +121,7 @@ def safe_sql(stored: Iterable[str]) -> StudySql:
 
 @cache
 def _check(sql: str, others: StudySql) -> None:
-    """Runs it where it can reach no file and no network, and raises DuckDB's error."""
+    """Runs the SQL where it can reach no file and no network, and raises DuckDB's error."""
     if taken := parse(sql).keys() & _definitions(others).keys():
         raise duckdb.Error(f'the name "{min(taken)}" is taken')
     with empty_database((sql,), enable_external_access=False) as database:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -18,14 +19,14 @@ from pyarrow import fs
 from farm.errors import DamagedError, FarmError, first_line
 from farm.store.checksums import Seal, add_seal
 from farm.store.filesystems import S3, FileSystem, filesystem_of
-from farm.store.parquet_reader import UNREADABLE, Unsealed, open_parquet
+from farm.store.parquet_reader import UNREADABLE, UnsealedChecks, open_parquet
 
 FORMAT = 1
 MARKER = "farm.json"
 
 Root = Path | str
 """An absolute folder, or an s3:// address."""
-Content = TypeVar("Content")
+T = TypeVar("T")
 
 
 def store_path(given: str | Path | None) -> Root:
@@ -55,23 +56,23 @@ class Entry:
 
 @dataclass(frozen=True)
 class Storage:
-    """Files are named relative to `root`. Hidden ones are commits that have not happened."""
+    """Reads and writes files by names relative to `root`. Hidden ones are unfinished commits."""
 
     root: Root
-    witness: str = MARKER
+    sentinel: str = MARKER
     """A file that tells this store from another at the same path on another node."""
     discards: bool = True
     """Whether reading a damaged file that can be computed again deletes it."""
 
     @classmethod
     def open(cls, root: Root) -> Self:
-        folder = cls(root)
-        if not folder.exists(MARKER):
+        storage = cls(root)
+        if not storage.exists(MARKER):
             raise FarmError(
                 f"There is no store at {root}. Run a sweep first, or name one with --store."
             )
         try:
-            version = json.loads(folder.read_bytes(MARKER))["format"]
+            version = json.loads(storage.read_bytes(MARKER))["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise FarmError(f"{root}/{MARKER} does not read ({first_line(error)}).") from error
         if version != FORMAT:
@@ -79,21 +80,21 @@ class Storage:
                 f"The store {root} has format {version}, and this release reads format {FORMAT}. "
                 "Upgrade probe-farm."
             )
-        return folder
+        return storage
 
     @classmethod
     def create(cls, root: Root) -> Self:
         """Opens the store at `root`, which is first made if the folder is absent or empty."""
-        folder = cls(root)
-        if not (names := folder.entries("")):
-            folder.write_bytes(MARKER, json.dumps({"format": FORMAT}).encode())
+        storage = cls(root)
+        if not (names := storage.entries("")):
+            storage.write_bytes(MARKER, json.dumps({"format": FORMAT}).encode())
         elif MARKER not in names:
             raise FarmError(f"{root} holds other files. Name a store, or a new or empty folder.")
         return cls.open(root)
 
-    def seen(self) -> Self:
-        """Itself, on a node that reaches the same files as the driver."""
-        if not self.exists(self.witness):
+    def require_visible(self) -> Self:
+        """Returns itself, or raises if this node does not reach the same files as the driver."""
+        if not self.exists(self.sentinel):
             raise FarmError(
                 f"A node of the cluster does not see the store {self.root}. "
                 "Use s3://, or a folder that every node mounts at the same path."
@@ -101,28 +102,29 @@ class Storage:
         return self
 
     @property
-    def medium(self) -> FileSystem:
-        with self.trying("reach", ""):
+    def filesystem(self) -> FileSystem:
+        with self.explaining_errors("reach", ""):
             return filesystem_of(self.root)
 
     @property
-    def readers(self) -> int:
-        """How many small files are worth reading at once."""
+    def read_threads(self) -> int:
+        """Returns how many small files are worth reading at once."""
         return 16 if isinstance(self.root, str) else 1
 
     def path(self, name: str) -> str:
-        return f"{self.medium.base}/{name}".removesuffix("/")
+        return f"{self.filesystem.base}/{name}".removesuffix("/")
 
     @contextmanager
     def commit(self, name: str) -> Iterator[pa.NativeFile]:
-        """A file that takes its name, replacing any other, only once it is whole and durable."""
-        finish = add_seal if name.endswith(".parquet") else None
-        with self.trying("write", name), self.medium.commit(self.path(name), finish) as file:
+        """Opens a file that takes its name, replacing any other, once it is whole and durable."""
+        path, finish = self.path(name), add_seal if name.endswith(".parquet") else None
+        with self.explaining_errors("write", name), self.filesystem.commit(path, finish) as file:
             yield file
 
     def write_bytes(self, name: str, data: bytes = b"\n") -> None:
         """Commits exactly these bytes, so a copy of a damaged file is never sealed as whole."""
-        with self.trying("write", name), self.medium.commit(self.path(name), None) as file:
+        path = self.path(name)
+        with self.explaining_errors("write", name), self.filesystem.commit(path, None) as file:
             file.write(data)
 
     def write(self, name: str, table: pa.Table) -> None:
@@ -130,16 +132,16 @@ class Storage:
             pq.write_table(table, file, compression="zstd", write_page_checksum=True)
 
     def delete(self, name: str) -> None:
-        with self.trying("delete", name), suppress(FileNotFoundError):
-            self.medium.files.delete_file(self.path(name))
+        with self.explaining_errors("delete", name), suppress(FileNotFoundError):
+            self.filesystem.files.delete_file(self.path(name))
 
     def open_file(self, name: str) -> pa.NativeFile:
-        with self.trying("read", name):
-            return self.medium.files.open_input_file(self.path(name))
+        with self.explaining_errors("read", name):
+            return self.filesystem.files.open_input_file(self.path(name))
 
     @contextmanager
     def stream(self, name: str) -> Iterator[pa.NativeFile]:
-        with self.trying("read", name), self.open_file(name) as file:
+        with self.explaining_errors("read", name), self.open_file(name) as file:
             yield file
 
     def read_bytes(self, name: str) -> bytes:
@@ -155,8 +157,8 @@ class Storage:
         with self.parquet(name) as file:
             return file.read(use_threads=False)
 
-    def read_or_discard(self, name: str, read: Callable[[pq.ParquetFile], Content]) -> Content:
-        """For a file that can be computed again. A damaged one is deleted, so that it will be."""
+    def read_or_discard(self, name: str, read: Callable[[pq.ParquetFile], T]) -> T:
+        """Reads a file that can be computed again. A damaged one is deleted, so that it will be."""
         try:
             with self.parquet(name) as file:
                 return read(file)
@@ -167,28 +169,26 @@ class Storage:
                 self.delete(name)
             raise DamagedError(f"{self.root}/{name} was missing or damaged.") from error
 
-    def intact(self, folder: str, read: Callable[[pq.ParquetFile], Content]) -> dict[str, Content]:
-        """`read_or_discard` on each file of a folder, several at once."""
+    def read_intact(self, folder: str, read: Callable[[pq.ParquetFile], T]) -> dict[str, T]:
+        """Calls `read_or_discard` on a folder's files, several at once, and skips damaged ones."""
 
-        def attempt(name: str) -> dict[str, Content]:
+        def attempt(name: str) -> list[tuple[str, T]]:
             try:
-                return {name: self.read_or_discard(name, read)}
+                return [(name, self.read_or_discard(name, read))]
             except DamagedError:
-                return {}
+                return []
 
-        with ThreadPoolExecutor(self.readers) as threads:
-            return {
-                n: c for found in threads.map(attempt, self.files(folder)) for n, c in found.items()
-            }
+        with ThreadPoolExecutor(self.read_threads) as threads:
+            return dict(chain.from_iterable(threads.map(attempt, self.parquet_files(folder))))
 
     def is_damaged(self, name: str) -> bool:
-        """The file is fetched first, so that a network's fault is never taken for damage."""
+        """Checks a file. It is fetched first, so a network's fault is never taken for damage."""
         data = pa.BufferReader(self.read_bytes(name))
         try:
             if seal := Seal.of(data):
                 seal.check_all(data)
             else:
-                Unsealed(data)
+                UnsealedChecks(data)
         except UNREADABLE:
             return True
         return False
@@ -197,33 +197,32 @@ class Storage:
         return not self.exists(name) or self.is_damaged(name)
 
     def exists(self, name: str) -> bool:
-        with self.trying("reach", ""):
-            return bool(self.medium.files.get_file_info(self.path(name)).is_file)
+        with self.explaining_errors("reach", ""):
+            return bool(self.filesystem.files.get_file_info(self.path(name)).is_file)
 
-    def files(self, folder: str) -> list[str]:
-        """The Parquet files directly in `folder`."""
+    def parquet_files(self, folder: str) -> list[str]:
+        """Lists the Parquet files directly in `folder`."""
         return [name for name in self.entries(folder) if name.endswith(".parquet")]
 
     def entries(self, folder: str) -> list[str]:
-        found = (info for info in self._list(folder, recursive=False) if info.base_name[0] != ".")
-        return sorted(f"{folder}/{info.base_name}".lstrip("/") for info in found)
+        infos = (info for info in self._list(folder, recursive=False) if info.base_name[0] != ".")
+        return sorted(f"{folder}/{info.base_name}".lstrip("/") for info in infos)
 
     def walk(self, folder: str = "") -> list[Entry]:
-        """Every file at any depth, hidden ones too."""
-        start, now = len(self.medium.base) + 1, time.time()
-        found = sorted(self._list(folder, recursive=True), key=lambda info: info.path)
-        return [
-            Entry(i.path[start:], i.size, now - i.mtime.timestamp()) for i in found if i.is_file
-        ]
+        """Lists every file at any depth, hidden ones too."""
+        start, now = len(self.filesystem.base) + 1, time.time()
+        infos = (info for info in self._list(folder, recursive=True) if info.is_file)
+        entries = (Entry(i.path[start:], i.size, now - i.mtime.timestamp()) for i in infos)
+        return sorted(entries, key=lambda entry: entry.name)
 
     def _list(self, folder: str, *, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=recursive)
-        with self.trying("list", folder):
-            return list(self.medium.files.get_file_info(selector))
+        with self.explaining_errors("list", folder):
+            return list(self.filesystem.files.get_file_info(selector))
 
     @contextmanager
-    def trying(self, verb: str, name: str) -> Iterator[None]:
-        """Tells a failure of the storage, or of a file, in one line."""
+    def explaining_errors(self, verb: str, name: str) -> Iterator[None]:
+        """Turns a failure of the storage, or of a file, into a one-line FarmError."""
         try:
             yield
         except UNREADABLE as error:

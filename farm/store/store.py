@@ -1,4 +1,4 @@
-"""A store as its users query it."""
+"""The public `Store` class, through which users query and maintain a store."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,11 +9,12 @@ import polars as pl
 from jaxtyping import Float
 
 from farm.errors import FarmError
-from farm.store import database, maintenance, verify
-from farm.store.queries import in_one_line, query_frame
+from farm.store import database, maintenance
+from farm.store.queries import one_line_errors, query_frame
 from farm.store.runs import Run, read_runs, shown_runs
 from farm.store.schema import Definition, views
 from farm.store.storage import Root, Storage, store_path
+from farm.store.verify import verify
 
 
 class Store:
@@ -23,12 +24,12 @@ class Store:
     """
 
     def __init__(self, path: str | Path | None = None, *, runs: Sequence[str] = ()) -> None:
-        self._folder = Storage.open(store_path(path))
+        self._storage = Storage.open(store_path(path))
         self._named = tuple(runs)
 
     @property
     def path(self) -> Root:
-        return self._folder.root
+        return self._storage.root
 
     def __repr__(self) -> str:
         return f"<Store {self.path}>"
@@ -38,13 +39,13 @@ class Store:
 
         A query that needs a damaged or missing file raises DuckDB's error, which names the file.
         """
-        runs = read_runs(self._folder)
-        with in_one_line():
-            return database.connect(self._folder, runs, shown_runs(runs, self._named))
+        runs = read_runs(self._storage)
+        with one_line_errors():
+            return database.connect(self._storage, runs, shown_runs(runs, self._named))
 
     def views(self) -> list[Definition]:
         """Lists the views, with those that the shown runs' own studies have added."""
-        return views(database.study_sql(shown_runs(read_runs(self._folder), self._named)))
+        return views(database.study_sql(shown_runs(read_runs(self._storage), self._named)))
 
     def sql(self, query: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
         """Runs a DuckDB query, with `parameters` in place of its question marks.
@@ -80,11 +81,11 @@ class Store:
 
     def status(self) -> pl.DataFrame:
         """Returns the number of files and bytes of each part of the store."""
-        return maintenance.status(self._folder)
+        return maintenance.status(self._storage)
 
     def verify(self, *, repair: bool = False) -> pl.DataFrame:
         """Returns the damaged and missing files. `repair` deletes those that can be recomputed."""
-        return verify.verify(self._folder, repair=repair)
+        return verify(self._storage, repair=repair)
 
     def prune(
         self,
@@ -98,10 +99,10 @@ class Store:
         Each sweep's latest finished run is kept, unless `drop` names the sweep, and so are `keep`.
         Returns what was freed, or None if `confirm` refused.
         """
-        told = maintenance.plan_pruning(self._folder, keep, drop)
-        return maintenance.prune(self._folder, keep, drop, told) if confirm(told) else None
+        plan = maintenance.plan_pruning(self._storage, keep, drop)
+        return maintenance.prune(self._storage, keep, drop, plan) if confirm(plan) else None
 
     def unseen_runs(self) -> list[Run]:
         """Lists each sweep's newest run, if the views pass over it because it has not finished."""
-        newest = {run.sweep: run for run in read_runs(self._folder) if run.sweep}
+        newest = {run.sweep: run for run in read_runs(self._storage) if run.sweep}
         return [run for run in newest.values() if run.status != "finished" and not self._named]

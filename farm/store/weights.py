@@ -1,4 +1,4 @@
-"""Folders of fine-tuned weights, between the store and a node's own disk."""
+"""Copies folders of fine-tuned weights between the store and a node's own disk."""
 
 import shutil
 from collections.abc import Callable
@@ -14,32 +14,32 @@ from farm.store.storage import Storage
 BYTES_AT_ONCE = 2**24
 
 
-def put_weights(folder: Storage, name: str, source: Path) -> None:
+def put_weights(storage: Storage, name: str, source: Path) -> None:
     for path in source.iterdir():
-        with path.open("rb") as original, folder.commit(f"{name}/{path.name}") as copy:
+        with path.open("rb") as original, storage.commit(f"{name}/{path.name}") as copy:
             shutil.copyfileobj(original, copy, BYTES_AT_ONCE)
 
 
-def fetch_weights(folder: Storage, name: str, is_sound: Callable[[Path], bool]) -> Path | None:
-    """Where this node can load them from; None if the store's own are not sound."""
-    if isinstance(folder.root, Path):
-        return folder.root / name if is_sound(folder.root / name) else None
+def fetch_weights(storage: Storage, name: str, is_intact: Callable[[Path], bool]) -> Path | None:
+    """Returns a folder that this node can load them from, or None if the store's are damaged."""
+    if isinstance(storage.root, Path):
+        return storage.root / name if is_intact(storage.root / name) else None
     cache = Storage(user_cache_path("probe-farm", ensure_exists=True))
     path = Path(cache.path(name))
     with FileLock(cache.path(f"{path.name}.lock")):
-        if is_sound(path):
+        if is_intact(path):
             return path
         shutil.rmtree(path, ignore_errors=True)
-        _copy(folder, cache, name)
-        return path if is_sound(path) else None
+        _copy(storage, cache, name)
+        return path if is_intact(path) else None
 
 
-def have_changed(folder: Storage, name: str) -> bool:
-    """Whether the store's own weights, and no node's copy, differ from the hash in their name."""
+def are_damaged(storage: Storage, name: str) -> bool:
+    """Tells whether the store's own weights, not a node's copy, differ from their name's hash."""
     with TemporaryDirectory(prefix="farm-") as scratch:
-        local = folder if isinstance(folder.root, Path) else Storage(Path(scratch))
-        if local is not folder:
-            _copy(folder, local, name)
+        local = storage if isinstance(storage.root, Path) else Storage(Path(scratch))
+        if local is not storage:
+            _copy(storage, local, name)
         path = Path(local.path(name))
         return hash_weights(path, may_lack=True) != path.name
 

@@ -1,1 +1,1 @@
-"""Hashing, input limits, plug-in loading, and faster matrix products and allocation on CPUs."""
+"""Hashing, input limits, plug-in loading, and faster matrix products and memory management."""

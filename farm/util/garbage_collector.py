@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def lasting_objects() -> Iterator[None]:
-    """For imports. No collection, which stops every thread, ever visits what they made."""
+def freezing_new_objects() -> Iterator[None]:
+    """Hides what imports make from all later collections, each of which stops every thread."""
     gc.disable()
     try:
         yield
@@ -18,7 +18,7 @@ def lasting_objects() -> Iterator[None]:
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """For the driver, whose plans are millions of small objects with no cycle among them."""
+    """Makes collections rare, as the driver's plans are millions of objects with no cycles."""
     before = gc.get_threshold()
     gc.set_threshold(100_000)
     try:

@@ -5,10 +5,10 @@ import json
 
 
 def digest(*parts: object) -> str:
-    """A 128-bit key of JSON values that is the same in every process and release."""
+    """Returns a 128-bit key of JSON values that is the same in every process and release."""
     return hashlib.sha256(json.dumps(parts, separators=(",", ":")).encode()).hexdigest()[:32]
 
 
 def seed(*parts: object) -> int:
-    """A uniformly distributed integer in [0, 2⁶⁰) that depends on `parts` alone."""
+    """Returns a uniformly distributed integer in [0, 2⁶⁰) that depends on `parts` alone."""
     return int(digest(*parts)[:15], 16)

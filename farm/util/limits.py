@@ -13,14 +13,15 @@ SWEEP_CELLS = 10_000
 
 
 def refuse_deep(value: object, where: str, most: int = 10_000_000) -> None:
-    """Counts a value each time that it occurs, as a few YAML aliases can stand for billions."""
+    """Refuses a value that is nested too deep, or that holds more than `most` values."""
+    # A value counts each time that it occurs, as a few YAML aliases can stand for billions.
     waiting = [(value, 0)]
     while waiting:
-        each, depth = waiting.pop()
+        item, depth = waiting.pop()
         if depth > NESTING:
             raise FarmError(f"{where}: values are nested more than {NESTING} deep. Flatten them.")
-        if isinstance(each, Mapping | list | tuple):
-            if (most := most - len(each)) < 0:
+        if isinstance(item, Mapping | list | tuple):
+            if (most := most - len(item)) < 0:
                 raise FarmError(f"{where}: it holds too many values. Split it.")
-            children = each.values() if isinstance(each, Mapping) else each
+            children = item.values() if isinstance(item, Mapping) else item
             waiting += ((child, depth + 1) for child in children)

@@ -20,16 +20,15 @@ def use_onednn(network: nn.Module) -> None:
 
 
 def prepacked_matmul(weight: Float[Tensor, "outputs inputs"]) -> Callable[[Inputs], Outputs]:
-    """For many products of a few rows, where laying the weight out would cost as much as each."""
+    """Lays a weight out once, which would cost as much as each of many products of a few rows."""
     if not torch.backends.mkldnn.is_available():
         return partial(nn.functional.linear, weight=weight)
     return partial(linear, weight=torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16))
 
 
 def linear(inputs: Inputs, weight: Tensor, bias: Tensor | None = None) -> Outputs:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
-        inputs.contiguous(), weight, bias, "none", [], ""
-    )
+    kernel = torch.ops.mkldnn._linear_pointwise
+    outputs: Tensor = kernel(inputs.contiguous(), weight, bias, "none", [], "")
     return outputs
 
 
@@ -39,12 +38,12 @@ class OneDnnLinear(nn.Linear):
             return linear(inputs, self.weight, self.bias)
         if self.weight.requires_grad:
             return super().forward(inputs)
-        outputs: Tensor = _Frozen.apply(inputs, self.weight, self.bias)  # type: ignore[no-untyped-call]
+        outputs: Tensor = _FrozenLinear.apply(inputs, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return outputs
 
 
-class _Frozen(torch.autograd.Function):
-    """A layer under an adapter, which passes gradients on and has none of its own."""
+class _FrozenLinear(torch.autograd.Function):
+    """Runs a layer under an adapter, which passes gradients on and has none of its own."""
 
     @staticmethod
     def forward(context: Any, inputs: Inputs, weight: Tensor, bias: Tensor | None) -> Outputs:

@@ -13,11 +13,11 @@ ImportPath = Annotated[str, StringConstraints(pattern=r"^[\w.]+:\w+$")]
 
 def load_class(path: str, base: type[Base]) -> type[Base]:
     try:
-        found = resolve_name(path)
+        loaded = resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise FarmError(
             f"{path} does not import ({first_line(error)}). Install it, or put it on PYTHONPATH."
         ) from error
-    if not isinstance(found, type) or not issubclass(found, base):
+    if not isinstance(loaded, type) or not issubclass(loaded, base):
         raise FarmError(f"{path} is not a subclass of {base.__module__}.{base.__name__}.")
-    return found
+    return loaded

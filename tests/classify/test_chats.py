@@ -9,7 +9,7 @@ import pytest
 
 import farm
 from farm.data.positions import parse_position
-from farm.data.prompt_format import PromptFormat, before_answer, prompts_of
+from farm.data.prompt_format import PromptFormat, before_answer, build_prompts
 from farm.data.readers import read_table
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
@@ -46,7 +46,7 @@ def read(tmp_path, model_folder):
         tokenizer._tokenizer.chat_template = TEMPLATES[template]
         where = parse_position(position or "last")
         spans = [where.span] if where.span else []
-        (row,) = prompts_of(
+        (row,) = build_prompts(
             read_table(path, [], ""), PromptFormat("messages", "messages", format), spans, ""
         )
         (encoding,) = tokenizer.encode([before_answer(row) if position == "prompt-end" else row])
@@ -278,7 +278,10 @@ def test_parquet_gives_the_prompts_of_json_lines(tmp_path):
         ]
     )
     one, other = (
-        [(p.text, p.turns) for p in prompts_of(table, PromptFormat("messages", "messages"), [], "")]
+        [
+            (p.text, p.turns)
+            for p in build_prompts(table, PromptFormat("messages", "messages"), [], "")
+        ]
         for path in (tmp_path / "t.parquet", write_jsonl(tmp_path / "t.jsonl", rows))
         for table in [read_table(path, [], "")]
     )

@@ -61,7 +61,7 @@ def refusal(cli, tmp_path, monkeypatch):
         ({"dataset": "entailment-bank", "path": "absent"}, "absent: there is no such folder"),
     ],
 )
-def test_a_bad_study(refusal, tmp_path, model_folder, study, message):
+def test_a_bad_study_is_refused(refusal, tmp_path, model_folder, study, message):
     write_jsonl(tmp_path / "snli.jsonl", snli_rows())
     assert message in refusal(write_sweep(tmp_path / "sweep.yaml", [model_folder], study))
 
@@ -78,7 +78,7 @@ def test_a_bad_study(refusal, tmp_path, model_folder, study, message):
         ([], "a list of one or more"),
     ],
 )
-def test_a_bad_model(refusal, tmp_path, monkeypatch, models, message):
+def test_a_bad_model_is_refused(refusal, tmp_path, monkeypatch, models, message):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert message in refusal(write_sweep(tmp_path / "sweep.yaml", models))
 
@@ -92,29 +92,29 @@ def test_a_bad_model(refusal, tmp_path, monkeypatch, models, message):
         ("models: [a]", "studies: this key is required"),
     ],
 )
-def test_a_bad_file(refusal, tmp_path, text, message):
+def test_a_bad_sweep_file_is_refused(refusal, tmp_path, text, message):
     (tmp_path / "sweep.yaml").write_text(text)
     assert message in refusal(tmp_path / "sweep.yaml")
 
 
-def test_two_studies_of_one_name(refusal, tmp_path, model_folder):
+def test_two_studies_of_one_name_are_refused(refusal, tmp_path, model_folder):
     sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder], {}, {"samples": 80})
     assert 'two are called "truth-judgment-geography"' in refusal(sweep)
 
 
-def test_a_prompt_that_the_last_model_cannot_take(refusal, tmp_path, model_folder):
+def test_a_prompt_too_long_for_the_last_model_is_refused(refusal, tmp_path, model_folder):
     short = tiny.save(tmp_path / "short", tiny.network(max_position_embeddings=16))
     message = refusal(write_sweep(tmp_path / "sweep.yaml", [model_folder, short]))
     assert message.startswith("geography, ")
     assert "takes 16" in message
 
 
-def test_a_store_that_would_vanish_with_its_job(refusal, tmp_path, model_folder):
+def test_a_store_that_would_vanish_with_its_job_is_refused(refusal, tmp_path, model_folder):
     scratch = tmp_path / "runtime_resources/working_dir_files/package/store"
     assert "would be deleted" in refusal(write_sweep(tmp_path / "s.yaml", [model_folder]), scratch)
 
 
-def test_the_line_is_all_that_the_command_prints(tmp_path):
+def test_an_error_prints_one_line_and_nothing_else(tmp_path):
     result = command("farm", "run", "absent.yaml", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == "absent.yaml: No such file or directory. Name a sweep file.\n"

@@ -15,7 +15,7 @@ def run_together(studies, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
     placement = place("m", gpus=None, cpus=None, replicas=None)
     tokenizer = Tokenizer(model.checkpoint)
-    samples = CheckPrompts.of(tokenizer.encode(studies[0].prompts), model.checkpoint)
-    jobs = [StudyJob(study, model, tokenizer, placement, samples) for study in studies]
+    check_prompts = CheckPrompts.of(tokenizer.encode(studies[0].prompts), model.checkpoint)
+    jobs = [StudyJob(study, model, tokenizer, placement, check_prompts) for study in studies]
     with open_pools() as pools:
         return run_studies(pools, Storage.create(store), "sweep", "{}", jobs)

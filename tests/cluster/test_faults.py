@@ -8,8 +8,8 @@ from farm.pipeline import extraction
 from tests.helpers import key_counts, tables, write_sweep
 
 
-def saboteur(orders):
-    """A set-up hook for Ray's workers. Each file in `orders` is one fault, and is used up by it."""
+def fault_injector(pending_faults):
+    """Returns a set-up hook for Ray's workers. Each file in the folder causes one fault, once."""
 
     def hook():
         import os
@@ -19,10 +19,10 @@ def saboteur(orders):
 
         commit = Storage.commit
 
-        def ordered(name, moment):
+        def take_fault(name, moment):
             table = name.split("/")[0 if name.startswith("activations") else -2]
             try:
-                (orders / f"{moment}-{table}").unlink()
+                (pending_faults / f"{moment}-{table}").unlink()
             except FileNotFoundError:
                 return False
             return True
@@ -31,11 +31,13 @@ def saboteur(orders):
         def faulty(self, name):
             with commit(self, name) as file:
                 yield file
-                if ordered(name, "die-before"):
+                if take_fault(name, "die-before"):
                     os._exit(1)
-                if len(self.files(name.rpartition("/")[0])) >= 2 and ordered(name, "fill-disk"):
+                if len(self.parquet_files(name.rpartition("/")[0])) >= 2 and take_fault(
+                    name, "fill-disk"
+                ):
                     raise OSError("No space left on device")
-            if ordered(name, "die-after"):
+            if take_fault(name, "die-after"):
                 os._exit(1)
 
         Storage.commit = faulty
@@ -48,27 +50,29 @@ def test_deaths_and_a_resume_leave_each_key_once_and_the_same_numbers(
     tmp_path, model_folder, monkeypatch
 ):
     monkeypatch.setattr(extraction, "SHARD_NODES", 1500)
-    orders, store = tmp_path / "orders", tmp_path / "store"
-    orders.mkdir()
+    pending_faults, store = tmp_path / "pending_faults", tmp_path / "store"
+    pending_faults.mkdir()
 
     def run(store, replicas, *faults):
         for fault in faults:
-            (orders / fault).touch()
+            (pending_faults / fault).touch()
         model = {"name": model_folder, "cpus": 1, "replicas": replicas}
         sweep = write_sweep(tmp_path / "sweep.yaml", [model], {"methods": "lr"})
         return farm.run(sweep, store=store)
 
-    with embedded(num_cpus=2, runtime_env={"worker_process_setup_hook": saboteur(orders)}):
-        calm = run(tmp_path / "calm", 1)
+    with embedded(
+        num_cpus=2, runtime_env={"worker_process_setup_hook": fault_injector(pending_faults)}
+    ):
+        uninterrupted = run(tmp_path / "uninterrupted", 1)
         with pytest.raises(farm.FarmError, match="No space left"):
             run(store, 1, "fill-disk-activations")
         assert farm.Store(store).sql("FROM activations").is_empty()
         deaths = [f"die-{m}-{t}" for m in ("before", "after") for t in ("activations", "scores")]
         resumed = run(store, 2, *deaths)
 
-    assert not list(orders.iterdir())
-    assert 0 < resumed.record.counts.vectors_computed < calm.record.counts.vectors_computed
+    assert not list(pending_faults.iterdir())
+    assert 0 < resumed.record.counts.vectors_computed < uninterrupted.record.counts.vectors_computed
     keys = key_counts(store)
     assert set(keys.values()) == {1}
-    assert len(keys) == calm.record.counts.vectors_computed
-    assert tables(resumed.store) == tables(calm.store)
+    assert len(keys) == uninterrupted.record.counts.vectors_computed
+    assert tables(resumed.store) == tables(uninterrupted.store)

@@ -10,7 +10,7 @@ import farm
 from farm.cluster.connection import embedded
 from farm.cluster.placement import place
 from farm.models.edits import Edit
-from farm.pipeline.resources import Placement, Room
+from farm.pipeline.resources import Placement, Resources
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
 from tests import tiny
@@ -29,7 +29,7 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
     sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder, twin, other], study, more)
     with embedded(num_cpus=2, num_gpus=1):
         assert place("m", gpus=None, cpus=None, replicas=None) == Placement(
-            Room(1, 0), 0, 0, 1, None
+            Resources(1, 0), 0, 0, 1, None
         )
         store = farm.run(sweep, store=tmp_path / "store").store
     models = store.sql("SELECT dtype, count(*) FROM models JOIN probes USING (model) GROUP BY ALL")
@@ -38,7 +38,7 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
     assert len(store.sql("SELECT DISTINCT study, model FROM interventions")) == 6
 
 
-class Crowded(Study):
+class CpuContention(Study):
     """Its other job's probe tasks hold every CPU until this one has fitted and edited."""
 
     def __init__(self, name, folder):
@@ -56,7 +56,9 @@ class Crowded(Study):
             return {}, False
 
         if self.name == "crowd":
-            self.saw = yield from ask(*(ProbeLayer(0, {}, wait_for_the_edit) for _ in range(6)))
+            self.saw_the_edit = yield from ask(
+                *(ProbeLayer(0, {}, wait_for_the_edit) for _ in range(6))
+            )
             return {}
         while len(list(folder.glob("running-*"))) < 2:
             time.sleep(0.1)
@@ -70,7 +72,7 @@ class Crowded(Study):
 
 @pytest.mark.slow
 def test_no_gpu_waits_for_a_cpu_behind_probe_tasks(tmp_path, model_folder):
-    studies = [Crowded(name, tmp_path) for name in ("crowd", "on the GPU")]
+    studies = [CpuContention(name, tmp_path) for name in ("crowd", "on the GPU")]
     with embedded(num_cpus=2, num_gpus=1):
         record = run_together(studies, model_folder, tmp_path / "store")
-    assert (studies[0].saw, record.counts.model_loads) == ([True] * 6, 1)
+    assert (studies[0].saw_the_edit, record.counts.model_loads) == ([True] * 6, 1)

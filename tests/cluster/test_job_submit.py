@@ -15,7 +15,7 @@ from tests.helpers import BIN, ROOT, command, free_port, hub_snapshot, write_swe
 
 @pytest.fixture(scope="module")
 def head(tmp_path_factory):
-    """A head in the project folder, with tiny models cached under the default sweep's names."""
+    """Starts a head in the project folder, with tiny models under the default sweep's names."""
     home = tmp_path_factory.mktemp("home")
     for name in ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"):
         tiny.save(hub_snapshot(home / "hub", name, "main", "a" * 40))
@@ -51,9 +51,9 @@ def head(tmp_path_factory):
             time.sleep(1)
         yield client
     finally:
-        family = [process, *process.children(recursive=True)]
+        processes = [process, *process.children(recursive=True)]
         process.terminate()
-        for survivor in psutil.wait_procs(family, timeout=20)[1]:
+        for survivor in psutil.wait_procs(processes, timeout=20)[1]:
             survivor.kill()
 
 

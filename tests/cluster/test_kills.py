@@ -45,11 +45,11 @@ def wait_for_files(process, store, count):
         time.sleep(0.005)
 
 
-def survivors(family):
+def survivors(processes):
     deadline = time.monotonic() + 30
     while True:
         left = []
-        for process in family:
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 left += [process.cmdline()] * (process.status() != psutil.STATUS_ZOMBIE)
         if not left or time.monotonic() > deadline:
@@ -58,14 +58,14 @@ def survivors(family):
 
 
 @pytest.fixture(scope="module")
-def calm(sweep):
+def uninterrupted(sweep):
     store = sweep.parent / "calm"
     assert start(sweep, store).wait() == 0
     return tables(farm.Store(store)), key_counts(store)
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_five_kills_each_followed_by_a_rerun(calm, sweep, tmp_path, seed):
+def test_five_kills_each_followed_by_a_rerun(uninterrupted, sweep, tmp_path, seed):
     """Each kill takes the driver alone, or every process at once."""
     generator, store = random.Random(seed), tmp_path / "store"
     for _ in range(5):
@@ -74,28 +74,28 @@ def test_five_kills_each_followed_by_a_rerun(calm, sweep, tmp_path, seed):
         missing = len(list(sweep.parent.glob("calm/a*/*/*"))) - len(list(store.glob("a*/*/*")))
         wait_for_files(process, store, generator.randint(1, max(missing // 2, 20)))
         time.sleep(generator.random() / 50)
-        family = [process, *process.children(recursive=True)]
-        for victim in family if generator.random() < 0.5 else [process]:
+        processes = [process, *process.children(recursive=True)]
+        for victim in processes if generator.random() < 0.5 else [process]:
             with suppress(psutil.NoSuchProcess):
                 victim.kill()
         assert process.wait() == -signal.SIGKILL
         # Ray's two agents take their time to notice that their node has gone.
-        for process in family:
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 if "Agent" in "".join(process.cmdline()[:1]):
                     process.kill()
-        assert survivors(family) == []
+        assert survivors(processes) == []
         assert farm.Store(store).sql("FROM metrics").is_empty()
     assert start(sweep, store).wait() == 0
-    assert (tables(farm.Store(store)), key_counts(store)) == calm
-    assert set(calm[1].values()) == {1}
+    assert (tables(farm.Store(store)), key_counts(store)) == uninterrupted
+    assert set(uninterrupted[1].values()) == {1}
     assert farm.Store(store).verify().is_empty()
 
 
 def test_ctrl_c_leaves_no_process(sweep, tmp_path):
     process = start(sweep, tmp_path)
     wait_for_files(process, tmp_path, 5)
-    family = process.children(recursive=True)
+    processes = process.children(recursive=True)
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
-    assert survivors(family) == []
+    assert survivors(processes) == []

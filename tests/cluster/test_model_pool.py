@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from farm.cluster import model_pool
-from farm.cluster.model_pool import TASKS_AT_ONCE, Demand, Hold, ModelPool, WorkerDiedError
+from farm.cluster.model_pool import TASKS_AT_ONCE, Hold, ModelPool, ReplicaSpec, WorkerDiedError
 from farm.errors import FarmError
-from farm.pipeline.resources import Placement, Room
+from farm.pipeline.resources import Placement, Resources
 
 pytestmark = pytest.mark.anyio
 
@@ -27,7 +27,7 @@ async def ticks(count=1):
         await asyncio.sleep(0)
 
 
-async def soon(work):
+async def with_timeout(work):
     async with asyncio.timeout(20):
         return await work
 
@@ -39,8 +39,8 @@ def model(name, backend="transformers"):
 
 
 class FakeWorker:
-    def __init__(self, cluster, room):
-        self.cluster, self.room, self.number = cluster, room, len(cluster.workers)
+    def __init__(self, cluster, resources):
+        self.cluster, self.resources, self.number = cluster, resources, len(cluster.workers)
         self.weights = self.model = None
         self.is_placed = self.is_dead = self.is_stopped = self.wants_cpus = False
         self.under_way = 0
@@ -54,26 +54,26 @@ class FakeWorker:
     async def ready(self):
         while not self.is_placed:
             await ticks()
-            self.is_placed = self.cluster.in_use + self.room.gpus <= self.cluster.gpus
-        self.is_dead |= self.number in self.cluster.stillborn
+            self.is_placed = self.cluster.in_use + self.resources.gpus <= self.cluster.gpus
+        self.is_dead |= self.number in self.cluster.dead_on_start
         self.check()
 
-    async def open(self, demand):
+    async def open(self, spec):
         assert not self.under_way
-        is_new = self.weights != demand.model.load_key
+        is_new = self.weights != spec.model.load_key
         await ticks(self.cluster.load_ticks * is_new)
         self.check()
-        if self.cluster.cannot_load(self, demand.model):
+        if self.cluster.cannot_load(self, spec.model):
             raise FarmError("The download failed.")
-        self.weights, self.model = demand.model.load_key, demand.model.label
+        self.weights, self.model = spec.model.load_key, spec.model.label
         self.cluster.loads[self.weights] += is_new
         return int(is_new), "a GPU."
 
     @asynccontextmanager
-    async def computing(self, _demand):
+    async def computing(self, _spec):
         self.wants_cpus = True
         try:
-            while self.number in self.cluster.crowded:
+            while self.number in self.cluster.starved_of_cpus:
                 await ticks()
             yield
         finally:
@@ -88,9 +88,9 @@ class Cluster:
     def __init__(self, gpus):
         self.gpus, self.load_ticks = gpus, 10
         self.workers, self.lines, self.done, self.loads = [], [], [], Counter()
-        self.stillborn, self.crowded, self.cannot_load = (), (), lambda *_: False
+        self.dead_on_start, self.starved_of_cpus, self.cannot_load = (), (), lambda *_: False
         self.before_task = self.before_write = lambda *_: None
-        self.pool = ModelPool(lambda room: FakeWorker(self, room), self.lines.append)
+        self.pool = ModelPool(lambda resources: FakeWorker(self, resources), self.lines.append)
 
     @property
     def alive(self):
@@ -98,10 +98,10 @@ class Cluster:
 
     @property
     def in_use(self):
-        return sum(worker.room.gpus for worker in self.alive if worker.is_placed)
+        return sum(worker.resources.gpus for worker in self.alive if worker.is_placed)
 
     def placement(self, gpus=1, most=None):
-        return Placement(Room(gpus, 0), 0, 0, max(1, self.gpus // gpus), most)
+        return Placement(Resources(gpus, 0), 0, 0, max(1, self.gpus // gpus), most)
 
     async def run(self, name, count, *, role="Extractor", backend="transformers", **where):
         async def write(worker, number):
@@ -122,8 +122,8 @@ class Cluster:
 
             return launch
 
-        demand = Demand(role, None, model(name, backend), None, self.placement(**where))
-        await self.pool.run(demand, map(task, range(count)))
+        spec = ReplicaSpec(role, None, model(name, backend), None, self.placement(**where))
+        await self.pool.run(spec, map(task, range(count)))
 
     def hold(self, name, **where):
         hold = Hold(self.pool)
@@ -131,13 +131,13 @@ class Cluster:
         return hold
 
     def finished(self):
-        return sorted(each[:3] for each in self.done)
+        return sorted(entry[:3] for entry in self.done)
 
 
 async def test_extraction_edits_and_adapters_share_one_load():
     cluster = Cluster(gpus=1)
-    await soon(asyncio.gather(*(cluster.run(name, 5) for name in ("a", "a+1", "a+2"))))
-    await soon(cluster.run("a", 5, role="Intervener"))
+    await with_timeout(asyncio.gather(*(cluster.run(name, 5) for name in ("a", "a+1", "a+2"))))
+    await with_timeout(cluster.run("a", 5, role="Intervener"))
     assert (cluster.loads, cluster.pool.loads, len(cluster.done)) == ({"a": 1}, 1, 20)
     assert cluster.lines[-1] == "Intervener: a takes over a loaded replica on a GPU."
     assert len(cluster.alive) == 1
@@ -146,7 +146,7 @@ async def test_extraction_edits_and_adapters_share_one_load():
 async def test_idle_replicas_share_the_edits():
     cluster = Cluster(gpus=4)
     for role in ("Extractor", "Intervener"):
-        await soon(cluster.run("a", 60, role=role))
+        await with_timeout(cluster.run("a", 60, role=role))
     shares = Counter(worker for _, role, _, worker in cluster.done if role == "Intervener")
     assert (len(shares), cluster.loads) == (4, {"a": 4})
     assert max(shares.values()) - min(shares.values()) <= TASKS_AT_ONCE
@@ -155,20 +155,20 @@ async def test_idle_replicas_share_the_edits():
 @pytest.mark.parametrize(("count", "most", "loads"), [(1, None, 1), (60, 2, 2)])
 async def test_no_more_replicas_load_than_are_allowed_or_of_use(count, most, loads):
     cluster = Cluster(gpus=4)
-    await soon(cluster.run("a", count, most=most))
+    await with_timeout(cluster.run("a", count, most=most))
     assert cluster.pool.loads == len(cluster.workers) == loads
 
 
 async def test_held_weights_stay_until_released_and_then_make_room_in_the_same_process():
     cluster = Cluster(gpus=1)
     hold = cluster.hold("a")
-    await soon(cluster.run("a", 3))
+    await with_timeout(cluster.run("a", 3))
     other = asyncio.create_task(cluster.run("b", 3))
     await ticks(200)
-    await soon(cluster.run("a", 3, role="Intervener"))
+    await with_timeout(cluster.run("a", 3, role="Intervener"))
     assert cluster.loads == {"a": 1}
     hold.release()
-    await soon(other)
+    await with_timeout(other)
     assert cluster.loads == {"a": 1, "b": 1}
     assert {worker for *_, worker in cluster.done} == {0}
 
@@ -176,18 +176,18 @@ async def test_held_weights_stay_until_released_and_then_make_room_in_the_same_p
 async def test_a_hold_keeps_one_replica_only():
     cluster = Cluster(gpus=3)
     cluster.hold("a")
-    await soon(cluster.run("a", 30))
-    await soon(cluster.run("b", 30))
+    await with_timeout(cluster.run("a", 30))
+    await with_timeout(cluster.run("b", 30))
     assert sorted(worker.weights for worker in cluster.alive) == ["a", "b", "b"]
 
 
 @pytest.mark.parametrize("other", [{"gpus": 2}, {"backend": "vllm"}], ids=str)
 async def test_workers_that_cannot_be_reused_are_stopped_to_make_room(other):
     cluster = Cluster(gpus=2)
-    await soon(cluster.run("a", 20))
-    await soon(cluster.run("b", 20, **other))
-    await soon(cluster.run("a", 20))
-    users = [{worker for name, *_, worker in cluster.done if name == each} for each in "ab"]
+    await with_timeout(cluster.run("a", 20))
+    await with_timeout(cluster.run("b", 20, **other))
+    await with_timeout(cluster.run("a", 20))
+    users = [{worker for name, *_, worker in cluster.done if name == label} for label in "ab"]
     assert len(cluster.done) == 60
     assert users[0].isdisjoint(users[1])
 
@@ -195,7 +195,7 @@ async def test_workers_that_cannot_be_reused_are_stopped_to_make_room(other):
 async def test_workers_stop_once_no_job_can_need_them():
     cluster = Cluster(gpus=2)
     hold, cluster.pool.expects_more = cluster.hold("a"), False
-    await soon(cluster.run("a", 20))
+    await with_timeout(cluster.run("a", 20))
     assert cluster.in_use == 2
     hold.release()
     assert cluster.alive == []
@@ -204,20 +204,20 @@ async def test_workers_stop_once_no_job_can_need_them():
 async def test_idle_workers_go_back_but_for_a_models_last(monkeypatch):
     monkeypatch.setattr(model_pool, "IDLE_SECONDS", 0.05)
     cluster = Cluster(gpus=4)
-    await soon(cluster.run("a", 40, most=3))
-    cluster.pool.start_early(Room(1, 0))
+    await with_timeout(cluster.run("a", 40, most=3))
+    cluster.pool.start_early(Resources(1, 0))
     await asyncio.sleep(0.3)
     assert (len(cluster.workers), [worker.weights for worker in cluster.alive]) == (4, ["a"])
 
 
 async def test_a_worker_stops_waiting_for_cpus_once_others_have_done_the_work():
     cluster = Cluster(gpus=2)
-    cluster.crowded = [1]
-    await soon(cluster.run("a", 20))
+    cluster.starved_of_cpus = [1]
+    await with_timeout(cluster.run("a", 20))
     await ticks(2)
     assert [worker.wants_cpus for worker in cluster.alive] == [False, False]
-    cluster.crowded = [0]
-    await soon(cluster.run("a", 20, role="Intervener"))
+    cluster.starved_of_cpus = [0]
+    await with_timeout(cluster.run("a", 20, role="Intervener"))
     assert cluster.loads == {"a": 2}
 
 
@@ -227,7 +227,7 @@ async def test_the_pool_shows_demand_and_takes_gpus_that_join():
     await ticks(50)
     assert [worker.is_placed for worker in cluster.alive] == [True, False]
     cluster.gpus = 4
-    await soon(running)
+    await with_timeout(running)
     assert cluster.loads == {"a": 4}
     assert [worker.is_placed for worker in cluster.alive] == [True] * 4
 
@@ -242,7 +242,7 @@ async def test_the_tasks_of_a_dead_worker_run_again_and_each_ends_once(moment):
             worker.is_dead = True
 
     setattr(cluster, moment, kill)
-    await soon(cluster.run("a", 40))
+    await with_timeout(cluster.run("a", 40))
     assert not fatal
     assert cluster.finished() == [("a", "Extractor", n) for n in range(40)]
 
@@ -251,27 +251,27 @@ async def test_a_task_that_kills_every_worker_fails_its_request():
     cluster = Cluster(gpus=1)
     cluster.before_task = lambda worker, _: setattr(worker, "is_dead", True)
     with pytest.raises(FarmError, match=r"for a died 3 times in a row \(killed\)"):
-        await soon(cluster.run("a", 5))
+        await with_timeout(cluster.run("a", 5))
     # One that starts before the last death is noticed counts with it.
     assert 3 <= cluster.loads["a"] <= 6
 
 
 async def test_workers_that_never_come_up_fail_their_request():
     cluster = Cluster(gpus=1)
-    cluster.stillborn = range(100)
+    cluster.dead_on_start = range(100)
     with pytest.raises(FarmError, match="died 3 times in a row"):
-        await soon(cluster.run("a", 5))
+        await with_timeout(cluster.run("a", 5))
 
 
 @pytest.mark.parametrize("is_busy", [True, False])
 async def test_a_lost_node_of_many_replicas_is_one_death(is_busy):
     cluster = Cluster(gpus=8)
     running = asyncio.create_task(cluster.run("a", 400))
-    await (ticks(40) if is_busy else soon(running))
+    await (ticks(40) if is_busy else with_timeout(running))
     assert cluster.in_use == 8
     for worker in cluster.alive:
         worker.is_dead = worker.is_placed
-    await soon(asyncio.gather(running, cluster.run("a+1", 1)))
+    await with_timeout(asyncio.gather(running, cluster.run("a+1", 1)))
     assert len(set(cluster.finished())) == len(cluster.done) == 401
 
 
@@ -279,7 +279,7 @@ async def test_a_lost_node_of_many_replicas_is_one_death(is_busy):
 async def test_a_replica_that_cannot_load_where_others_can_is_left_out(bad):
     cluster = Cluster(gpus=2)
     cluster.cannot_load = lambda worker, _: worker.number != 1 - bad
-    await soon(cluster.run("a", 40))
+    await with_timeout(cluster.run("a", 40))
     assert len(cluster.done) == 40
     assert cluster.lines.count("One replica is left out: The download failed.") == 1
 
@@ -288,8 +288,8 @@ async def test_a_model_that_loads_nowhere_fails_alone():
     cluster = Cluster(gpus=3)
     cluster.cannot_load = lambda _, model: model.label == "a"
     with pytest.raises(FarmError, match="The download failed"):
-        await soon(cluster.run("a", 40))
-    await soon(cluster.run("b", 4))
+        await with_timeout(cluster.run("a", 40))
+    await with_timeout(cluster.run("b", 4))
     assert not [line for line in cluster.lines if "left out" in line]
 
 
@@ -297,7 +297,7 @@ async def test_a_failed_or_cancelled_request_leaves_no_worker_at_work():
     cluster = Cluster(gpus=2)
     cluster.before_write = lambda _, number: 1 / (number - 9)
     with pytest.raises(ZeroDivisionError):
-        await soon(cluster.run("a", 40))
+        await with_timeout(cluster.run("a", 40))
     assert not any(worker.under_way for worker in cluster.alive)
     cluster = Cluster(gpus=2)
     running = asyncio.create_task(cluster.run("a", 80))
@@ -336,7 +336,7 @@ async def test_random_jobs_with_deaths_never_deadlock(seed):
 
     cluster.before_task = cluster.before_write = perhaps_kill
     cluster.pool.expects_more = generator.random() < 0.5
-    await soon(asyncio.gather(*map(job, range(generator.randint(1, 6)))))
+    await with_timeout(asyncio.gather(*map(job, range(generator.randint(1, 6)))))
     assert cluster.finished() == sorted(expected)
     cluster.pool.close()
     assert all(worker.is_stopped for worker in cluster.workers)

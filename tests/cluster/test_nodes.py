@@ -12,7 +12,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import farm
-from farm.cluster.connection import embedded, quietly
+from farm.cluster.connection import embedded, preparing_quiet_head
 from farm.pipeline import extraction
 from farm.store.storage import Storage
 from tests.helpers import key_counts, tables, write_sweep
@@ -25,9 +25,9 @@ VIEWS = ("activations", "probes", "scores", "metrics", "coherence", "interventio
 
 @contextmanager
 def cluster():
-    hasty = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-    head = NODE | {"include_dashboard": False, "_system_config": hasty}
-    with quietly() as of_head, patch.dict(os.environ, of_head):
+    fast_health_checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+    head = NODE | {"include_dashboard": False, "_system_config": fast_health_checks}
+    with preparing_quiet_head() as head_env, patch.dict(os.environ, head_env):
         nodes = Cluster(initialize_head=True, head_node_args=head)
         try:
             ray.init(nodes.address, log_to_driver=False)
@@ -47,32 +47,32 @@ def sweep(tmp_path_factory, model_folder):
 
 
 @pytest.fixture(scope="module")
-def calm(sweep):
+def expected_tables(sweep):
     with embedded(num_cpus=1):
         return tables(farm.run(sweep, store=sweep.parent / "calm").store, VIEWS)
 
 
-def test_losing_one_of_three_nodes_changes_no_table(calm, sweep, root, capsys):
-    folder, left = Storage(root), []
+def test_losing_one_of_three_nodes_changes_no_table(expected_tables, sweep, root, capsys):
+    storage, shards_at_loss = Storage(root), []
 
     def preempt(nodes, victim):
-        said = ""
-        while said.count("Extractor: ") < 3 or len(folder.walk("activations")) < 10:
+        stderr = ""
+        while stderr.count("Extractor: ") < 3 or len(storage.walk("activations")) < 10:
             time.sleep(0.05)
-            said += capsys.readouterr().err
+            stderr += capsys.readouterr().err
         nodes.remove_node(victim, allow_graceful=False)
-        left.append(len(folder.walk("activations")))
+        shards_at_loss.append(len(storage.walk("activations")))
 
     with cluster() as nodes:
         *_, victim = (nodes.add_node(**NODE) for _ in range(2))
         threading.Thread(target=preempt, args=(nodes, victim), daemon=True).start()
         store = farm.run(sweep, store=root).store
-    assert left[0] < store.sql("SELECT count(DISTINCT shard) FROM stored.reads").item()
-    assert tables(store, VIEWS) == calm
+    assert shards_at_loss[0] < store.sql("SELECT count(DISTINCT shard) FROM stored.reads").item()
+    assert tables(store, VIEWS) == expected_tables
     assert set(key_counts(root).values()) == {1}
 
 
-def test_a_fleet_grows_onto_a_node_that_joins(sweep, tmp_path, capsys, monkeypatch):
+def test_the_model_pool_grows_onto_a_node_that_joins(sweep, tmp_path, capsys, monkeypatch):
     """The node joins once the model is placed, with room for one replica."""
     monkeypatch.setattr(extraction, "SHARD_NODES", 20)
     more = write_sweep(

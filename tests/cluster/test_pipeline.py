@@ -104,7 +104,7 @@ def test_a_nan_fails_the_run_and_a_constant_layer_is_flagged(tmp_path):
     ]
 
 
-class Longest(Study):
+class DependentRounds(Study):
     """A study that the pipeline has never heard of, whose later rounds depend on earlier ones."""
 
     name = "longest"
@@ -128,7 +128,7 @@ def run_alone(study, model_folder, store):
 
 
 def test_any_study_can_run_rounds(tmp_path, model_folder):
-    study = Longest()
+    study = DependentRounds()
     record = run_alone(study, model_folder, tmp_path)
     assert (record.counts.vectors_computed, record.counts.vectors_reused) == (4, 1)
     rows = farm.Store(tmp_path).sql("SELECT *, dot(vector, vector) AS size FROM activations")
@@ -137,7 +137,7 @@ def test_any_study_can_run_rounds(tmp_path, model_folder):
     assert longest == study.prompts[study.row].example_id
 
 
-class Overlapping(Study):
+class OverlappingRound(Study):
     """Its probe task can end only once an edited pass of the same round has been stored."""
 
     name = "overlapping"
@@ -166,7 +166,7 @@ class Overlapping(Study):
 
 
 def test_the_intervention_actor_runs_while_the_pool_is_at_work(tmp_path, model_folder, capsys):
-    study = Overlapping(tmp_path)
+    study = OverlappingRound(tmp_path)
     assert run_alone(study, model_folder, tmp_path).counts.model_loads == 1
     assert study.saw_the_edit
     assert "Intervener: m takes over a loaded replica on 1 CPU" in capsys.readouterr().err
@@ -199,7 +199,7 @@ def test_ctrl_c_stops_a_run(tmp_path, model_folder):
     ]
 
 
-class Uneven(Study):
+class UnevenProbes(Study):
     """Its probe tasks note when they start. The one that reads the most rows is asked for last."""
 
     name = "uneven"
@@ -216,12 +216,12 @@ class Uneven(Study):
             return {}, start
 
         rows = [clean.vectors["last"].take(range(n + 1)) for n in range(8)]
-        self.starts = yield from ask(*(ProbeLayer(1, {"some": each}, score) for each in rows))
+        self.starts = yield from ask(*(ProbeLayer(1, {"some": subset}, score) for subset in rows))
         return {}
 
 
 def test_the_longest_probe_tasks_start_first(tmp_path, model_folder):
-    study = Uneven()
+    study = UnevenProbes()
     run_alone(study, model_folder, tmp_path)
     assert max(study.starts[6:]) < min(study.starts[:2])
 
@@ -231,10 +231,10 @@ def test_a_run_tokenises_once_and_loads_while_it_does(tmp_path, model_folder, mo
     encode, preload = Tokenizer._encode, RayWorker.preload
     texts, loading = [], threading.Event()
 
-    def late(self, asked):
+    def late(self, batch):
         assert loading.wait(120)
-        texts.extend(each.text for each in asked)
-        return encode(self, asked)
+        texts.extend(prompt.text for prompt in batch)
+        return encode(self, batch)
 
     monkeypatch.setattr(Tokenizer, "_encode", late)
     monkeypatch.setattr(RayWorker, "preload", lambda *given: loading.set() or preload(*given))
@@ -254,13 +254,13 @@ def test_a_mistake_that_is_found_late_still_comes_before_any_compute(tmp_path, m
         farm.run(write_sweep(tmp_path / "s.yaml", [short], store="store"))
     assert not (tmp_path / "store").exists()
     deadline = time.monotonic() + 30
-    while any(each["State"] != "DEAD" for each in ray._private.state.actors().values()):
+    while any(actor["State"] != "DEAD" for actor in ray._private.state.actors().values()):
         assert time.monotonic() < deadline
         time.sleep(0.1)
 
 
 def test_rays_own_processes_have_a_private_home_and_this_one_keeps_its_own():
-    homes = {each.environ()["HOME"] for each in psutil.Process().children() if "ray" in each.exe()}
+    homes = {p.environ()["HOME"] for p in psutil.Process().children() if "ray" in p.exe()}
     assert [Path(home, "ray_bootstrap_config.yaml").read_text() for home in homes] == ["{}"]
     assert os.environ["HOME"] not in homes
 
@@ -273,7 +273,9 @@ def test_the_embedded_ray_listens_and_connects_on_loopback_only():
         if process.is_running() and process.status() != psutil.STATUS_ZOMBIE
         for connection in process.net_connections("inet")
     ]
-    sockets += [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]
-    addresses = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
-    assert sum(each.status == "LISTEN" for each in sockets) >= 3
+    sockets += [
+        socket for socket in psutil.Process().net_connections() if socket.status == "LISTEN"
+    ]
+    addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+    assert sum(socket.status == "LISTEN" for socket in sockets) >= 3
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

@@ -53,8 +53,8 @@ def test_a_planned_sweep_on_s3_with_a_model_on_two_gpus(tmp_path, model_folder, 
     assert {(group["bundles"][0]["GPU"], group["state"]) for group in groups} == {(2, "REMOVED")}
 
     assert len(outcome.store.sql("SELECT DISTINCT study FROM activations")) == 3
-    folder = Storage(outcome.store.path)
-    assert not [e for e in folder.walk() if s3.KEY.encode() in folder.read_bytes(e.name)]
+    storage = Storage(outcome.store.path)
+    assert not [e for e in storage.walk() if s3.KEY.encode() in storage.read_bytes(e.name)]
     assert s3.KEY not in outcome.store.sql("FROM runs").write_json()
 
 
@@ -64,24 +64,24 @@ def test_two_sweeps_share_a_store_and_a_damaged_shard_is_computed_again(tmp_path
         tmp_path / "s.yaml", [model_folder], {"methods": "mean-diff"}, store="store"
     )
     with ThreadPoolExecutor(2) as threads:
-        one, other = threads.map(lambda name: farm.run(sweep, name=name).store, ["one", "other"])
-    before = tables(one)
-    assert [row[1:] for row in before["metrics"]] == [row[1:] for row in tables(other)["metrics"]]
+        first, second = threads.map(lambda name: farm.run(sweep, name=name).store, ["one", "other"])
+    before = tables(first)
+    assert [row[1:] for row in before["metrics"]] == [row[1:] for row in tables(second)["metrics"]]
 
-    shard = next(one.path.glob("activations/*/*"))
+    shard = next(first.path.glob("activations/*/*"))
     data = bytearray(shard.read_bytes())
     data[pq.read_metadata(shard).row_group(1).column(2).data_page_offset + 1000] ^= 1
     shard.write_bytes(data)
-    next(one.path.glob("fits/*/*")).write_bytes(b"")
-    mended = farm.run(sweep, name="one")
-    assert mended.record.counts.vectors_computed > 0
-    assert tables(mended.store) == before
-    assert mended.store.verify().is_empty()
+    next(first.path.glob("fits/*/*")).write_bytes(b"")
+    repaired = farm.run(sweep, name="one")
+    assert repaired.record.counts.vectors_computed > 0
+    assert tables(repaired.store) == before
+    assert repaired.store.verify().is_empty()
 
 
 def test_another_store_at_the_same_path_is_not_taken_for_the_drivers(tmp_path):
     with pytest.raises(farm.FarmError, match="does not see the store"):
-        replace(Storage.create(tmp_path), witness="runs/this-one/record").seen()
+        replace(Storage.create(tmp_path), sentinel="runs/this-one/record").require_visible()
 
 
 def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch, tmp_path):
@@ -90,7 +90,7 @@ def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch, tmp_path
     shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")
     monkeypatch.setenv("HOME", str(tmp_path))
     placement = place("m", gpus=4, cpus=None, replicas=None)
-    assert (placement.room.gpus, placement.replicas, placement.most_replicas) == (4, 0, None)
+    assert (placement.resources.gpus, placement.replicas, placement.most_replicas) == (4, 0, None)
 
 
 @pytest.mark.parametrize(

@@ -26,12 +26,12 @@ def test_sigterm_stops_a_run_as_ctrl_c_does(tmp_path, model_folder, whole_job):
     while not list(tmp_path.glob("store/runs/*/claims/[!.]*")):
         assert process.poll() is None
         time.sleep(0.05)
-    family = process.children(recursive=True)
-    for each in [process, *family] if whole_job else [process]:
+    processes = process.children(recursive=True)
+    for victim in [process, *processes] if whole_job else [process]:
         with suppress(psutil.NoSuchProcess):
-            each.terminate()
+            victim.terminate()
     assert process.wait(60) == 130
-    assert survivors(family) == []
+    assert survivors(processes) == []
     printed = (tmp_path / "errors").read_text()
     assert [sign for sign in ("SIGTERM received", "PC: @", "Traceback") if sign in printed] == []
     assert farm.Store(tmp_path / "store").sql("SELECT status, error FROM runs").rows() == [

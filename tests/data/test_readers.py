@@ -70,14 +70,14 @@ TEXTS = {
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", TEXTS)
-def test_a_saved_form_of_text(tmp_path, name, encoding):
+def test_each_text_format_and_encoding_reads_the_same(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(TEXTS[name].encode(encoding))
     assert read(tmp_path / name) == ROWS
 
 
 @pytest.mark.parametrize("suffix", [".gz", ".zst"])
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
-def test_a_compressed_file(tmp_path, name, suffix):
+def test_a_compressed_file_reads_the_same(tmp_path, name, suffix):
     with pa.output_stream(tmp_path / (name + suffix)) as file:
         file.write(TEXTS[name].encode())
     assert read(tmp_path / (name + suffix)) == ROWS
@@ -104,7 +104,7 @@ def test_a_folder_and_a_glob_are_their_files_in_order(tmp_path):
         read(tmp_path / "*.tsv")
 
 
-def test_a_saved_dataset(tmp_path):
+def test_a_dataset_from_save_to_disk_is_read(tmp_path):
     (tmp_path / "train").mkdir()
     for name in ("dataset_dict.json", "train/state.json", "train/dataset_info.json"):
         (tmp_path / name).write_text("{}")
@@ -148,7 +148,7 @@ def test_parquet_and_a_workbook_with_a_title_and_numbers(tmp_path):
         ('text,label\nx,0\n"Hi, you\nBye",1\n', [["x", "0"], ["Hi, you\nBye", "1"]]),
     ],
 )
-def test_other_habits(tmp_path, text, rows):
+def test_unusual_layouts_are_read(tmp_path, text, rows):
     (tmp_path / "t.csv").write_text(text)
     assert read(tmp_path / "t.csv") == rows
 
@@ -243,7 +243,7 @@ def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(tmp_path):
         read(tmp_path / "t.csv")
 
 
-def test_a_named_encoding(tmp_path):
+def test_a_named_encoding_is_used(tmp_path):
     (tmp_path / "t.csv").write_bytes("text,label\nМосква,1\n".encode("cp1251"))
     assert read(tmp_path / "t.csv", encoding="cp1251") == [["Москва", "1"]]
     for name, message in [("ascii", "line 2: it is not ascii"), ("klingon", "is no encoding")]:

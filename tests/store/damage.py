@@ -1,4 +1,4 @@
-"""Small stores with every kind of table, and ways to harm them."""
+"""Small stores with every kind of table, and ways to damage them."""
 
 import shutil
 
@@ -9,19 +9,19 @@ from farm.store.runs import read_runs
 from farm.store.storage import Storage
 from tests.helpers import ROOT
 
-KEPT = ROOT / "tests/formats/1"
+FORMAT_1 = ROOT / "tests/formats/1"
 
 
 def unsealed_store(path):
-    return shutil.copytree(KEPT / "store", path)
+    return shutil.copytree(FORMAT_1 / "store", path)
 
 
 def sealed_store(path):
-    """The kept store with seals and a list of files, as a run would write it today."""
+    """Copies the format 1 store, and adds seals and a manifest, as a run would today."""
     for file in unsealed_store(path).rglob("*.parquet"):
         add_seal(file)
-    (run,) = read_runs(folder := Storage(path))
-    run.end(folder, run.counts)
+    (run,) = read_runs(storage := Storage(path))
+    run.end(storage, run.counts)
     return path
 
 
@@ -35,7 +35,7 @@ def flip_values(path, column, row_group=0):
     """Flips a bit in the last page of a column."""
     group = pq.read_metadata(path).row_group(row_group)
     chunks = map(group.column, range(group.num_columns))
-    chunk = next(each for each in chunks if each.path_in_schema.startswith(column))
+    chunk = next(chunk for chunk in chunks if chunk.path_in_schema.startswith(column))
     start = chunk.dictionary_page_offset or chunk.data_page_offset
     flip(path, start + chunk.total_compressed_size - 2)
 

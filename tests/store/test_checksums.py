@@ -12,16 +12,16 @@ import pytest
 from farm.errors import FarmError
 from farm.store import checksums
 from farm.store.checksums import Seal
-from farm.store.parquet_reader import UNREADABLE, Unsealed
+from farm.store.parquet_reader import UNREADABLE, UnsealedChecks
 from farm.store.storage import Storage
-from tests.store.damage import KEPT, flip
+from tests.store.damage import FORMAT_1, flip
 
 TABLE = pa.table({"n": np.arange(50), "x": np.random.default_rng(0).normal(size=50)})
 
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
-    """Of a file of many blocks, whose tail is longer than one."""
+    """Returns the bytes of a file of many blocks, whose tail is longer than one."""
     monkeypatch.setattr(checksums, "BLOCK", 64)
     Storage(tmp_path).write("t.parquet", TABLE)
     return (tmp_path / "t.parquet").read_bytes()
@@ -59,11 +59,11 @@ def test_no_changed_byte_passes_as_sealed_or_changes_a_value(data, tmp_path):
     assert read == len(checksums.MAGIC)
 
 
-def check_unsealed(table, change=lambda data: data):
+def passes_unsealed_checks(table, change=lambda data: data):
     pq.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
     file = pa.BufferReader(change(sink.getvalue().to_pybytes()))
     try:
-        Unsealed(file)
+        UnsealedChecks(file)
     except UNREADABLE:
         return False
     return True
@@ -87,18 +87,18 @@ def check_unsealed(table, change=lambda data: data):
     ids=range(11),
 )
 def test_a_whole_file_with_no_seal_passes(values):
-    assert check_unsealed(pa.table({"x": values}))
+    assert passes_unsealed_checks(pa.table({"x": values}))
 
 
 def test_a_file_with_no_seal_is_held_to_its_footers_names_and_statistics():
     table = pa.table({"auroc": ["aaaa", "mmmm", "zzzz"]})
-    assert not check_unsealed(table, lambda data: data.replace(b"auroc", b"aurod", 1))
-    assert not check_unsealed(table, lambda data: b"yzzz".join(data.rsplit(b"zzzz", 1)))
+    assert not passes_unsealed_checks(table, lambda data: data.replace(b"auroc", b"aurod", 1))
+    assert not passes_unsealed_checks(table, lambda data: b"yzzz".join(data.rsplit(b"zzzz", 1)))
 
 
 def test_no_flipped_bit_in_an_unsealed_footer_ends_the_process(tmp_path):
     """pyarrow aborts on some of these, unless it is asked in the right order."""
-    (kept,) = KEPT.glob("store/runs/*/controls/*.parquet")
+    (kept,) = FORMAT_1.glob("store/runs/*/controls/*.parquet")
     footer = range(-8 - pq.read_metadata(kept).serialized_size, 0)
     damaged = 0
     for at in footer:

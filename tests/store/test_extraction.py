@@ -26,13 +26,17 @@ FAMILIES = ["gpt2", "gpt_neox", "llama", "mistral+window", "qwen2", "qwen3", "ge
 
 def study_prompts():
     source = geography.load(2)
-    return [each for one in source.samples for each in render("geography", source.wording, one)]
+    return [
+        prompt
+        for sample in source.samples
+        for prompt in render("geography", source.wording, sample)
+    ]
 
 
-def plain_vectors(name, asked):
+def plain_vectors(name, inputs):
     network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(name)
-    runs = (literal.run_alone(network, tokenizer.encode(each.text)) for each in asked)
+    runs = (literal.run_alone(network, tokenizer.encode(prompt.text)) for prompt in inputs)
     return np.stack([streams[1:, -1] for streams, _ in runs])
 
 
@@ -40,15 +44,15 @@ def plain_vectors(name, asked):
     "case", [*FAMILIES, "gemma2+window", "gemma3_text+window", "olmo", "olmo2"]
 )
 def test_stored_vectors_equal_plain_transformers(case, tmp_path):
-    folder, asked = tiny.save(tmp_path / "model", tiny.network(case)), study_prompts()
-    stored = Extraction(tmp_path / "store", folder, asked, LAYERS).vectors()
-    assert literal.relative_error(stored, plain_vectors(folder, asked)) < 1e-4
+    folder, inputs = tiny.save(tmp_path / "model", tiny.network(case)), study_prompts()
+    stored = Extraction(tmp_path / "store", folder, inputs, LAYERS).vectors()
+    assert literal.relative_error(stored, plain_vectors(folder, inputs)) < 1e-4
 
 
 def test_stored_vectors_of_a_pretrained_model_equal_plain_transformers(tmp_path):
-    name, asked = "HuggingFaceTB/SmolLM2-135M-Instruct", study_prompts()
-    stored = Extraction(tmp_path, name, asked, range(1, 31)).vectors()
-    assert literal.relative_error(stored, plain_vectors(name, asked)) < 1e-4
+    name, inputs = "HuggingFaceTB/SmolLM2-135M-Instruct", study_prompts()
+    stored = Extraction(tmp_path, name, inputs, range(1, 31)).vectors()
+    assert literal.relative_error(stored, plain_vectors(name, inputs)) < 1e-4
 
 
 def test_vectors_are_matched_to_rows_by_key(tmp_path, model_folder, monkeypatch):
@@ -64,24 +68,24 @@ def test_vectors_are_matched_to_rows_by_key(tmp_path, model_folder, monkeypatch)
 
 
 def test_only_what_determines_a_vector_makes_it_stale(tmp_path):
-    folder, asked = tiny.save(tmp_path / "model"), prompts(*TEXTS)
+    folder, inputs = tiny.save(tmp_path / "model"), prompts(*TEXTS)
 
-    def computed(asked, layers=(1,), **options):
-        return Extraction(tmp_path / "store", folder, asked, layers, **options).computed
+    def computed(inputs, layers=(1,), **options):
+        return Extraction(tmp_path / "store", folder, inputs, layers, **options).computed
 
-    assert computed(asked) == len(TEXTS)
-    assert computed([replace(each, label=1, dataset="other") for each in asked]) == 0
+    assert computed(inputs) == len(TEXTS)
+    assert computed([replace(prompt, label=1, dataset="other") for prompt in inputs]) == 0
     # These have as many tokens as each other, and the same last one.
     texts = ["1 is a city", "2 is a city"]
-    one, other = map(tiny.tokenizer().encode, texts)
-    assert (len(one), one[-1]) == (len(other), other[-1])
+    first, other = map(tiny.tokenizer().encode, texts)
+    assert (len(first), first[-1]) == (len(other), other[-1])
     assert [computed(prompts(*TEXTS, text)) for text in texts] == [1, 1]
     assert computed(prompts(*(f"Say: {text}" for text in TEXTS))) == len(TEXTS)
-    assert computed(asked, layers=[1, 2]) == len(TEXTS)
-    assert computed(asked[1:4], positions=[LAST, Position("mean", pool="mean")]) == 3
-    assert computed(asked, dtype="bfloat16") == len(TEXTS)
+    assert computed(inputs, layers=[1, 2]) == len(TEXTS)
+    assert computed(inputs[1:4], positions=[LAST, Position("mean", pool="mean")]) == 3
+    assert computed(inputs, dtype="bfloat16") == len(TEXTS)
     tiny.save(folder, tiny.network(seed=1))
-    assert computed(asked) == len(TEXTS)
+    assert computed(inputs) == len(TEXTS)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -89,10 +93,10 @@ def test_a_huge_channel_is_stored_exactly_and_leaves_probes_finite(tmp_path, dty
     network = tiny.network()
     network.model.embed_tokens.weight.data[tiny.tokenizer().convert_tokens_to_ids("x"), 0] = 1e5
     folder = tiny.save(tmp_path / "model", network)
-    asked = prompts(*(f"{n} is {verdict}" for n in range(20) for verdict in "xy"))
-    vectors = Extraction(tmp_path / "store", folder, asked, [0, 2], dtype=dtype).vectors()
+    inputs = prompts(*(f"{n} is {verdict}" for n in range(20) for verdict in "xy"))
+    vectors = Extraction(tmp_path / "store", folder, inputs, [0, 2], dtype=dtype).vectors()
     embeddings = network.model.embed_tokens.weight.detach().to(getattr(torch, dtype)).float()
-    last_tokens = [tiny.tokenizer().encode(each.text)[-1] for each in asked]
+    last_tokens = [tiny.tokenizer().encode(prompt.text)[-1] for prompt in inputs]
     np.testing.assert_array_equal(vectors[:, 0], embeddings[last_tokens])
     assert vectors[::2, :, 0].min() > 9e4
     sides = torch.tensor(vectors[::2, 1]), torch.tensor(vectors[1::2, 1])

@@ -34,8 +34,8 @@ def _draw_each_figure_once():
         yield
 
 
-def answers(path):
-    """What each way of reading the store gives, or its error."""
+def read_every_way(path):
+    """Returns what each way of reading the store gives, or its error."""
 
     def attempt(read):
         try:
@@ -58,8 +58,8 @@ def answers(path):
     if isinstance(store := attempt(lambda: farm.Store(path)), farm.FarmError):
         return {"report": store}
     with store.connect() as connection:
-        found = {view.name: attempt(partial(rows, connection, view.name)) for view in views()}
-    return found | {
+        results = {view.name: attempt(partial(rows, connection, view.name)) for view in views()}
+    return results | {
         "count": attempt(lambda: store.sql("SELECT count(*) FROM activations").item()),
         "report": attempt(lambda: render_report(store)),
         "export": attempt(exported),
@@ -68,16 +68,18 @@ def answers(path):
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
+def intact_store(tmp_path_factory):
     path = sealed_store(tmp_path_factory.mktemp("random") / "store")
-    right = answers(path)
-    assert [name for name, each in right.items() if isinstance(each, Exception) or not each] == []
-    return path, right
+    expected = read_every_way(path)
+    assert [
+        name for name, result in expected.items() if isinstance(result, Exception) or not result
+    ] == []
+    return path, expected
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_right_answer_or_an_error_that_names_the_file(whole, seed):
-    (path, right), generator = whole, random.Random(seed)
+def test_the_right_answer_or_an_error_that_names_the_file(intact_store, seed):
+    (path, expected), generator = intact_store, random.Random(seed)
     files = contents(path)
     victim = generator.choice(sorted(files))
     try:
@@ -85,12 +87,16 @@ def test_the_right_answer_or_an_error_that_names_the_file(whole, seed):
             flip(victim, generator.randrange(len(files[victim])), generator.randrange(1, 256))
         else:
             victim.unlink()
-        found = answers(path)
+        results = read_every_way(path)
         if victim.suffix == ".parquet" and "runs" in victim.relative_to(path).parts:
             assert [path / name for name in farm.Store(path).verify()["file"]] == [victim]
     finally:
         victim.write_bytes(files[victim])
-    errors = {name: str(each) for name, each in found.items() if isinstance(each, Exception)}
-    assert [name for name in found.keys() - errors.keys() if found[name] != right[name]] == []
+    errors = {
+        name: str(result) for name, result in results.items() if isinstance(result, Exception)
+    }
+    assert [
+        name for name in results.keys() - errors.keys() if results[name] != expected[name]
+    ] == []
     named = str(path if victim.name == "farm.json" else victim)
     assert [error for error in errors.values() if named not in error] == []

@@ -6,15 +6,15 @@ from tests.helpers import contents
 
 
 def test_a_commit_that_fails_leaves_the_old_file_and_no_other(root):
-    folder = Storage.create(root)
-    folder.write_bytes("a/b", b"old")
+    storage = Storage.create(root)
+    storage.write_bytes("a/b", b"old")
     for name in ("a/b", "a/c"):
-        with pytest.raises(KeyboardInterrupt), folder.commit(name) as file:
+        with pytest.raises(KeyboardInterrupt), storage.commit(name) as file:
             file.write(b"half" * 4_000_000)
-            assert folder.entries("a") == ["a/b"]
+            assert storage.entries("a") == ["a/b"]
             raise KeyboardInterrupt
-    assert [entry.name for entry in folder.walk()] == ["a/b", MARKER]
-    assert folder.read_bytes("a/b") == b"old"
+    assert [entry.name for entry in storage.walk()] == ["a/b", MARKER]
+    assert storage.read_bytes("a/b") == b"old"
 
 
 def test_an_address_with_a_key_is_refused_and_not_repeated():
@@ -23,7 +23,7 @@ def test_an_address_with_a_key_is_refused_and_not_repeated():
     assert "secret" not in str(refusal.value)
 
 
-def test_an_absent_bucket_is_told_in_one_line(bucket):
+def test_an_absent_bucket_is_reported_in_one_line(bucket):
     with pytest.raises(FarmError, match="There is no store"):
         Storage.open(f"{bucket}-absent/farm")
 

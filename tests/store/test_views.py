@@ -151,8 +151,10 @@ def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     assert again["tokens_computed"] == again["model_loads"] == 0
     assert "is loaded" not in farmed.outputs[2].stderr
     query = "SELECT * EXCLUDE (run, probe_id) FROM coherence ORDER BY ALL"
-    one, other = (farm.Store(farmed.path, runs=[run["run"]]).sql(query) for run in (first, again))
-    assert one.equals(other)
+    before, after = (
+        farm.Store(farmed.path, runs=[run["run"]]).sql(query) for run in (first, again)
+    )
+    assert before.equals(after)
 
 
 def test_truth_judgment_stores_the_position_that_it_probes(farmed):
@@ -190,12 +192,12 @@ def test_a_copied_store_works_and_hides_an_unfinished_run(farmed, tmp_path, cli)
     assert unfinished.run in cli("sql", query, "--store", copy).err
 
 
-@pytest.mark.parametrize("harm", [Path.unlink, Path.touch], ids=["deleted", "emptied"])
-def test_a_lost_shard_fails_only_the_queries_that_need_it(farmed, tmp_path, harm):
+@pytest.mark.parametrize("damage", [Path.unlink, Path.touch], ids=["deleted", "emptied"])
+def test_a_lost_shard_fails_only_the_queries_that_need_it(farmed, tmp_path, damage):
     store = farm.Store(shutil.copytree(farmed.path, tmp_path / "copy"))
     shard = store.path / store.sql("SELECT min(shard) FROM stored.reads").item()
     shard.write_bytes(b"")
-    harm(shard)
+    damage(shard)
     assert len(store.sql("FROM main_table")) == len(farmed.store.sql("FROM main_table"))
     with pytest.raises(farm.FarmError, match=rf"{shard.name} is missing or damaged. Run the sweep"):
         store.sql("SELECT count(*) FROM activations")

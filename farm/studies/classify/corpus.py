@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from farm.data.groups import WORDS, Member, assign
-from farm.data.labels import labels_of, name_of
-from farm.data.positions import seen_from
-from farm.data.prompt_format import REMEDY, SYSTEM, TOOLS, PromptFormat, needs_of, prompts_of
+from farm.data.groups import SPLIT_NAMES, GroupMember, assign_splits
+from farm.data.labels import normalise_name, parse_labels
+from farm.data.positions import visible_text
+from farm.data.prompt_format import REMEDY, SYSTEM, TOOLS, PromptFormat, build_prompts, columns_for
 from farm.data.readers import read_table
 from farm.data.table import Record, Table
 from farm.errors import FarmError
@@ -29,30 +29,30 @@ class File:
     @classmethod
     def read(cls, given: FileSettings, study: ClassifySettings, spans: Sequence[str]) -> Self:
         settings, is_test = given.within(study), given not in study.files
-        form = PromptFormat.given(settings.text, settings.template, settings.messages)
+        form = PromptFormat.of(settings.text, settings.template, settings.messages)
         label = [settings.label] if settings.label else ["label", "labels"]
-        needs = [*needs_of(form, spans), label]
+        needs = [*columns_for(form, spans), label]
         table = read_table(settings.path, needs, REMEDY, settings.sheet, settings.encoding)
-        form = form or PromptFormat.usual(table)
+        form = form or PromptFormat.detect(table)
         column = table.column(label, REMEDY)
         read = [*form.fields, *((SYSTEM, *TOOLS) if form.kind == "messages" else ())]
         if column in map(table.find, read):
             raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
-        prompts = list(prompts_of(table, form, spans, settings.dataset))
+        prompts = list(build_prompts(table, form, spans, settings.dataset))
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
-    def members(self, positions: Sequence[Position]) -> Iterator[Member]:
+    def members(self, positions: Sequence[Position]) -> Iterator[GroupMember]:
         groups = self._words(self.settings.group, ["group", "group_id"], "--group")
         splits = self._words("none" if self.is_test else self.settings.split, ["split"], "--split")
         for prompt, group, split in zip(self.prompts, groups, splits, strict=True):
-            if split is not None and split not in WORDS:
+            if split is not None and split not in SPLIT_NAMES:
                 raise FarmError(
                     f'{prompt.origin}: split "{split:.60}" is not train, validation or test. '
                     "Fix the row, or ignore the column with --split none."
                 )
             # Rows that are alike up to where one is read have the same vector there.
-            text = min((seen_from(prompt, position) for position in positions), key=len)
-            yield Member(prompt.origin, text, group, WORDS.get(split or ""))
+            text = min((visible_text(prompt, position) for position in positions), key=len)
+            yield GroupMember(prompt.origin, text, group, SPLIT_NAMES.get(split or ""))
 
     def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
         column = None if named == "none" else self.table.find(*([named] if named else usual))
@@ -60,7 +60,7 @@ class File:
             remedy = f"Fix {flag}, or set it to none for this file."
             column = self.table.column([str(named)], remedy)
         for record in self.table.records:
-            word = column and name_of(record.cells.get(column))
+            word = column and normalise_name(record.cells.get(column))
             if word == "":
                 raise FarmError(
                     f'{record.origin}: "{column}" is empty. Fill it in, or use {flag} none.'
@@ -81,7 +81,7 @@ class Corpus:
         files = [File.read(file, settings, spans) for file in given]
         fitted = [row for file in files if not file.is_test for row in file.members(positions)]
         tested = [row for file in files if file.is_test for row in file.members(positions)]
-        placed, labels = assign(fitted, tested), _labels(files)
+        placed, labels = assign_splits(fitted, tested), _labels(files)
         prompts, notes = [], []
         for file in files:
             rows = []
@@ -98,7 +98,7 @@ def _labels(files: Sequence[File]) -> dict[str | None, Iterator[int]]:
     cells: dict[str | None, list[tuple[Record, str]]] = defaultdict(list)
     for file in files:
         cells[file.settings.positive] += ((record, file.label) for record in file.table.records)
-    return {positive: labels_of(given, positive) for positive, given in cells.items()}
+    return {positive: parse_labels(given, positive) for positive, given in cells.items()}
 
 
 def _notes(file: File, rows: Sequence[Prompt]) -> Iterator[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from farm.data.positions import PAIR_END, PROMPT_END, parse_position, seen_from
-from farm.data.prompt_format import ANSWER, answered, before_answer
+from farm.data.positions import PAIR_END, PROMPT_END, parse_position, visible_text
+from farm.data.prompt_format import ANSWER, before_answer, with_answer
 from farm.models.model import Model
 from farm.prompts import LAST, PAIR_SIDES, Position
 from farm.requests import (
@@ -66,7 +66,7 @@ class Classify(Study):
         methods = [*settings.methods, *(*LAYER_CONTROLS, "embeddings") * settings.controls]
         self._fitters = {method: fitter_of(method, settings.penalties) for method in methods}
         self._pairs = [
-            answered(prompt, settings.answer_template, settings.answers, side)
+            with_answer(prompt, settings.answer_template, settings.answers, side)
             for prompt in corpus.prompts
             for side in PAIR_SIDES
             if settings.answer_template
@@ -132,7 +132,7 @@ class Classify(Study):
         """
         views = {LAST: MEAN} if self._pairs else {}
         for position in self._positions:
-            is_whole = (seen_from(p, position).strip() == p.text.strip() for p in self._singles)
+            is_whole = (visible_text(p, position).strip() == p.text.strip() for p in self._singles)
             if position != PROMPT_END and all(is_whole):
                 views[LAST] = MEAN
             else:
@@ -170,7 +170,7 @@ class Classify(Study):
             own = None if view == LAST else view.name
             means = {"single": extracted[mean.name].vectors[mean.name]}
             yield from requests(own or MEAN.name, means, ["embeddings"], [0])
-            texts = [seen_from(row, view) for row in self._singles]
+            texts = [visible_text(row, view) for row in self._singles]
             yield ProbeLayer(0, {}, TextScorer(evaluator, self._sets, texts, own))
 
     def _projections(
