@@ -83,7 +83,7 @@ def test_a_query_cannot_write(cli, tmp_path, query):
 
 def test_without_a_query_the_views_are_listed(cli):
     listed = json.loads(cli("sql", "--format", "json").out)
-    assert [row["view"] for row in listed] == [view.name for view in views()]
+    assert [row["view"] for row in listed] == sorted(view.name for view in views())
 
 
 def test_mistakes_in_a_query_get_one_line(farmed, cli, tmp_path):
