@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from farm.data.rows import read_table
+from farm.data.readers import read_table
 from farm.prompts import Prompt
 from farm.studies.truth_judgment.datasets import entailment_bank
 from farm.studies.truth_judgment.samples import render
@@ -15,9 +15,9 @@ PASSAGES_IN_A_LONG_TEXT = 60
 
 
 def shared_prompts(data: Path) -> list[Prompt]:
-    found = entailment_bank.load(data / "entailment_bank/task_2", data / "arc")
-    samples = found.samples[: 300 if ON_GPU else 6]
-    return [prompt for each in samples for prompt in render("eb", found.wording, each)]
+    source = entailment_bank.load(data / "entailment_bank/task_2", data / "arc")
+    samples = source.samples[: 300 if ON_GPU else 6]
+    return [prompt for sample in samples for prompt in render("eb", source.wording, sample)]
 
 
 def statements(data: Path) -> list[Prompt]:

@@ -14,7 +14,7 @@ from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
 from farm.pipeline.resources import Placement
 from farm.store.storage import Root, Storage
-from farm.util.malloc import rare_collections
+from farm.util.garbage_collector import rare_collections
 
 if TYPE_CHECKING:
     from farm.api.resolve import ResolvedModel, ResolvedStudy
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from farm.requests import Study
 
 Result = TypeVar("Result")
-Resources = tuple[int | None, ...]
-Placements = dict[Resources, Placement]
+Requirements = tuple[int | None, ...]
+Placements = dict[Requirements, Placement]
 
 # With its imports done, as in a notebook, a process finds most mistakes before Ray need start.
 HEAD_START_SECONDS = 0.25
@@ -88,13 +88,13 @@ def _place_all(sweep: Sweep) -> Placements:
     used = (m for s in sweep.studies for m in sweep.models if s.only is None or m.label in s.only)
     placements: Placements = {}
     for given in [*used, ModelSettings(name="helper")]:
-        if (resources := _resources(given)) not in placements:
-            gpus, cpus, replicas = resources
-            placements[resources] = place(given.label, gpus=gpus, cpus=cpus, replicas=replicas)
+        if (needs := _requirements(given)) not in placements:
+            gpus, cpus, replicas = needs
+            placements[needs] = place(given.label, gpus=gpus, cpus=cpus, replicas=replicas)
     return placements
 
 
-def _resources(given: ModelSettings) -> Resources:
+def _requirements(given: ModelSettings) -> Requirements:
     return given.gpus, given.cpus, given.replicas
 
 
@@ -102,7 +102,7 @@ def _preload(
     pools: Pools, studies: list["ResolvedStudy"], placement: Placement, storage: Storage
 ) -> None:
     """Loads the first job's weights, unless the store may have all that they would give."""
-    study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.room.gpus > 0)
+    study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.resources.gpus > 0)
     results = "finetunes" if study.fine_tunes else f"activations/{model.key}"
     # Helpers run first, and vLLM must know its longest prompt.
     if model.backend == "vllm" or any(s.helpers for s in studies) or storage.entries(results):
@@ -116,7 +116,7 @@ def _job(
     from farm.models.reference import CheckPrompts
     from farm.pipeline.driver import StudyJob
 
-    placement = placements[_resources(resolved.settings)]
-    model = resolved.model(on_gpu=placement.room.gpus > 0)
+    placement = placements[_requirements(resolved.settings)]
+    model = resolved.model(on_gpu=placement.resources.gpus > 0)
     check_prompts = CheckPrompts.of(resolved.samples, model.checkpoint)
     return StudyJob(study, model, resolved.tokenizer, placement, check_prompts, is_survey)
