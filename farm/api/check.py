@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 import torch
 
 from farm.api.resolve import ResolvedModel
-from farm.api.sweep import ModelSettings
+from farm.api.sweep import ModelKeys, ModelSettings, Source
 from farm.errors import FarmError
 from farm.models.architectures import check_length
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import read_config
+from farm.models.devices import CPU, Device
 from farm.models.model import Dtype
-from farm.models.network import Device, best_device, free_memory, load_network
+from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import check_transformers, check_vllm
 from farm.models.passes import Pass
 from farm.models.precision import drift
@@ -37,9 +37,25 @@ PREDICATES = (
 )
 
 
-def check(model: str | Path, **keys: Any) -> pl.DataFrame:
-    """A row for each way of running the model and each prompt. `keys` are a model's in a sweep."""
-    found = ResolvedModel.of(ModelSettings.of({"name": model, **keys}))
+def check(model: Source, **model_keys: Unpack[ModelKeys]) -> pl.DataFrame:
+    """Compares a model's fast path with plain transformers, on a few prompts.
+
+    `model` is a Hub id or a folder, and `model_keys` are a model's keys in a sweep file. Returns a
+    row for each `way` of running it and each `prompt`: its relative `error`, and if it `agrees`.
+    """
+    return check_parity(ResolvedModel.of(ModelSettings.of({"name": model, **model_keys})))
+
+
+def drifts(model: Source, **model_keys: Unpack[ModelKeys]) -> pl.DataFrame:
+    """Measures how far each dtype moves a model's vectors from float32, as a share of their spread.
+
+    Takes the arguments of `check`. Returns a row for each `dtype`, with the `median` and the `most`
+    over layers. Both are null if the dtype overflows, or cannot run the model.
+    """
+    return measure_drifts(ResolvedModel.of(ModelSettings.of({"name": model, **model_keys})))
+
+
+def check_parity(found: ResolvedModel) -> pl.DataFrame:
     exact, checkpoint = replace(found.model(on_gpu=False), dtype="float32"), found.checkpoint
     length = check_length(read_config(checkpoint).get_text_config(), LONG)
     texts = {
@@ -53,9 +69,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
 
     gpus, device, blocks = _room(found)
     if exact.backend == "vllm":
-        in_float32 = blocks == checkpoint.layers and not (
-            exact.tuning and device != torch.device("cpu")
-        )
+        in_float32 = blocks == checkpoint.layers and not (exact.tuning and device != CPU)
         engine = exact if in_float32 else found.model(on_gpu=bool(gpus))
         verdicts = [check_vllm(engine, device, list(encodings), blocks, gpus, length)[1]]
     else:
@@ -63,7 +77,7 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "way": verdict.way,
-            "blocks": f"{verdict.blocks} of {checkpoint.layers}",
+            "blocks": f"{blocks} of {checkpoint.layers}",
             "prompt": one.name,
             "tokens": len(one.tokens),
             "last_read": repr(encoding.pieces()[-1]),
@@ -78,20 +92,13 @@ def check(model: str | Path, **keys: Any) -> pl.DataFrame:
     )
 
 
-def drifts(model: str | Path, **keys: Any) -> pl.DataFrame:
-    """A row for each dtype: how far it moves vectors from float32, as a share of their spread.
-
-    `median` and `most` are over layers. `keys` are a model's in a sweep.
-    """
-    found = ResolvedModel.of(ModelSettings.of({"name": model, **keys}))
+def measure_drifts(found: ResolvedModel) -> pl.DataFrame:
     _, device, blocks = _room(found)
     exact = replace(found.model(on_gpu=False), dtype="float32", backend="transformers")
     tokenizer = Tokenizer(exact.checkpoint, exact.tuning, truncate=True)
     texts = {f"{a} {b}.": f"{a} {b}." for a in SUBJECTS for b in PREDICATES}
-    passes = [
-        Pass(each.name, each.tokens, tuple(each.locate(LAST)))
-        for each in tokenizer.encode(_prompts(texts))
-    ]
+    encodings = tokenizer.encode(_prompts(texts))
+    passes = [Pass(e.name, e.tokens, tuple(e.locate(LAST))) for e in encodings]
 
     def vectors(dtype: Dtype) -> np.ndarray[Any, Any]:
         free_memory()
@@ -101,7 +108,7 @@ def drifts(model: str | Path, **keys: Any) -> pl.DataFrame:
 
     right, default, rows = vectors("float32"), found.model(on_gpu=True).dtype, []
     dtypes: list[Dtype] = ["bfloat16", "float16"]
-    for dtype in dtypes if device == torch.device("cpu") else [*dtypes, "tf32"]:
+    for dtype in dtypes if device == CPU else [*dtypes, "tf32"]:
         try:
             shares = drift(right, vectors(dtype))
         except FarmError:  # It overflows, or cannot take the adapter.
@@ -119,5 +126,5 @@ def _room(found: ResolvedModel) -> tuple[int, Device, int]:
     """The GPUs and the device to check on, and how many blocks fit there in float32."""
     gpus = torch.cuda.device_count() if found.settings.gpus is None else found.settings.gpus
     device, checkpoint = best_device(gpus), found.checkpoint
-    fits = fits_in_float32(checkpoint, 0 if device == torch.device("cpu") else gpus)
+    fits = fits_in_float32(checkpoint, 0 if device == CPU else gpus)
     return gpus, device, checkpoint.layers if fits else checkpoint.check_blocks

@@ -34,10 +34,8 @@ class ResolvedModel:
     def of(cls, settings: ModelSettings, planning: bool = False) -> Self:
         if settings.backend == "vllm" and not planning:
             check_install(settings.label, settings.gpus)
-        trust = settings.trust_remote_code
-        checkpoint = find_checkpoint(
-            settings.name, settings.only_revision, trust_remote_code=trust, planning=planning
-        )
+        name, revision, trust = settings.name, settings.only_revision, settings.trust_remote_code
+        checkpoint = find_checkpoint(name, revision, trust_remote_code=trust, planning=planning)
         tuning = find_tuning(settings.adapter, checkpoint) if settings.adapter else None
         try:
             tokenizer = Tokenizer(checkpoint, tuning, truncate=settings.truncate)
@@ -48,17 +46,16 @@ class ResolvedModel:
         return cls(settings, checkpoint, tokenizer, tuning)
 
     def tuned_as(self, name: str) -> Self:
+        label = self.settings.label
         if self.tuning:
-            raise FarmError(
-                f"{name} would replace the `adapter` of {self.settings.label}. Drop one."
-            )
-        settings = self.settings.model_copy(update={"label": f"{self.settings.label}+{name}"})
+            raise FarmError(f"{name} would replace the `adapter` of {label}. Drop one.")
+        settings = self.settings.model_copy(update={"label": f"{label}+{name}"})
         tuning, tokenizer = find_tuning(name, self.checkpoint), self.tokenizer
         if tuning.has_tokenizer or (tuning.chat_template and type(tokenizer) is Tokenizer):
             tokenizer = Tokenizer(self.checkpoint, tuning, truncate=settings.truncate)
         return replace(self, settings=settings, tokenizer=tokenizer, tuning=tuning)
 
-    def checked_on(self, study: Study, *, is_helper: bool) -> tuple[Self, int]:
+    def validate_prompts(self, study: Study, *, is_helper: bool) -> tuple[Self, int]:
         """Itself with a tokenizer that remembers the study's prompts, and their tokens."""
         tokenizer = self.tokenizer.remembering()
         if not is_helper:
@@ -103,24 +100,17 @@ def resolve_models(
             if settings.only is None or model.label in settings.only:
                 base, tuned_source = find(model, planning), study.tuned_source(model.name)
                 models.append(base.tuned_as(tuned_source) if tuned_source else base)
-        helpers = [
-            find(ModelSettings(name=n, label=n, truncate=True), planning) for n in study.helpers
-        ]
-        found.append(ResolvedStudy(study, models, helpers))
+        helper_settings = (ModelSettings(name=n, label=n, truncate=True) for n in study.helpers)
+        found.append(ResolvedStudy(study, models, [find(s, planning) for s in helper_settings]))
     before_tokenising(found)
-    room = KEPT_TOKENS
-
-    def checked(model: ResolvedModel, study: Study, *, is_helper: bool) -> ResolvedModel:
-        nonlocal room
-        remembering, tokens = model.checked_on(study, is_helper=is_helper)
-        is_kept, room = room > 0 and not is_helper, room - tokens * (not is_helper)
-        return remembering if is_kept else model
-
-    return [
-        ResolvedStudy(
-            each.study,
-            [checked(model, each.study, is_helper=False) for model in each.models],
-            [checked(helper, each.study, is_helper=True) for helper in each.helpers],
-        )
-        for each in found
-    ]
+    room, validated = KEPT_TOKENS, []
+    for entry in found:
+        models = []
+        for resolved in entry.models:
+            caching, tokens = resolved.validate_prompts(entry.study, is_helper=False)
+            models.append(caching if room > 0 else resolved)
+            room -= tokens
+        for helper in entry.helpers:
+            helper.validate_prompts(entry.study, is_helper=True)
+        validated.append(replace(entry, models=models))
+    return validated

@@ -21,19 +21,21 @@ def check(
     output: FormatOption = "table",
 ) -> None:
     """Compare a model's fast path with plain transformers, and each dtype with float32."""
-    from farm.api.check import check, drifts
+    from farm.api.check import check_parity, measure_drifts
+    from farm.api.resolve import ResolvedModel
+    from farm.api.sweep import ModelSettings
     from farm.cli.output import print_frame
 
     keys = {"revision": revision, "adapter": adapter, "backend": backend, "gpus": gpus}
-    rows = check(model, trust_remote_code=trust, **keys)
+    keys["trust_remote_code"] = trust
+    resolved = ResolvedModel.of(ModelSettings.of({"name": model, **keys}))
+    rows = check_parity(resolved)
     print_frame(rows, output)
     way = rows["way"][-1]
     if not rows.filter(way=way)["agrees"].all():
         raise FarmError(f"{model} does not agree with plain transformers. Do not use it this way.")
     typer.echo(f"A run will use {way}, which agree with plain transformers.", err=True)
-    for dtype, is_default, blocks, median, most in drifts(
-        model, trust_remote_code=trust, **keys
-    ).rows():
+    for dtype, is_default, blocks, median, most in measure_drifts(resolved).rows():
         name = dtype + ", its default on a GPU," * is_default
         if median is None:
             typer.echo(f"{name} overflows, or does not run this model.", err=True)

@@ -91,12 +91,8 @@ class Card(_Part):
                 "Name a folder written by `farm export`."
             ) from error
         is_pair = card.combine != "single"
-        if (
-            set(weights) != {"direction", *["neg_direction"] * is_pair}
-            or is_pair != bool(card.answer_template)
-            or not all(
-                w.shape == (card.model.width,) and np.isfinite(w).all() for w in weights.values()
-            )
-        ):
+        has_names = set(weights) == {"direction", *["neg_direction"] * is_pair}
+        valid = (w.shape == (card.model.width,) and np.isfinite(w).all() for w in weights.values())
+        if not has_names or is_pair != bool(card.answer_template) or not all(valid):
             raise FarmError(f"{folder / WEIGHTS} does not fit {CARD}. Export the probe again.")
         return card, weights

@@ -49,9 +49,7 @@ def export(
     `fpr` adds a threshold with that false-positive rate on validation rows. The other keywords must
     narrow the probes down to one. A `probe_id` or a `layer` need not be a chosen one.
     """
-    filters = {
-        name: value for name, value in locals().items() if name not in ("store", "out", "fpr")
-    }
+    filters = {key: value for key, value in locals().items() if key not in ("store", "out", "fpr")}
     probe_id = _pick(store, {name: value for name, value in filters.items() if value is not None})
     details = store.sql(_DETAILS, [probe_id])
     row, forms = details.row(0, named=True), [*map(json.loads, details["form"])]

@@ -1,6 +1,7 @@
 """An input table as a frame, with more columns."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -28,7 +29,5 @@ def _column(cells: list[Any]) -> pl.Series:
         return pl.Series(cells, dtype=pl.Float64)
     if is_exact and len(kinds) <= 1 and not kinds & {list, dict}:
         return pl.Series(cells)
-    texts = (
-        c if isinstance(c, str | None) else to_json(c, bytes_mode="base64").decode() for c in cells
-    )
-    return pl.Series(list(texts))
+    as_json = partial(to_json, bytes_mode="base64")
+    return pl.Series([c if isinstance(c, str | None) else as_json(c).decode() for c in cells])

@@ -13,13 +13,7 @@ import torch
 from jaxtyping import Float
 from transformers import PreTrainedModel
 
-from farm.data.formats import (
-    PromptFormat,
-    answered,
-    before_answer,
-    needs_of,
-    prompts_of,
-)
+from farm.data.formats import PromptFormat, answered, before_answer, needs_of, prompts_of
 from farm.data.positions import PAIR_END, PROMPT_END, parse_position
 from farm.data.rows import read_table
 from farm.data.table import Record, Table
@@ -66,9 +60,8 @@ class Probe:
         self._position = replace(parse_position(card.position), with_first=self._is_format_1)
         self._spans = [self._position.span] if self._position.span else []
         terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
-        self._frozen = frozen.Probe.from_columns(
-            terms | {k: w.tolist() for k, w in weights.items()}
-        )
+        directions = {name: direction.tolist() for name, direction in weights.items()}
+        self._frozen = frozen.Probe.from_columns(terms | directions)
 
     @classmethod
     def load(
@@ -124,11 +117,7 @@ class Probe:
         adds each row's `tokens` and `token_scores`.
         """
         own = self.card.form
-        form = (
-            PromptFormat("messages" if own.kind == "messages" else "text", column, own.format)
-            if column
-            else own
-        )
+        form = self._form_for(own.kind, column) if column else own
         needs = needs_of(form, self._spans)
         if is_flexible := not column and own.kind != "template":
             needs = [[*needs[0], *needs_of(None, ())[0]], *needs[1:]]
@@ -168,12 +157,11 @@ class Probe:
         return self._tokenizer.decode(new)
 
     def _form_for(self, kind: str, source: str = "input") -> PromptFormat:
-        if (kind == "messages") != (self.card.form.kind == "messages"):
-            trained_on = "chats" if kind != "messages" else "plain texts"
+        is_chat = kind == "messages"
+        if is_chat != (self.card.form.kind == "messages"):
+            trained_on = "plain texts" if is_chat else "chats"
             raise FarmError(f"This probe was trained on {trained_on}. Give it those.")
-        return PromptFormat(
-            "messages" if kind == "messages" else "text", source, self.card.form.format
-        )
+        return PromptFormat("messages" if is_chat else "text", source, self.card.form.format)
 
     def _need_single(self, purpose: str) -> None:
         if self.card.answer_template:
@@ -185,9 +173,8 @@ class Probe:
                 prompts = [*map(before_answer, prompts)]
             each = self._scores_at(self._tokenizer.encode(prompts), self._position)
             return np.array([scores.mean() for scores in each])
-        pairs = [
-            answered(p, template, self.card.answers, s) for p in prompts for s in ("pos", "neg")
-        ]
+        answers, sides = self.card.answers, ("pos", "neg")
+        pairs = [answered(prompt, template, answers, side) for prompt in prompts for side in sides]
         vectors = np.concatenate([*self._vectors(self._tokenizer.encode(pairs), PAIR_END)])
         return self(vectors[::2], vectors[1::2])
 
@@ -197,25 +184,19 @@ class Probe:
     def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
         backend = self._backend = self._backend or self._checked_backend(encodings)
         for start in range(0, len(encodings), ROWS_AT_ONCE):
-            passes = [
-                Pass(each.name, each.tokens, tuple(each.locate(position)))
-                for each in encodings[start : start + ROWS_AT_ONCE]
-            ]
-            outputs = backend.run(passes, [self.card.layer])
-            ends = np.cumsum([len(one.reads) for one in outputs.passes])
-            found = dict(zip(outputs.passes, np.split(outputs.vectors[0], ends[:-1]), strict=True))
-            yield from (found[one] for one in passes)
+            chunk = encodings[start : start + ROWS_AT_ONCE]
+            passes = [Pass(e.name, e.tokens, tuple(e.locate(position))) for e in chunk]
+            outputs = backend.run(passes, [self.card.layer]).by_pass()
+            yield from (outputs[p].vectors[0] for p in passes)
 
     def _checked_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
         # As in a run, the attention is checked with no adapter.
         model = self._model.without_adapter()
-        trees, _ = trees_are_safe(
-            model, self._device, CheckPrompts.of(encodings, model.checkpoint).passes
-        )
+        check_prompts = CheckPrompts.of(encodings, model.checkpoint)
+        trees, _ = trees_are_safe(model, self._device, check_prompts.passes)
+        is_tf32 = model.dtype == "tf32"
         # Compiling flex attention would take longer than most calls do.
-        return TransformersBackend(
-            self._network, trees=trees, tf32=model.dtype == "tf32", fast=False
-        )
+        return TransformersBackend(self._network, trees=trees, tf32=is_tf32, fast=False)
 
     @cached_property
     def _model(self) -> Model:
@@ -223,10 +204,8 @@ class Probe:
         is_folder = Path(name).is_absolute()
         if is_folder and not Path(name).is_dir():
             raise FarmError(f"The probe's model was in {name}. Say where it is now with --model.")
-        checkpoint = find_checkpoint(
-            name, None if is_folder else card.commit, trust_remote_code=self._trust
-        )
-        tuning = None
+        revision = None if is_folder else card.commit
+        checkpoint, tuning = find_checkpoint(name, revision, trust_remote_code=self._trust), None
         if card.adapter:
             tuning = find_tuning(
                 card.adapter, checkpoint, card.adapter_commit, is_format_1=self._is_format_1
@@ -241,10 +220,8 @@ class Probe:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        model = self._model
-        return Tokenizer(
-            model.checkpoint, model.tuning, truncate=self._truncate, is_format_1=self._is_format_1
-        )
+        checkpoint, tuning = self._model.checkpoint, self._model.tuning
+        return Tokenizer(checkpoint, tuning, truncate=self._truncate, is_format_1=self._is_format_1)
 
     @cached_property
     def _network(self) -> PreTrainedModel:

@@ -25,10 +25,8 @@ def share_weights(network: "PreTrainedModel") -> "PreTrainedModel":
 def checksums(network: "PreTrainedModel") -> list[int]:
     """Tells whether weights were written to, as by an adapter that has biases or embeddings."""
     # Integers wrap, so their sum is the same in any order and on any number of threads.
-    words = (
-        w.detach().flatten().view(torch.uint8 if w.nbytes % 4 else torch.int32)
-        for w in network.parameters()
-    )
+    flat = (weight.detach().flatten() for weight in network.parameters())
+    words = (w.view(torch.uint8 if w.nbytes % 4 else torch.int32) for w in flat)
     return [int(each.sum(dtype=each.dtype)) for each in words]
 
 
@@ -78,11 +76,8 @@ def _load(network: "PreTrainedModel", tuning: Tuning, *, is_whole: bool) -> Any:
     from peft import PeftModel
 
     # Beside embeddings that it resized, PEFT saves copies of them which its strict check refuses.
-    copies = tuple(
-        f"base_model.model.{end}.{part}."
-        for end in _ends(network)
-        for part in ("modules_to_save", "original_module", "token_adapter")
-    )
+    parts = "modules_to_save", "original_module", "token_adapter"
+    copies = tuple(f"base_model.model.{end}.{part}." for end in _ends(network) for part in parts)
     options: Any = {"revision": tuning.pinned_revision, "strict_adapter_check": "ignore"}
     options["key_mapping"] = getattr(network, "_checkpoint_conversion_mapping", {})
     with warnings.catch_warnings(action="ignore"):
@@ -128,9 +123,7 @@ def attach(
     is_in_blocks = ends == _ends(network)
     # Merging is faster. But it spoils shared weights, it changes both the embeddings and a head
     # that is tied to them, and fewer bits would round much of it away.
-    may_merge = tuning.is_always_merged or (is_in_blocks and not is_shared)
-    merge = (
-        may_merge and network.dtype == torch.float32 and not getattr(network, "is_quantized", False)
-    )
+    is_float32 = network.dtype == torch.float32 and not getattr(network, "is_quantized", False)
+    merge = is_float32 and (tuning.is_always_merged or (is_in_blocks and not is_shared))
     adapted: PreTrainedModel = tuned.merge_and_unload() if merge else tuned.get_base_model()
     return adapted

@@ -100,10 +100,8 @@ def has_trees(config: PreTrainedConfig) -> bool:
 def sliding_window(config: PreTrainedConfig) -> int | None:
     """Of an architecture that runs as trees: the window that any of its layers apply."""
     windows = TREE_ARCHITECTURES[config.model_type]
-    applies = windows == "every-layer" or (
-        windows == "by-layer-type" and "sliding_attention" in config.layer_types
-    )
-    return config.sliding_window if applies else None
+    is_listed = windows == "by-layer-type" and "sliding_attention" in config.layer_types
+    return config.sliding_window if is_listed or windows == "every-layer" else None
 
 
 def check_length(config: PreTrainedConfig, least: int) -> int:
@@ -176,7 +174,7 @@ def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
     raise FarmError(f"{type(network).__name__} has no list of {depth} blocks. Use another model.")
 
 
-def check_blocks(config: PreTrainedConfig) -> int:
+def blocks_to_check(config: PreTrainedConfig) -> int:
     """How many of the first blocks hold one of each kind, and one that follows another."""
     if any(getattr(config, name, None) for name in TIED_TO_DEPTH):
         return int(config.num_hidden_layers)
@@ -197,11 +195,8 @@ def keep_first_blocks(config: PreTrainedConfig, count: int) -> None:
 
 
 def _by_layer(config: PreTrainedConfig) -> dict[str, list[Any]]:
-    return {
-        name: value
-        for name, value in vars(config).items()
-        if isinstance(value, list) and len(value) == config.num_hidden_layers and "layer" in name
-    }
+    lists = {k: v for k, v in vars(config).items() if "layer" in k and isinstance(v, list)}
+    return {k: v for k, v in lists.items() if len(v) == config.num_hidden_layers}
 
 
 def _rope(config: PreTrainedConfig, kind: str) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -44,15 +44,9 @@ class ChatTemplate:
         self, messages: Sequence[Message], tools: Sequence[Message] = (), *, to_answer: bool = False
     ) -> str:
         """Raises one of `REFUSALS` if the template does."""
-        return str(
-            self._tokenizer.apply_chat_template(
-                list(messages),
-                tools=list(tools) or None,
-                chat_template=self._source,
-                tokenize=False,
-                add_generation_prompt=to_answer,
-            )
-        )
+        apply = partial(self._tokenizer.apply_chat_template, chat_template=self._source)
+        options = {"tools": list(tools) or None, "add_generation_prompt": to_answer}
+        return str(apply(list(messages), tokenize=False, **options))
 
     def adapted(self, given: Message) -> Message:
         message = {**given, "role": self._roles.get(given["role"], given["role"])}
@@ -98,9 +92,8 @@ class ChatTemplate:
 
     @cached_property
     def _takes_reasoning(self) -> bool:
-        return "pq_key" in self._trial(
-            content="Yes.", reasoning_content="pq_key", thinking="pq_key"
-        )
+        rendered = self._trial(content="Yes.", reasoning_content="pq_key", thinking="pq_key")
+        return "pq_key" in rendered
 
     def _with_a_call(self, arguments: object, name: str = "abcdefghi") -> str:
         function = {"name": "pq_name", "arguments": arguments}
@@ -108,10 +101,9 @@ class ChatTemplate:
         return self._trial(content=self._no_content, tool_calls=[call])
 
     def _trial(self, **answer: object) -> str:
+        question = {"role": "user", "content": "Go."}
         try:
-            return self.render(
-                [{"role": "user", "content": "Go."}, {"role": "assistant", **answer}]
-            )
+            return self.render([question, {"role": "assistant", **answer}])
         except REFUSALS:
             return ""
 

@@ -7,6 +7,7 @@ them where a template drops or rewrites a turn.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from farm.errors import FarmError, first_line
@@ -134,9 +135,7 @@ class _Chat:
         return is_reasoning and number < len(self._turns) - 1
 
     def _turns_with_calls(self, span: Span) -> list[int]:
-        return [
-            n for n, turn in enumerate(self._turns) if turn.calls and _overlap(turn.calls, span)
-        ]
+        return [n for n, t in enumerate(self._turns) if t.calls and _overlap(t.calls, span)]
 
     def _end_of_calls(self, number: int) -> int:
         """Arguments hold no mark, so this is where the text stops depending on the last ones."""
@@ -155,19 +154,16 @@ class _Chat:
     def _render(self, marks: _Marks) -> str:
         prompt, places = self._prompt, sorted(marks.in_text)
 
-        def words(span: Span) -> str:
-            cuts = [at for at in places if span.start <= at <= span.stop]
-            starts, stops = [span.start, *cuts], [*cuts, span.stop]
-            ends = [*(marks.in_text[at] for at in cuts), ""]
-            return "".join(
-                prompt.text[a:b] + m for a, b, m in zip(starts, stops, ends, strict=True)
-            )
+        def marked_text(span: Span) -> str:
+            cuts = [span.start, *(at for at in places if span.start <= at <= span.stop)]
+            marked = "".join(prompt.text[a:b] + marks.in_text[b] for a, b in pairwise(cuts))
+            return marked + prompt.text[cuts[-1] : span.stop]
 
         messages: list[Message] = []
         for number, turn in enumerate(self._turns):
-            message = {**turn.fields, "content": words(turn.content)}
+            message = {**turn.fields, "content": marked_text(turn.content)}
             if turn.reasoning:
-                message["reasoning"] = words(turn.reasoning)
+                message["reasoning"] = marked_text(turn.reasoning)
             if calls := _calls(turn):
                 message["tool_calls"] = [
                     _marked(call, marks.names.get((number, n)), marks.arguments.get((number, n)))

@@ -11,13 +11,7 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from transformers import AutoConfig, PreTrainedConfig
 
 from farm.errors import FarmError, first_line
-from farm.models.architectures import (
-    check_blocks,
-    check_length,
-    context_length,
-    has_trees,
-    obstacle,
-)
+from farm.models import architectures
 from farm.models.fingerprints import ADAPTER, recall_hash
 from farm.models.model import Checkpoint, Tuning, targets_embeddings
 from farm.models.quantisation import check_quantisation, is_dequantised, kept_quantisation
@@ -41,11 +35,10 @@ def find_checkpoint(
     folder = Path(name) if is_folder else _hub_snapshot(name, revision)
     if not (folder / "config.json").is_file():
         raise FarmError(f"{name} has no config.json. Name a folder written by save_pretrained.")
+    pin = "main" if is_folder else folder.name
     try:
-        config = AutoConfig.from_pretrained(
-            name, revision="main" if is_folder else folder.name, trust_remote_code=trust_remote_code
-        )
-        why_not = obstacle(config, trust_remote_code)
+        config = AutoConfig.from_pretrained(name, revision=pin, trust_remote_code=trust_remote_code)
+        why_not = architectures.obstacle(config, trust_remote_code)
     except Exception as error:  # Each architecture checks its configuration in its own way.
         if "trust_remote_code" in str(error):
             raise FarmError(
@@ -63,14 +56,15 @@ def find_checkpoint(
         revision=revision,
         commit=recall_hash(folder, may_lack=planning) if is_folder else folder.name,
         is_folder=is_folder,
-        family=(config.model_type, text.vocab_size),
+        model_type=config.model_type,
+        vocab_size=text.vocab_size,
         layers=text.num_hidden_layers,
         width=text.hidden_size,
-        context=context_length(text),
-        check_blocks=check_blocks(text),
-        check_tokens=check_length(text, CHECK_TOKENS),
+        context=architectures.context_length(text),
+        check_blocks=architectures.blocks_to_check(text),
+        check_tokens=architectures.check_length(text, CHECK_TOKENS),
         is_float16=str(config.dtype or text.dtype).removeprefix("torch.") == "float16",
-        has_trees=has_trees(config),
+        has_trees=architectures.has_trees(config),
         trust_remote_code=trust_remote_code,
         quantisation=kept_quantisation(config),
         is_dequantised=is_dequantised(config),
@@ -109,14 +103,12 @@ def find_tuning(
         commit = recall_hash(folder) if is_folder else folder.name
         tuning = Tuning("lora", name, commit, is_on_embeddings, is_always_merged=is_format_1)
         return tuning if is_format_1 else _with_tokenizer(tuning, base)
-    whole = find_checkpoint(
-        name, None if is_folder else revision, trust_remote_code=base.trust_remote_code
-    )
-    if (whole.family[0], whole.layers, whole.width) != (base.family[0], base.layers, base.width):
+    whole = find_checkpoint(name, revision, trust_remote_code=base.trust_remote_code)
+    if any(getattr(whole, key) != getattr(base, key) for key in ("model_type", "layers", "width")):
         raise refusal
     tuning = Tuning("full", name, whole.commit)
     tuning = tuning if is_format_1 else _with_tokenizer(tuning, base)
-    if whole.family != base.family and not tuning.has_tokenizer:
+    if whole.vocab_size != base.vocab_size and not tuning.has_tokenizer:
         raise refusal
     return tuning
 
@@ -130,16 +122,13 @@ def _with_tokenizer(tuning: Tuning, base: Checkpoint) -> Tuning:
         given = json.loads(settings.read_bytes()) if settings else {}
         file = _saved_file(tuning, "chat_template.jinja")
         template = file.read_text("utf-8") if file else given.get("chat_template")
-        added = [int(token) for token in given.get("added_tokens_decoder", ())]
+        last_added = max(map(int, given.get("added_tokens_decoder", ())), default=0)
     except (OSError, ValueError, AttributeError, TypeError) as error:
         raise FarmError(
             f"{tuning.source}: its tokenizer does not read ({first_line(error)}). Save it again."
         ) from error
-    if (
-        max(added, default=0) >= base.family[1]
-        or _saved_file(tuning, "added_tokens.json")
-        or not isinstance(template, str | None)
-    ):
+    adds_tokens = last_added >= base.vocab_size or _saved_file(tuning, "added_tokens.json")
+    if adds_tokens or not isinstance(template, str | None):
         raise FarmError(f"{tuning.source} has only part of a tokenizer. Save all of it there.")
     return replace(tuning, chat_template=template)
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+
+Device = torch.device | Literal["balanced"]
+"""`balanced` spreads a model's blocks over all the GPUs that the process sees."""
+CPU = torch.device("cpu")
 
 
 def send(array: np.ndarray[Any, Any], device: torch.device) -> Tensor:

@@ -13,6 +13,8 @@ from torch import Tensor
 from farm.models.devices import send
 from farm.util.hashing import digest
 
+Vectors = Float[Tensor, "token width"]
+
 # Its multiples spread evenly over [0, 1).
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
@@ -42,7 +44,7 @@ class Edit:
         layers = sorted(set(self.layers))
         return digest(self.kind, layers, self.direction.tolist(), float(self.strength), centre)
 
-    def __call__(self, vectors: Float[Tensor, "token width"]) -> Float[Tensor, "token width"]:
+    def __call__(self, vectors: Vectors) -> Vectors:
         before = vectors.float()
         direction = send(self.direction, before.device).float()
         if self.kind == "add":
@@ -50,15 +52,12 @@ class Edit:
         else:
             unit = torch.nn.functional.normalize(direction, dim=0)
             centre = 0 if self.centre is None else send(self.centre, before.device).float()
-            change = torch.outer((before - centre) @ unit, unit) * (
-                -2 if self.kind == "reflect" else -1
-            )
+            factor = -2 if self.kind == "reflect" else -1
+            change = torch.outer((before - centre) @ unit, unit) * factor
         return _round_fairly(before + self.strength * change, vectors.dtype)
 
 
-def _round_fairly(
-    exact: Float[Tensor, "token width"], dtype: torch.dtype
-) -> Float[Tensor, "token width"]:
+def _round_fairly(exact: Vectors, dtype: torch.dtype) -> Vectors:
     """Rounds each channel at its own fixed threshold, so a small edit arrives whole on average.
 
     Rounding to the nearest would undo, in bfloat16, every change below 0.2% of a value.

@@ -13,17 +13,9 @@ from farm.errors import FarmError
 from farm.util.hashing import digest
 
 ADAPTER = "adapter_config.json"
-# With the tokenizer's files, as an exported probe must find its texts tokenised as they were.
-SETTINGS = (
-    "config.json",
-    ADAPTER,
-    "*.index.json",
-    "token*",
-    "vocab*",
-    "merges*",
-    "chat_template*",
-    "*.py",
-)
+# These are hashed too, as an exported probe must find its texts tokenised as they were.
+TOKENIZER_FILES = ("token*", "vocab*", "merges*", "chat_template*")
+SETTINGS = ("config.json", ADAPTER, "*.index.json", "*.py", *TOKENIZER_FILES)
 # File times can be this coarse, so a younger file could change again and keep them.
 SETTLED_SECONDS = 2
 

@@ -16,7 +16,7 @@ from farm.models.tokens import Encoding
 @torch.inference_mode()
 @no_hub_kernels()
 def generate(
-    network: PreTrainedModel, prompt: Encoding, edit: Edit, most: int, stops: Sequence[int] = ()
+    network: PreTrainedModel, prompt: Encoding, edit: Edit, limit: int, stops: Sequence[int] = ()
 ) -> list[int]:
     """The new tokens. Every token but those that the tokenizer puts first is edited.
 
@@ -31,9 +31,9 @@ def generate(
 
     tokens = torch.tensor([prompt.tokens[: prompt.body.stop]], device=network.device)
     own = network.generation_config.eos_token_id
-    stop = [*([own] if isinstance(own, int) else own or ()), *stops] or None
+    eos = [*([own] if isinstance(own, int) else own or ()), *stops] or None
     greedy = GenerationConfig(
-        max_new_tokens=most, do_sample=False, eos_token_id=stop, pad_token_id=0
+        max_new_tokens=limit, do_sample=False, eos_token_id=eos, pad_token_id=0
     )
     with (
         # Whatever is left unset would come from the checkpoint, such as a repetition penalty.

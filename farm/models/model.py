@@ -12,15 +12,7 @@ Dtype = Literal["float32", "tf32", "bfloat16", "float16"]
 """`tf32` is float32 in which a GPU rounds the inputs of the blocks' matrix products."""
 
 # Families whose blocks, in vLLM, may leave the sum over tensor-parallel ranks to the next block.
-SPLIT_ACROSS_RANKS: tuple[str, ...] = (
-    "deepseek_v32",
-    "dots3",
-    "glm5",
-    "glm_moe_dsa",
-    "hy_v4",
-    "inkling",
-)
-SPLIT_ACROSS_RANKS += ("kimi_k3", "minimax_m3")
+SPLIT_ACROSS_RANKS = r"deepseek_v32|dots3|glm5|glm_moe_dsa|hy_v4|inkling|kimi_k3|minimax_m3"
 
 
 @dataclass(frozen=True)
@@ -33,8 +25,8 @@ class Checkpoint:
     commit: str
     """The Hub commit, or a hash of the folder's weights and configuration."""
     is_folder: bool
-    family: tuple[str, int]
-    """Its architecture and the size of its vocabulary."""
+    model_type: str
+    vocab_size: int
     layers: int
     width: int
     context: int | None
@@ -57,7 +49,7 @@ class Checkpoint:
         """What a user is told, under transformers, if it gets no prefix trees."""
         if self.has_trees:
             return ""
-        return f"It runs in padded batches, as {self.family[0]} gets no prefix trees."
+        return f"It runs in padded batches, as {self.model_type} gets no prefix trees."
 
     @property
     def pinned_revision(self) -> str:
@@ -92,9 +84,8 @@ def targets_embeddings(targets: str | Iterable[str] | None) -> bool:
     ends = ("lm_head", "embed_out", "model.embed_tokens", "gpt_neox.embed_in", "transformer.wte")
     if isinstance(targets, str):
         return any(re.fullmatch(targets, path) for path in ends)
-    return any(
-        each.rpartition(".")[2] == end.rpartition(".")[2] for each in targets or () for end in ends
-    )
+    names = {path.rpartition(".")[2] for path in ends}
+    return any(target.rpartition(".")[2] in names for target in targets or ())
 
 
 @dataclass(frozen=True)
@@ -166,11 +157,11 @@ class Model:
     def _mends(self) -> list[str]:
         """Set its key apart from one under which version 0.1.0 stored wrong vectors."""
         was_merged = self.dtype == "float32" and self.adapter and self.adapter.is_on_embeddings
-        family, is_vllm = self.checkpoint.family[0], self.backend == "vllm"
+        family, is_vllm = self.checkpoint.model_type, self.backend == "vllm"
         mends = {
             "unmerged": was_merged,
             "every block": family == "mllama",
             "dequantised": self.checkpoint.is_dequantised and not is_vllm,
-            "ranks checked": is_vllm and family.startswith(SPLIT_ACROSS_RANKS),
+            "ranks checked": is_vllm and re.match(SPLIT_ACROSS_RANKS, family),
         }
         return [name for name, applies in mends.items() if applies]

@@ -1,35 +1,31 @@
 """Loads a model's weights and any fine-tune of them."""
 
 import gc
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 from transformers.utils import logging
 
 from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.models.adapters import attach
 from farm.models.architectures import auto_class, keep_first_blocks
 from farm.models.checkpoints import read_config
+from farm.models.devices import CPU, Device
 from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
 from farm.models.quantisation import dequantised, unused_scale
 from farm.util.malloc import keep_freed_memory
 from farm.util.onednn import use_onednn
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
-
-Device = torch.device | Literal["balanced"]
-"""`balanced` spreads a model's blocks over all the GPUs that the process sees."""
-
 
 def best_device(gpus: int = 1) -> Device:
     if not gpus or not torch.cuda.is_available():
-        return torch.device("cpu")
+        return CPU
     return "balanced" if gpus > 1 else torch.device("cuda")
 
 
-def load_network(model: Model, device: Device, *, blocks: int | None = None) -> "PreTrainedModel":
+def load_network(model: Model, device: Device, *, blocks: int | None = None) -> PreTrainedModel:
     """`blocks` loads only so many of the first."""
     # What transformers would only warn of is an error below.
     logging.set_verbosity_error()

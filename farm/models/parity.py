@@ -9,13 +9,12 @@ from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.vllm.checks import check_ranks, edited_passes
 from farm.models.backends.vllm.install import check_install
+from farm.models.devices import CPU, Device
 from farm.models.model import Model
-from farm.models.network import Device, best_device, free_memory, load_network
+from farm.models.network import best_device, free_memory, load_network
 from farm.models.passes import Backend, Pass
 from farm.models.reference import TOLERANCE, Reference
 from farm.models.sizes import fits_in_float32
-
-CPU = torch.device("cpu")
 
 # An engine cannot be compared in another dtype than it runs in. What can go wrong in one (a wrong
 # row, or half of the residual stream) shows far above this.
@@ -25,7 +24,6 @@ NARROW_TOLERANCE = 0.1
 @dataclass(frozen=True)
 class Verdict:
     way: str
-    blocks: int
     errors: Mapping[Pass, float]
     tolerance: float = TOLERANCE
 
@@ -34,10 +32,8 @@ class Verdict:
         return all(error <= self.tolerance for error in self.errors.values())
 
     def __str__(self) -> str:
-        worst = max(self.errors, key=self.errors.__getitem__)
-        return (
-            f"{self.way} differ from plain transformers by {self.errors[worst]:.1e} on {worst.name}"
-        )
+        worst, error = max(self.errors.items(), key=lambda item: item[1])
+        return f"{self.way} differ from plain transformers by {error:.1e} on {worst.name}"
 
 
 def check_transformers(
@@ -48,7 +44,7 @@ def check_transformers(
     for trees in dict.fromkeys([model.checkpoint.has_trees, False]):
         _free(device)
         errors = _errors(reference, trees)
-        verdict = Verdict("prefix trees" if trees else "padded batches", blocks, errors)
+        verdict = Verdict("prefix trees" if trees else "padded batches", errors)
         if not verdict.holds:
             _free(device)
             verdict = replace(verdict, tolerance=reference.tolerance)
@@ -85,26 +81,26 @@ def check_vllm(
     check_install(model.label, gpus)
     passes = [*passes, *edited_passes(passes, model.checkpoint.width, blocks)]
     reference = Reference.of(model, device, passes, blocks)
-    without_adapter = None
-    if model.weights_dtype != "float32" and model.adapter:
-        without_adapter = Reference.of(model.without_adapter(), device, passes, blocks)
+    is_float32, bare = model.weights_dtype == "float32", None
+    if model.adapter and not is_float32:
+        bare = Reference.of(model.without_adapter(), device, passes, blocks)
     free_memory()
     engine = VllmBackend(model, gpus=gpus, longest=longest)
     if gpus > 1:
         check_ranks(model, engine.vectors_by_rank(passes))
     with engine.first_blocks(blocks):
         errors = reference.errors(engine)
-        from_bare = without_adapter.errors(engine) if without_adapter else {}
-    tolerance = TOLERANCE if model.weights_dtype == "float32" else NARROW_TOLERANCE
+        from_bare = bare.errors(engine) if bare else {}
+    tolerance = TOLERANCE if is_float32 else NARROW_TOLERANCE
     if from_bare:
         # An adapter can be slight, so the engine must also not be much nearer to the bare model.
         tolerance = min(tolerance, 2 * max(from_bare.values()))
-    return engine, Verdict("vLLM's batches", blocks, errors, tolerance)
+    return engine, Verdict("vLLM's batches", errors, tolerance)
 
 
 def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tuple[bool, str]:
     """The cheap form of the check, on the first blocks; and what a user should know of it."""
-    checkpoint = model.checkpoint
+    label, checkpoint = model.label, model.checkpoint
     try:
         *failed, last = _check_where_it_fits(model, device, passes, checkpoint.check_blocks)
     except FarmError:
@@ -114,9 +110,7 @@ def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tupl
         *failed, last = _check_where_it_fits(model, device, passes, checkpoint.layers)
     _free(device)
     if not last.holds:
-        raise FarmError(
-            f"{model.label}: {last}, so none of its vectors is used. Use another model."
-        )
+        raise FarmError(f"{label}: {last}, so none of its vectors is used. Use another model.")
     if not checkpoint.has_trees:
         return False, f" {checkpoint.padding_remark}"
     return not failed, "".join(f" It runs in padded batches, as {each}." for each in failed)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -55,6 +55,13 @@ class Pass:
         return other
 
 
+class Taken(NamedTuple):
+    """One pass's reads and answers."""
+
+    vectors: Float[np.ndarray, "layer read width"]
+    log_probs: Float[np.ndarray, " answer"]
+
+
 @dataclass(frozen=True, eq=False)
 class Outputs:
     """One entry for each read and each answer, in the order of `passes`."""
@@ -67,6 +74,11 @@ class Outputs:
     @cached_property
     def vectors(self) -> Float[np.ndarray, "layer read width"]:
         return np.concatenate([part.float().numpy() for part in self.parts], axis=1)
+
+    def by_pass(self) -> dict[Pass, Taken]:
+        vectors = np.split(self.vectors, np.cumsum([len(p.reads) for p in self.passes]), axis=1)
+        log_probs = np.split(self.log_probs, np.cumsum([len(p.answers) for p in self.passes]))
+        return {p: Taken(vectors[n], log_probs[n]) for n, p in enumerate(self.passes)}
 
     def by_layer(self) -> Iterator[Float[np.ndarray, "read width"]]:
         """`vectors`, with only one layer at a time in float32."""

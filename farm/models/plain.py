@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from inspect import signature
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 from transformers.utils import logging
 
@@ -20,27 +19,17 @@ from farm.errors import FarmError, first_line
 from farm.models.adapters import saved_vocabulary
 from farm.models.architectures import auto_class, find_blocks, keep_first_blocks
 from farm.models.checkpoints import read_config
-from farm.models.devices import tf32
+from farm.models.devices import Device, tf32
 from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
 from farm.models.model import Model
-from farm.models.passes import Pass
+from farm.models.passes import Pass, Taken
 from farm.models.quantisation import dequantised
-
-if TYPE_CHECKING:
-    from farm.models.network import Device
-
-
-class Taken(NamedTuple):
-    """One pass's reads and answers."""
-
-    vectors: Float[np.ndarray, "layer read width"]
-    log_probs: Float[np.ndarray, " answer"]
 
 
 @tf32(False)
 @no_hub_kernels()
 def run_plainly(
-    model: Model, device: "Device", passes: Sequence[Pass], blocks: int, *, shaken: bool = False
+    model: Model, device: Device, passes: Sequence[Pass], blocks: int, *, shaken: bool = False
 ) -> dict[Pass, Taken]:
     """Runs the first `blocks`. If `shaken`, each layer is moved by a rounding after it is read."""
     generator = torch.Generator().manual_seed(0) if shaken else None
@@ -57,7 +46,7 @@ def run_plainly(
         ) from error
 
 
-def _load(model: Model, device: "Device", blocks: int) -> Any:
+def _load(model: Model, device: Device, blocks: int) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     config, trust = read_config(model.checkpoint, model.weights), model.checkpoint.trust_remote_code

@@ -4,19 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
+from farm.models.devices import Device
 from farm.models.model import Checkpoint, Model
-from farm.models.passes import Backend, Pass
-from farm.models.plain import Taken, run_plainly
+from farm.models.passes import Backend, Pass, Taken
+from farm.models.plain import run_plainly
 from farm.models.tokens import Encoding
 from farm.models.trie import shared_length
 from farm.prompts import Span
-
-if TYPE_CHECKING:
-    from farm.models.network import Device
 
 TOLERANCE = 1e-4
 # Two right ways differ by a few times a model's own noise.
@@ -53,10 +51,8 @@ class CheckPrompts:
     def of(cls, encodings: Iterable[Encoding], checkpoint: Checkpoint) -> Self:
         picked = pick_check_prompts(encodings)
         # The check runs with no adapter, and so without the tokens that one may have added.
-        known = [
-            replace(each, tokens=tuple(token % checkpoint.family[1] for token in each.tokens))
-            for each in picked
-        ]
+        size = checkpoint.vocab_size
+        known = [replace(e, tokens=tuple(token % size for token in e.tokens)) for e in picked]
         passes = dict.fromkeys(check_pass(each, checkpoint.check_tokens) for each in known)
         return cls(list(passes), max(len(each.tokens) for each in picked))
 
@@ -66,40 +62,29 @@ class Reference:
     """What plain transformers gives for some passes, on a model's first blocks."""
 
     model: Model
-    device: "Device"
+    device: Device
     blocks: int
     taken: dict[Pass, Taken]
 
     @classmethod
-    def of(cls, model: Model, device: "Device", passes: Sequence[Pass], blocks: int) -> Self:
+    def of(cls, model: Model, device: Device, passes: Sequence[Pass], blocks: int) -> Self:
         return cls(model, device, blocks, run_plainly(model, device, passes, blocks))
 
-    def errors(self, backend: Backend, *, answers: bool = True) -> dict[Pass, float]:
-        """Each pass's largest relative error, over its layers, reads and answers."""
-        outputs = backend.run(list(self.taken), range(self.blocks + 1))
-        reads = np.cumsum([len(one.reads) for one in outputs.passes])
-        scored = np.cumsum([len(one.answers) for one in outputs.passes])
-        vectors, log_probs = (
-            np.split(outputs.vectors, reads, 1),
-            np.split(outputs.log_probs, scored),
-        )
-        return {
-            one: _error(Taken(vectors[n], log_probs[n]), self.taken[one], answers)
-            for n, one in enumerate(outputs.passes)
-        }
+    def errors(self, backend: Backend) -> dict[Pass, float]:
+        """Returns each pass's largest relative error, over its layers, reads and answers."""
+        outputs = backend.run(list(self.taken), range(self.blocks + 1)).by_pass()
+        return {p: _error(actual, self.taken[p]) for p, actual in outputs.items()}
 
     @cached_property
     def tolerance(self) -> float:
         """Follows how far float32's own rounding moves this model. It costs another load."""
         shaken = run_plainly(self.model, self.device, list(self.taken), self.blocks, shaken=True)
-        noise = max(_error(shaken[one], taken, True) for one, taken in self.taken.items())
+        noise = max(_error(shaken[one], taken) for one, taken in self.taken.items())
         return min(max(TOLERANCE, NOISES * noise), MOST_TOLERANCE)
 
 
-def _error(found: Taken, expected: Taken, answers: bool) -> float:
+def _error(actual: Taken, expected: Taken) -> float:
     norms = np.linalg.norm(expected.vectors, axis=2).clip(1e-12)
-    errors = (np.linalg.norm(found.vectors - expected.vectors, axis=2) / norms).flatten()
-    if answers:
-        gaps = np.abs(found.log_probs - expected.log_probs) / np.maximum(1, -expected.log_probs)
-        errors = np.concatenate([errors, gaps])
-    return float(errors.max())
+    errors = np.linalg.norm(actual.vectors - expected.vectors, axis=2) / norms
+    gaps = np.abs(actual.log_probs - expected.log_probs) / np.maximum(1, -expected.log_probs)
+    return float(np.concatenate([errors.flatten(), gaps]).max())

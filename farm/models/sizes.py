@@ -34,9 +34,8 @@ def parameter_count(checkpoint: Checkpoint) -> int:
 def fits_in_float32(checkpoint: Checkpoint, gpus: int) -> bool:
     """Whether the whole model takes under half of what is free on those GPUs, or on the host."""
     free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
-    return (
-        4 * parameter_count(checkpoint) < (free if gpus else psutil.virtual_memory().available) / 2
-    )
+    available = free if gpus else psutil.virtual_memory().available
+    return 4 * parameter_count(checkpoint) < available / 2
 
 
 def working_bytes(model: Model) -> int:

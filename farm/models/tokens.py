@@ -73,12 +73,9 @@ class Encoding:
         for part, ranges in self.prompt.spans.items():
             if any(each.start < self.offsets[start + count, 0] for each in ranges):
                 raise FarmError(f'{self.name}: truncation would cut "{part}". Shorten the text.')
-        return replace(
-            self,
-            tokens=self.tokens[:start] + self.tokens[start + count :],
-            offsets=np.delete(self.offsets, slice(start, start + count), axis=0),
-            body=Span(start, stop - count),
-        )
+        tokens = self.tokens[:start] + self.tokens[start + count :]
+        offsets = np.delete(self.offsets, slice(start, start + count), axis=0)
+        return replace(self, tokens=tokens, offsets=offsets, body=Span(start, stop - count))
 
     def locate(self, position: Position) -> list[Read]:
         """The tokens that each of the position's vectors is the mean of."""
@@ -114,9 +111,10 @@ def answer_spans(
 
 def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
     """The tokenizer that was saved with the checkpoint, or with a fine-tune of it."""
+    source = saved.source
     try:
         tokenizer = AutoTokenizer.from_pretrained(
-            saved.source,
+            source,
             # It chooses the tokenizer's class, and an adapter has none of its own.
             config=read_config(checkpoint),
             revision=saved.pinned_revision,
@@ -125,14 +123,12 @@ def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
             mistral_format=False,
         )
     except Exception as error:  # Each kind of tokenizer file has its own error type.
-        raise FarmError(
-            f"{saved.source}: its tokenizer does not load ({first_line(error)})."
-        ) from error
+        raise FarmError(f"{source}: its tokenizer does not load ({first_line(error)}).") from error
     if not tokenizer.is_fast:
-        raise FarmError(f"{saved.source}: its tokenizer gives no offsets. Use another.")
+        raise FarmError(f"{source}: its tokenizer gives no offsets. Use another.")
     # Where a tokenizer's files are absent, transformers makes an empty one.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise FarmError(f"{saved.source} has no tokenizer. Save one beside its weights.")
+        raise FarmError(f"{source} has no tokenizer. Save one beside its weights.")
     return tokenizer
 
 
@@ -203,13 +199,10 @@ class Tokenizer:
     def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         # A chat template has put in its own special tokens.
         written = [self._templated(each) if each.turns else each for each in prompts]
-        batch = [
-            encoded
-            for is_plain, run in groupby(zip(prompts, written, strict=True), lambda p: p[0] is p[1])
-            for encoded in self._tokenizer(
-                [each.text for _, each in run], add_special_tokens=is_plain, verbose=False
-            ).encodings
-        ]
+        batch = []
+        for is_plain, run in groupby(zip(prompts, written, strict=True), lambda p: p[0] is p[1]):
+            texts = [prompt.text for _, prompt in run]
+            batch += self._tokenizer(texts, add_special_tokens=is_plain, verbose=False).encodings
         for prompt, encoded in zip(written, batch, strict=True):
             name = prompt.origin + f" ({prompt.variant})" * (prompt.variant != "plain")
             tokens, offsets = tuple(encoded.ids), np.array(encoded.offsets, np.int32)

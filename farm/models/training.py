@@ -33,9 +33,8 @@ PUBLISHED_TARGETS = (
 def learning_rate(schedule: Schedule, step: int) -> float:
     """For the update that follows `step` others: a linear rise, then a linear fall."""
     rising = math.ceil(WARM_UP * schedule.steps)
-    return schedule.lr * min(
-        (step + 1) / rising, (schedule.steps - step) / max(1, schedule.steps - rising)
-    )
+    falling = max(1, schedule.steps - rising)
+    return schedule.lr * min((step + 1) / rising, (schedule.steps - step) / falling)
 
 
 class Training:
@@ -86,9 +85,7 @@ class Training:
             with torch.no_grad():
                 loss = sum(map(float, self._losses(self._held_out))) / len(self._held_out)
             if all(loss < earlier for _, earlier in self.history):
-                self._best = {
-                    name: p.detach().to("cpu", copy=True) for name, p in self._weights.items()
-                }
+                self._best = {n: w.detach().to("cpu", copy=True) for n, w in self._weights.items()}
             self.history.append((self.step, loss))
 
     def save_best(self, folder: Path) -> None:
@@ -169,20 +166,15 @@ def _outside_language_model(network: PreTrainedModel) -> str | None:
 
 def _with_adapter(network: PreTrainedModel, schedule: Schedule) -> PreTrainedModel:
     outside = _outside_language_model(network)
-    names = {
-        name.rpartition(".")[2]
-        for name, _ in network.named_modules()
-        if not (outside and re.fullmatch(outside, name))
-    }
+    paths = (path for path, _ in network.named_modules())
+    names = {p.rpartition(".")[2] for p in paths if not (outside and re.fullmatch(outside, p))}
     published = next((sorted(each) for each in PUBLISHED_TARGETS if each <= names), "all-linear")
     targets = published if schedule.targets == "published" else schedule.targets
     if not isinstance(targets, str) and (unknown := set(targets) - names):
         raise FarmError(f'{network.name_or_path} has no layer "{min(unknown)}". Fix `targets`.')
+    modules = targets if isinstance(targets, str) else list(targets)
     config = LoraConfig(
-        r=schedule.rank,
-        lora_alpha=schedule.alpha,
-        target_modules=targets if isinstance(targets, str) else list(targets),
-        exclude_modules=outside,
+        r=schedule.rank, lora_alpha=schedule.alpha, target_modules=modules, exclude_modules=outside
     )
     try:
         tuned: PreTrainedModel = get_peft_model(network, config)  # type: ignore[assignment]

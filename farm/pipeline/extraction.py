@@ -75,19 +75,15 @@ class ExtractionPlan:
         self.vectors: dict[str, Slice] = {}
         self.rows: dict[str, list[int]] = {}
         for position in request.positions:
-            found = [
-                (n, span) for n, each in enumerate(encodings) for span in each.locate(position)
-            ]
-            self.vectors[position.name] = Slice(tuple(want(reads, *each) for each in found))
-            self.rows[position.name] = [row for row, _ in found]
+            located = [(n, span) for n, e in enumerate(encodings) for span in e.locate(position)]
+            self.vectors[position.name] = Slice(tuple(want(reads, *read) for read in located))
+            self.rows[position.name] = [row for row, _ in located]
         self._contrasts = []
         for pair in request.contrasts:
-            first, second = answer_spans(
-                encodings[pair.first], encodings[pair.second], pair.span, pair.whole
-            )
-            self._contrasts.append(
-                (want(answers, pair.first, first), want(answers, pair.second, second))
-            )
+            first, second = pair.first, pair.second
+            spans = answer_spans(encodings[first], encodings[second], pair.span, pair.whole)
+            keys = want(answers, first, spans[0]), want(answers, second, spans[1])
+            self._contrasts.append(keys)
 
         self._passes = in_prefix_order(
             one.taking(sorted(reads[name]), sorted(answers[name]))

@@ -43,7 +43,8 @@ class _ByValue(pickle.Pickler):
             case torch.Tensor():
                 dense = value.detach().cpu().to_dense().resolve_conj()
                 data = dense.flatten().clone(memory_format=torch.contiguous_format)
-                return "tensor", str(dense.dtype), tuple(dense.shape), _bytes_of(data)
+                raw = data.view(torch.uint8).numpy().tobytes()  # numpy has no bfloat16.
+                return "tensor", str(dense.dtype), tuple(dense.shape), raw
             case np.ndarray() if type(value) is np.ndarray and not value.dtype.hasobject:
                 return "array", value.dtype.descr, value.shape, value.tobytes()
             case set() | frozenset():
@@ -59,11 +60,6 @@ class _ByValue(pickle.Pickler):
             case CodeType():
                 return "code", value.co_qualname, value.co_code, value.co_consts, value.co_names
         return None
-
-
-def _bytes_of(flat: torch.Tensor) -> bytes:
-    # numpy has no bfloat16.
-    return bytes(flat.view(torch.uint8).numpy().tobytes())
 
 
 def _class(kind: type) -> tuple[object, ...]:

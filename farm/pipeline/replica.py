@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from transformers import PreTrainedModel
 from farm.errors import FarmError
 from farm.models.adapters import attach, checksums, share_weights
 from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.devices import CPU
 from farm.models.model import Model
 from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import open_vllm, trees_are_safe
@@ -33,7 +35,15 @@ class _Base:
     trees: bool | None = None
     """Whether prefix trees are safe, once that has been checked."""
     sums: list[int] | None = None
-    """Taken before they were first lent to an adapter or a fine-tune."""
+    """Taken before they were first shared with an adapter or a fine-tune."""
+
+    def can_serve(self, model: Model) -> bool:
+        is_same = self.load_key == model.load_key
+        return is_same and (self.sums is None or self.sums == checksums(self.network))
+
+    def share(self) -> PreTrainedModel:
+        self.sums = self.sums or checksums(self.network)
+        return share_weights(self.network)
 
 
 class Replica:
@@ -44,7 +54,7 @@ class Replica:
 
     def __init__(self, gpus: int) -> None:
         self._gpus, self._device = gpus, best_device(gpus)
-        self._is_on_gpu = self._device != torch.device("cpu")
+        self._is_on_gpu = self._device != CPU
         self._thread = ThreadPoolExecutor(1, "model")
         self._writers = Writers(1)
         self._base: _Base | None = None
@@ -80,11 +90,10 @@ class Replica:
         backend, model, folder = self._backend, self._model, self._folder
         assert backend and model, "No model is open."
         laid_out = backend.lay_out(task.passes)
+        launch_passes = partial(backend.launch, laid_out, task.layers, compiled=task.compiled)
 
         def launch() -> Callable[[], ShardReceipt]:
-            outputs = self._on_thread(
-                lambda: backend.launch(laid_out, task.layers, compiled=task.compiled)
-            )
+            outputs = self._on_thread(launch_passes)
             return lambda: commit_shard(folder, model.key, task.layers, outputs())
 
         return self._writers.submit(4 * model.checkpoint.width * task.vectors, launch)
@@ -131,12 +140,11 @@ class Replica:
         else:
             base = self._load(local)
             if base.trees is None:
-                base.trees, remark = trees_are_safe(
-                    local.without_adapter(), self._device, samples.passes
-                )
+                bare = local.without_adapter()
+                base.trees, remark = trees_are_safe(bare, self._device, samples.passes)
             network = base.network
             if local.adapter:
-                network = attach(self._lend(base), local.adapter, is_shared=True)
+                network = attach(base.share(), local.adapter, is_shared=True)
             self._backend = TransformersBackend(
                 network, trees=base.trees, tf32=model.dtype == "tf32", say=self._notes.append
             )
@@ -144,7 +152,7 @@ class Replica:
         return remark
 
     def _load(self, model: Model) -> _Base:
-        if self._base and not self._can_serve(self._base, model):
+        if self._base and not self._base.can_serve(model):
             self._base = None
             torch.compiler.reset()
             free_memory()
@@ -153,16 +161,6 @@ class Replica:
             self._loads += 1
         return self._base
 
-    @staticmethod
-    def _can_serve(base: _Base, model: Model) -> bool:
-        is_same = base.load_key == model.load_key
-        return is_same and (base.sums is None or base.sums == checksums(base.network))
-
-    @staticmethod
-    def _lend(base: _Base) -> PreTrainedModel:
-        base.sums = base.sums or checksums(base.network)
-        return share_weights(base.network)
-
     def _start_tuning(self, plan: TuningPlan) -> None:
         assert self._base, "No model is open."
         self._model = self._backend = None
@@ -170,7 +168,7 @@ class Replica:
         if plan.schedule.method == "full":
             network, self._base = self._base.network, None
         else:
-            network = self._lend(self._base)
+            network = self._base.share()
         self._job = TuningJob(self._folder, plan, network, trees=trees)
 
     def _train(self) -> int:

@@ -49,14 +49,11 @@ class TuningPlan:
                 for first in [each.span(request.answer).start]
             ]
 
+        refusal = f"{base.label} cannot be fine-tuned"
         if base.tuning:
-            raise FarmError(
-                f"{base.label} cannot be fine-tuned over its `adapter`. Merge that first."
-            )
+            raise FarmError(f"{refusal} over its `adapter`. Merge that first.")
         if method := base.checkpoint.quantisation:
-            raise FarmError(
-                f"{base.label} cannot be fine-tuned in {method}. Use the unquantised model."
-            )
+            raise FarmError(f"{refusal} in {method}. Use the unquantised model.")
         base, rows, held_out = base.for_tuning(), passes(request.rows), passes(request.held_out)
         tokens = [[one.tokens for one in part] for part in (rows, held_out)]
         trained = base.in_training()
@@ -117,14 +114,8 @@ class TuningJob:
 
         self._folder, self._plan = folder, plan
         self._state = f"{plan.name}.state.parquet"
-        self._training = Training(
-            network,
-            plan.schedule,
-            plan.rows,
-            plan.held_out,
-            trees=trees,
-            tf32=plan.base.in_training().dtype == "tf32",
-        )
+        rows, held_out, tf32 = plan.rows, plan.held_out, plan.base.in_training().dtype == "tf32"
+        self._training = Training(network, plan.schedule, rows, held_out, trees=trees, tf32=tf32)
         if folder.exists(self._state):
             folder.read_or_discard(self._state, self._restore)
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES

@@ -184,7 +184,7 @@ def test_vectors_that_the_first_release_may_have_got_wrong_are_not_reused(tmp_pa
     fp8(tmp_path)
     quantised = find_checkpoint(str(tmp_path))
     plain = replace(quantised, is_dequantised=False)
-    split = replace(plain, family=("glm_moe_dsa", 1))
+    split = replace(plain, model_type="glm_moe_dsa")
     assert [is_reused(c, "transformers") for c in (plain, quantised, split)] == [True, False, True]
     assert [is_reused(c, "vllm") for c in (plain, quantised, split)] == [True, True, False]
 

@@ -16,7 +16,7 @@ from farm.errors import FarmError, OutOfMemoryError, first_line
 from farm.models.architectures import find_blocks, has_trees, need_embeddings, remembers_length
 from farm.models.backends.hf.attention import own_attention
 from farm.models.backends.hf.batches import Batch, pack
-from farm.models.backends.hf.fast_paths import PLAIN, FastPaths, Path
+from farm.models.backends.hf.fast_paths import PLAIN, FastPaths, Log, Path
 from farm.models.backends.hf.hooks import AnswerHook, EditHook, ReadHook, Stream, hooked
 from farm.models.backends.hf.inputs import model_inputs
 from farm.models.devices import HostCopy, allow_tf32, send, tf32
@@ -41,7 +41,7 @@ class TransformersBackend(Backend):
         trees: bool = True,
         tf32: bool = False,
         fast: bool | None = None,
-        say: Callable[[str], None] = _to_stderr,
+        say: Log = _to_stderr,
     ) -> None:
         """`trees` shares prefixes, where the architecture is known to allow it.
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
 from farm.errors import first_line
-from farm.models.architectures import check_blocks, check_length, sliding_window
+from farm.models.architectures import blocks_to_check, check_length, sliding_window
 from farm.models.backends.hf.batches import Batch
 from farm.models.passes import Pass
 from farm.models.reference import TOLERANCE
@@ -48,17 +48,14 @@ COMPILED_FLEX = Path("compiled blocks with flex attention", flex=True, compiled=
 COMPILED = Path("compiled blocks", compiled=True)
 
 Read = Callable[[Batch, Sequence[int], Path], Float[Tensor, "layer read width"]]
+Log = Callable[[str], None]
 
 
 class FastPaths:
     """The fast paths of one network, and what is known of each."""
 
     def __init__(
-        self,
-        config: PreTrainedConfig,
-        blocks: nn.ModuleList,
-        rounding: float,
-        say: Callable[[str], None],
+        self, config: PreTrainedConfig, blocks: nn.ModuleList, rounding: float, say: Log
     ) -> None:
         self._config, self._blocks, self._say = config, blocks, say
         self._tolerance = max(TOLERANCE, ROUNDINGS * rounding)
@@ -100,7 +97,7 @@ class FastPaths:
         return [compile(block.forward) for block in self._blocks]
 
     def _check(self, path: Path, like: Batch, read: Read) -> None:
-        layers, errors = range(1, check_blocks(self._config) + 1), []
+        layers, errors = range(1, blocks_to_check(self._config) + 1), []
         try:
             for batch in _check_batches(self._config, like):
                 plain, fast = (read(batch, layers, each).float() for each in (PLAIN, path))

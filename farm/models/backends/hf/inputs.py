@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+from transformers import PreTrainedModel
 
 from farm.models.architectures import TREE_ARCHITECTURES, sliding_window
 from farm.models.backends.hf import flex_attention, tree_attention
@@ -14,12 +15,9 @@ from farm.models.backends.hf.batches import Batch
 from farm.models.devices import send
 from farm.models.trie import Tree
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
-
 
 def model_inputs(
-    batch: Batch, network: "PreTrainedModel", devices: Sequence[torch.device], *, flex: bool
+    batch: Batch, network: PreTrainedModel, devices: Sequence[torch.device], *, flex: bool
 ) -> dict[str, Any]:
     """For `own_attention`, on an architecture that runs as trees. Its blocks are on `devices`."""
     config, device = network.config.get_text_config(), network.device
@@ -35,7 +33,7 @@ def model_inputs(
         build, step = flex_attention.FlexAttention, flex_attention.BLOCK
     else:
         is_eager = config._attn_implementation == "eager"
-        build = partial(tree_attention.RunAttention, dtype=network.dtype, is_eager=is_eager)
+        build = partial(tree_attention.RunAttention, dtype=network.dtype, eager=is_eager)
         step = tree_attention.run_length(batch.tree)
     length = -(-len(batch.tree) // step) * step
     tree = batch.tree.padded(max(length, flex_attention.LEAST_NODES) if flex else length)

@@ -36,17 +36,11 @@ def run_length(tree: Tree) -> int:
 
 class RunAttention:
     def __init__(
-        self,
-        tree: Tree,
-        window: int | None,
-        device: torch.device,
-        *,
-        dtype: torch.dtype,
-        is_eager: bool,
+        self, tree: Tree, window: int | None, device: torch.device, dtype: torch.dtype, eager: bool
     ) -> None:
         """The tree is padded to a whole number of runs."""
         self._length = length = run_length(tree)
-        self._window, self._dtype, self._is_eager = window, dtype, is_eager
+        self._window, self._dtype, self._is_eager = window, dtype, eager
         self._depths, self._ends = send(tree.depths, device), send(tree.ends, device)
         depths = tree.depths.reshape(-1, length)
         # No query of a run sees an ancestor of less depth than this.
@@ -54,13 +48,11 @@ class RunAttention:
         self._floors, self._ancestors = send(floors, device), depths[:, 0] - floors
 
         trunk = min(int((tree.depths == np.arange(len(tree))).sum()), window or len(tree))
-        first = trunk // length if trunk >= LEAST_TRUNK and not is_eager else 0
+        first = trunk // length if trunk >= LEAST_TRUNK and not eager else 0
         self._trunk = first * length
         count = max(1, MASK_ENTRIES // (length * (length + int(self._ancestors.max()))))
-        self._groups = [
-            slice(start, min(start + count, len(depths)))
-            for start in range(first, len(depths), count)
-        ]
+        starts = range(first, len(depths), count)
+        self._groups = [slice(start, min(start + count, len(depths))) for start in starts]
         # More than one mask would take quadratic memory, so then each layer builds them anew.
         self._only = self._keys_and_mask(self._groups[0]) if len(self._groups) == 1 else None
 
@@ -112,13 +104,9 @@ def _fused(queries: Heads, key: Heads, value: Heads, mask: Mask, scale: float | 
     # Heads that share their keys become more queries of one head, so the keys are not repeated.
     runs, heads, length, _ = queries.shape
     group = heads // key.shape[1]
-    mixed = torch.nn.functional.scaled_dot_product_attention(
-        queries.unflatten(1, (-1, group)).flatten(2, 3),
-        key,
-        value,
-        attn_mask=mask.tile(group, 1) if group > 1 else mask,
-        scale=scale,
-    )
+    queries = queries.unflatten(1, (-1, group)).flatten(2, 3)
+    mask = mask.tile(group, 1) if group > 1 else mask
+    mixed = nn.functional.scaled_dot_product_attention(queries, key, value, mask, scale=scale)
     mixed = torch.unflatten(mixed, 2, (group, length)).permute(0, 3, 1, 2, 4)
     return mixed.reshape(1, runs * length, heads, -1)
 

@@ -15,13 +15,9 @@ from safetensors import safe_open
 
 from farm.errors import FarmError
 from farm.models.architectures import rope_depends_on_length
+from farm.models.backends.vllm import install
 from farm.models.backends.vllm.failures import explaining_failure
-from farm.models.backends.vllm.install import (
-    INSTEAD,
-    check_install,
-    interpret_triton_on_cpu,
-    is_cpu_build,
-)
+from farm.models.backends.vllm.install import INSTEAD
 from farm.models.backends.vllm.worker import Taken
 from farm.models.checkpoints import read_config
 from farm.models.fingerprints import ADAPTER
@@ -50,20 +46,16 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 class VllmBackend(Backend):
     def __init__(self, model: Model, *, gpus: int, longest: int) -> None:
         """`longest` is the most tokens that a prompt is expected to have."""
-        check_install(model.label, gpus)
+        install.check_install(model.label, gpus)
         os.environ.update(ENVIRONMENT)
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
         checkpoint, tuning = model.checkpoint, model.tuning
         room = max(LEAST_CONTEXT, 2 * longest)
         self._context = min(room, checkpoint.context or room)
         options: dict[str, Any] = {"gpu_memory_utilization": 0.85}
-        if is_cpu_build():
-            per_token = (
-                2
-                * checkpoint.layers
-                * checkpoint.width
-                * getattr(torch, model.weights_dtype).itemsize
-            )
+        if install.is_cpu_build():
+            value_bytes = getattr(torch, model.weights_dtype).itemsize
+            per_token = 2 * checkpoint.layers * checkpoint.width * value_bytes
             options = {"gpu_memory_utilization": 0.1, "kv_cache_memory_bytes": 2 * room * per_token}
         folder = None
         if tuning and tuning.method == "lora":
@@ -72,7 +64,7 @@ class VllmBackend(Backend):
         if rope_depends_on_length(read_config(checkpoint)):
             raise FarmError(f"vLLM scales the positions of {model.label} in its own way. {INSTEAD}")
         with explaining_failure(model.label) as logging_config:
-            interpret_triton_on_cpu()
+            install.interpret_triton_on_cpu()
             import vllm
             from vllm.config import LoggingConfig
             from vllm.lora.request import LoRARequest
@@ -139,9 +131,8 @@ class VllmBackend(Backend):
         # Cached tokens never reach a hook. From an empty cache, some pass here computes each.
         if not self._engine.reset_prefix_cache():
             raise RuntimeError("vLLM kept its prefix cache.")
-        self._engine.collective_rpc(
-            "farm_begin", args=(passes, list(layers), *self._shape, self._blocks)
-        )
+        hook_args = passes, list(layers), *self._shape, self._blocks
+        self._engine.collective_rpc("farm_begin", args=hook_args)
         for number, one in enumerate(passes):
             # Passes share cached tokens only if they have the same edit of the same tokens.
             salt = digest(one.edit and one.edit.key, one.edited)
@@ -156,7 +147,7 @@ def _adapter_options(model: Model, tuning: Tuning) -> tuple[str, dict[str, Any]]
     folder = tuning.source
     if not Path(folder).is_absolute():
         folder = snapshot_download(folder, revision=tuning.commit, allow_patterns="adapter_*")
-    if model.weights_dtype == "float32" and not is_cpu_build():
+    if model.weights_dtype == "float32" and not install.is_cpu_build():
         raise FarmError(
             f"On a GPU, vLLM runs the adapter of {model.label} in 16 bits only. {INSTEAD}"
         )
@@ -168,9 +159,6 @@ def _adapter_options(model: Model, tuning: Tuning) -> tuple[str, dict[str, Any]]
     if any("embed" in name or name in ("lm_head", "weight", "bias") for name in targets):
         raise FarmError(f"{tuning.source} changes more than the blocks' matrices. {INSTEAD}")
     rank = json.loads(Path(folder, ADAPTER).read_bytes())["r"]
-    most = next((each for each in LORA_RANKS if each >= rank), rank)
-    return folder, {
-        "enable_lora": True,
-        "max_lora_rank": most,
-        "lora_target_modules": sorted(targets),
-    }
+    max_rank = next((allowed for allowed in LORA_RANKS if allowed >= rank), rank)
+    options = {"enable_lora": True, "max_lora_rank": max_rank}
+    return folder, options | {"lora_target_modules": sorted(targets)}

@@ -48,9 +48,7 @@ def interpret_triton_on_cpu() -> None:
         # vLLM looks only for the name.
         backends["cpu"] = backends["nvidia"]
         # Triton's own helpers were defined on import, for the compiler.
-        JITFunction.__call__ = lambda self, *args, **keys: InterpretedFunction(self.fn)(
-            *args, **keys
-        )
+        JITFunction.__call__ = lambda self, *args, **kw: InterpretedFunction(self.fn)(*args, **kw)
 
 
 def _installed_version() -> str:

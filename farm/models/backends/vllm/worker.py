@@ -27,10 +27,8 @@ class Extension:
     model_runner: Any
     rank: int
 
-    def farm_begin(
-        self, passes: Sequence[Pass], layers: Sequence[int], depth: int, width: int, blocks: int
-    ) -> None:
-        self._farm_taps = Taps(self.model_runner, passes, layers, depth, width, blocks)
+    def farm_begin(self, *hook_args: Any) -> None:
+        self._farm_taps = Taps(self.model_runner, *hook_args)
 
     def farm_end(self, every_rank: bool) -> Taken | None:
         taken = self._farm_taps.close()
@@ -76,17 +74,11 @@ class Taps:
         # A wrapper's tower can have as many blocks as its language model.
         is_wrapper = hasattr(network, "get_language_model")
         stack = blocks_within(network.get_language_model() if is_wrapper else network, depth)
-        hooks = [
-            stack[0].register_forward_pre_hook(self._enter, with_kwargs=True),
-            *(
-                b.register_forward_hook(partial(self._leave, n))
-                for n, b in enumerate(stack, start=1)
-            ),
-            network.register_forward_hook(self._answer),
-        ]
-        self._hooks = ExitStack()
-        for hook in hooks:
-            self._hooks.enter_context(hook)
+        self._hooks = hooks = ExitStack()
+        hooks.enter_context(stack[0].register_forward_pre_hook(self._enter, with_kwargs=True))
+        for layer, block in enumerate(stack, start=1):
+            hooks.enter_context(block.register_forward_hook(partial(self._leave, layer)))
+        hooks.enter_context(network.register_forward_hook(self._answer))
         # The runner keeps no record of a step's batch, so it is read as it is made.
         prepare = runner.prepare_inputs
 
@@ -95,7 +87,7 @@ class Taps:
             return batch
 
         runner.prepare_inputs = prepare_inputs
-        self._hooks.callback(setattr, runner, "prepare_inputs", prepare)
+        hooks.callback(setattr, runner, "prepare_inputs", prepare)
 
     def close(self) -> Taken:
         self._hooks.close()
@@ -162,13 +154,8 @@ class Taps:
             np.add.at(self._log_probs, answers.tolist(), each.tolist())
 
     def _streams(self, values: Sequence[Any]) -> list[Rows]:
-        return [
-            value.view(-1, self._width)
-            for value in values
-            if isinstance(value, Tensor)
-            and value.is_floating_point()
-            and value.shape[-1] == self._width
-        ]
+        floats = (v for v in values if isinstance(v, Tensor) and v.is_floating_point())
+        return [v.view(-1, self._width) for v in floats if v.shape[-1] == self._width]
 
     def _indices(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._runner.device)
