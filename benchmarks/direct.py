@@ -65,7 +65,13 @@ def run_directly(sweep: Sweep, store: Path) -> None:
 
     here = Placement(Room(0, CORES), CORES, CORES, 1, 1)
     jobs = [
-        StudyJob(resolved.study, model, m.tokenizer, here, CheckPrompts.of(m.samples, m.checkpoint))
+        StudyJob(
+            resolved.study,
+            model,
+            m.tokenizer,
+            here,
+            CheckPrompts.of(m.check_encodings, m.checkpoint),
+        )
         for resolved in resolve_models(sweep)
         for m in resolved.models
         for model in [m.model(on_gpu=torch.cuda.is_available())]

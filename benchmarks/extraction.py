@@ -23,7 +23,7 @@ from benchmarks.timing import Options, Times, heading, row
 from farm.models.architectures import find_blocks
 from farm.models.checkpoints import find_checkpoint, read_config
 from farm.models.model import Model
-from farm.models.parity import NARROW_TOLERANCE
+from farm.models.parity import HALF_PRECISION_TOLERANCE
 from farm.models.reference import TOLERANCE, CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan
@@ -77,7 +77,7 @@ def compare(title: str, label: str, prompts: Sequence[Prompt], options: Options)
                 alike = slice(-1 if peer.startswith("transformers ") else None)
                 gaps = np.linalg.norm(theirs - vectors, axis=2) / np.linalg.norm(theirs, axis=2)
                 gap = float(gaps[alike].max())
-                if not gap <= (NARROW_TOLERANCE if ON_GPU else TOLERANCE):
+                if not gap <= (HALF_PRECISION_TOLERANCE if ON_GPU else TOLERANCE):
                     raise SystemExit(f"{peer} gives other vectors: they differ by {gap:.1e}.")
             row(peer, times, times.median / ours.median, gap)
 

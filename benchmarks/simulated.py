@@ -56,14 +56,14 @@ class _Model(TransformersBackend):
         self._busy_until = 0.0
 
     def launch(
-        self, laid_out: Sequence[Batch], layers: Sequence[int], *, compiled: bool = False
+        self, prepared: Sequence[Batch], layers: Sequence[int], *, compiled: bool = False
     ) -> Callable[[], Outputs]:
-        for batch in laid_out:
+        for batch in prepared:
             start = max(time.time(), self._busy_until)
             self._busy_until = start + -(-batch.tokens.size // BLOCK) * BLOCK * SECONDS_PER_TOKEN
             record("edited" if batch.edits else "clean", start, self._busy_until)
             _sleep_until(self._busy_until - QUEUED_SECONDS)
-        return partial(self._outputs, laid_out, self._busy_until)
+        return partial(self._outputs, prepared, self._busy_until)
 
     @staticmethod
     def _outputs(batches: Sequence[Batch], end: float) -> Outputs:

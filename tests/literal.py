@@ -9,11 +9,13 @@ import torch
 def blocks_of(network):
     """The first list of as many modules as the model has layers that a token runs through."""
     called, depth = set(), network.config.get_text_config().num_hidden_layers
-    with torch.nn.modules.module.register_module_forward_hook(lambda each, *_: called.add(each)):
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, *_: called.add(module)
+    ):
         # This also resets dynamic RoPE, which remembers the last long prompt.
         network(input_ids=torch.tensor([[0]]), use_cache=False)
-    lists = [each for each in network.modules() if isinstance(each, torch.nn.ModuleList)]
-    return next(each for each in lists if len(each) == depth and called.intersection(each))
+    lists = [module for module in network.modules() if isinstance(module, torch.nn.ModuleList)]
+    return next(module for module in lists if len(module) == depth and called.intersection(module))
 
 
 @torch.no_grad()
@@ -47,9 +49,9 @@ def log_prob(log_probs, tokens, start, stop):
     return sum(float(log_probs[at - 1, tokens[at]]) for at in range(start, stop))
 
 
-def relative_error(found, expected):
+def relative_error(actual, expected):
     """The largest over all vectors."""
-    gaps = np.linalg.norm(np.asarray(found) - expected, axis=-1)
+    gaps = np.linalg.norm(np.asarray(actual) - expected, axis=-1)
     return (gaps / np.linalg.norm(expected, axis=-1)).max()
 
 

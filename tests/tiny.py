@@ -16,12 +16,19 @@ VOCABULARY = 320
 WIDTH = 32
 DEPTH = 3
 
-SPECIAL = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
-BARE = {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": 4}
-PLAIN = BARE | {"intermediate_size": 48, "max_position_embeddings": 512}
-GROUPED = PLAIN | {"num_key_value_heads": 2, "head_dim": 8}
+TOKEN_SETTINGS = {
+    "vocab_size": VOCABULARY,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "pad_token_id": None,
+}
+BASE_SHAPE = {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": 4}
+WITH_MLP = BASE_SHAPE | {"intermediate_size": 48, "max_position_embeddings": 512}
+GROUPED = WITH_MLP | {"num_key_value_heads": 2, "head_dim": 8}
 WINDOW = {"sliding_window": 8}
-MIXED = WINDOW | {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+MIXED_WINDOWS = WINDOW | {
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]
+}
 LONGROPE = {
     "original_max_position_embeddings": 16,
     "rope_parameters": {
@@ -75,7 +82,7 @@ PER_LAYER_INPUTS = {
 }
 
 # What surrounds a language model. Each tower has as many blocks as it, and so could pass for it.
-TOWER = BARE | {"intermediate_size": 48, "image_size": 16, "patch_size": 4}
+TOWER = BASE_SHAPE | {"intermediate_size": 48, "image_size": 16, "patch_size": 4}
 WRAPPERS = {
     "gemma3": {"vision_config": TOWER, "mm_tokens_per_image": 4, "image_token_index": 1},
     "mistral3": {"vision_config": TOWER | {"head_dim": 8}},
@@ -94,8 +101,8 @@ CHAT_TEMPLATE = (
 
 # By model type, and after the + what is special about the case. A wrapper's are for its text.
 TREE_CONFIGS = {
-    "gpt2": BARE,
-    "gpt_neox": PLAIN,
+    "gpt2": BASE_SHAPE,
+    "gpt_neox": WITH_MLP,
     "llama": GROUPED,
     "llama+stray-window": GROUPED | WINDOW,
     "llama+dynamic-rope": GROUPED | DYNAMIC,
@@ -103,32 +110,34 @@ TREE_CONFIGS = {
     "mistral+window": GROUPED | WINDOW,
     "mixtral+window": GROUPED | WINDOW | {"num_local_experts": 3},
     "qwen2": GROUPED,
-    "qwen2+window": GROUPED | MIXED | {"use_sliding_window": True},
+    "qwen2+window": GROUPED | MIXED_WINDOWS | {"use_sliding_window": True},
     "qwen3": GROUPED,
-    "qwen3+window": GROUPED | MIXED | {"use_sliding_window": True},
+    "qwen3+window": GROUPED | MIXED_WINDOWS | {"use_sliding_window": True},
     "gemma": GROUPED,
-    "gemma2+window": GROUPED | MIXED | {"final_logit_softcapping": 2.0},
-    "gemma3_text+window": GROUPED | MIXED,
+    "gemma2+window": GROUPED | MIXED_WINDOWS | {"final_logit_softcapping": 2.0},
+    "gemma3_text+window": GROUPED | MIXED_WINDOWS,
     "olmo": GROUPED,
     "olmo2": GROUPED,
-    "opt": BARE | {"ffn_dim": 48, "word_embed_proj_dim": WIDTH, "pad_token_id": 1},
-    "phi3+window": PLAIN | WINDOW,
-    "phi3+longrope": PLAIN | LONGROPE,
+    "opt": BASE_SHAPE | {"ffn_dim": 48, "word_embed_proj_dim": WIDTH, "pad_token_id": 1},
+    "phi3+window": WITH_MLP | WINDOW,
+    "phi3+longrope": WITH_MLP | LONGROPE,
     "qwen3_moe": GROUPED | EXPERTS | {"moe_intermediate_size": 16},
     "qwen3_moe+window": GROUPED
     | EXPERTS
     | WINDOW
     | {"moe_intermediate_size": 16, "use_sliding_window": True},
-    "gpt_oss+window": GROUPED | EXPERTS | MIXED,
-    "olmo3+window": GROUPED | MIXED,
+    "gpt_oss+window": GROUPED | EXPERTS | MIXED_WINDOWS,
+    "olmo3+window": GROUPED | MIXED_WINDOWS,
     "glm4": GROUPED,
     "smollm3+nope": GROUPED | {"no_rope_layers": [1, 0, 1]},
-    "smollm3+window": GROUPED | MIXED | {"no_rope_layers": [0, 1, 1], "use_sliding_window": True},
-    "deepseek_v3": PLAIN | LATENT,
+    "smollm3+window": GROUPED
+    | MIXED_WINDOWS
+    | {"no_rope_layers": [0, 1, 1], "use_sliding_window": True},
+    "deepseek_v3": WITH_MLP | LATENT,
     "granite": GROUPED
     | {"attention_multiplier": 0.5, "residual_multiplier": 0.7, "logits_scaling": 3.0},
     "ministral3": GROUPED | SCALED_QUERIES,
-    "gemma3+window": GROUPED | MIXED,
+    "gemma3+window": GROUPED | MIXED_WINDOWS,
     "mistral3+window": GROUPED | WINDOW,
     "qwen3_vl": GROUPED,
 }
@@ -136,17 +145,17 @@ TREE_CONFIGS = {
 CONFIGS = TREE_CONFIGS | {
     "llama4_text+chunks": GROUPED | EXPERTS | CHUNKED,
     "gemma4_text+per-layer-inputs": GROUPED | WINDOW | PER_LAYER_INPUTS,
-    "mllama": PLAIN | {"num_key_value_heads": 2, "cross_attention_layers": [1]},
-    "bloom": BARE,
-    "falcon+alibi": BARE | {"alibi": True},
-    "gpt_neo+window": BARE | {"attention_types": [[["local"], DEPTH]], "window_size": 8},
-    "mpt": BARE,
+    "mllama": WITH_MLP | {"num_key_value_heads": 2, "cross_attention_layers": [1]},
+    "bloom": BASE_SHAPE,
+    "falcon+alibi": BASE_SHAPE | {"alibi": True},
+    "gpt_neo+window": BASE_SHAPE | {"attention_types": [[["local"], DEPTH]], "window_size": 8},
+    "mpt": BASE_SHAPE,
     "mamba": {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "state_size": 4},
 }
 
 
 def config(case, **changes):
-    kind, text = case.partition("+")[0], SPECIAL | CONFIGS[case] | changes
+    kind, text = case.partition("+")[0], TOKEN_SETTINGS | CONFIGS[case] | changes
     keys = WRAPPERS[kind] | {"text_config": text} if kind in WRAPPERS else text
     return AutoConfig.for_model(kind, **deepcopy(keys))
 
@@ -160,14 +169,14 @@ def network(case="llama", *, seed=0, **changes):
 def randomised(auto, config, seed=0):
     """Weights are large and norms uneven, so that a wrong mask or a stray norm shows."""
     torch.manual_seed(seed)
-    built = auto.from_config(config).eval()
+    model = auto.from_config(config).eval()
     with torch.no_grad():
-        for parameter in built.parameters():
+        for parameter in model.parameters():
             if parameter.dim() == 1:
                 parameter += 0.3 * torch.randn_like(parameter)
             else:
                 parameter.normal_(std=0.2)
-    return built
+    return model
 
 
 @cache
@@ -189,7 +198,7 @@ def tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=core, **special)
 
 
-def save(folder, built=None):
-    (built or network()).save_pretrained(folder)
+def save(folder, model=None):
+    (model or network()).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return folder

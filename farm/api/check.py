@@ -11,7 +11,7 @@ import torch
 from farm.api.resolve import ResolvedModel
 from farm.api.sweep import ModelKeys, ModelSettings, Source
 from farm.errors import FarmError
-from farm.models.architectures import check_length
+from farm.models.architectures import length_to_check
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.checkpoints import read_config
 from farm.models.devices import CPU, Device
@@ -20,8 +20,8 @@ from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import check_transformers, check_vllm
 from farm.models.passes import Pass
 from farm.models.precision import drift
-from farm.models.reference import check_pass
-from farm.models.sizes import fits_in_float32
+from farm.models.reference import make_check_pass
+from farm.models.sizes import has_room_for_float32
 from farm.models.tokens import Tokenizer
 from farm.prompts import LAST, Prompt
 
@@ -55,46 +55,46 @@ def drifts(model: Source, **model_keys: Unpack[ModelKeys]) -> pl.DataFrame:
     return measure_drifts(ResolvedModel.of(ModelSettings.of({"name": model, **model_keys})))
 
 
-def check_parity(found: ResolvedModel) -> pl.DataFrame:
-    exact, checkpoint = replace(found.model(on_gpu=False), dtype="float32"), found.checkpoint
-    length = check_length(read_config(checkpoint).get_text_config(), LONG)
+def check_parity(resolved: ResolvedModel) -> pl.DataFrame:
+    exact, checkpoint = replace(resolved.model(on_gpu=False), dtype="float32"), resolved.checkpoint
+    length = length_to_check(read_config(checkpoint).get_text_config(), LONG)
     texts = {
         "short": "Yes",
         "shared prefix 1": f"{PREMISE} correct.",
         "shared prefix 2": f"{PREMISE} incorrect.",
         "long": "".join(f"Note {n} is about {n * n}. " for n in range(length // 4)).strip(),
     }
-    tokenizer = Tokenizer(replace(checkpoint, context=length), found.tuning, truncate=True)
-    encodings = {check_pass(each): each for each in tokenizer.encode(_prompts(texts))}
+    tokenizer = Tokenizer(replace(checkpoint, context=length), resolved.tuning, truncate=True)
+    encodings = {make_check_pass(e): e for e in tokenizer.encode(_prompts(texts))}
 
-    gpus, device, blocks = _room(found)
+    gpus, device, blocks = _plan_check(resolved)
     if exact.backend == "vllm":
         in_float32 = blocks == checkpoint.layers and not (exact.tuning and device != CPU)
-        engine = exact if in_float32 else found.model(on_gpu=bool(gpus))
-        verdicts = [check_vllm(engine, device, list(encodings), blocks, gpus, length)[1]]
+        engine = exact if in_float32 else resolved.model(on_gpu=bool(gpus))
+        results = [check_vllm(engine, device, list(encodings), blocks, gpus, length)[1]]
     else:
-        verdicts = check_transformers(exact, device, list(encodings), blocks)
+        results = check_transformers(exact, device, list(encodings), blocks)
     return pl.DataFrame(
         {
-            "way": verdict.way,
+            "way": result.way,
             "blocks": f"{blocks} of {checkpoint.layers}",
-            "prompt": one.name,
-            "tokens": len(one.tokens),
+            "prompt": forward_pass.name,
+            "tokens": len(forward_pass.tokens),
             "last_read": repr(encoding.pieces()[-1]),
-            "error": verdict.errors[one],
-            "tolerance": verdict.tolerance,
-            "agrees": verdict.errors[one] <= verdict.tolerance,
+            "error": result.errors[forward_pass],
+            "tolerance": result.tolerance,
+            "agrees": result.errors[forward_pass] <= result.tolerance,
         }
-        for verdict in verdicts
+        for result in results
         for clean, encoding in encodings.items()
-        for one in verdict.errors
-        if one.tokens == clean.tokens
+        for forward_pass in result.errors
+        if forward_pass.tokens == clean.tokens
     )
 
 
-def measure_drifts(found: ResolvedModel) -> pl.DataFrame:
-    _, device, blocks = _room(found)
-    exact = replace(found.model(on_gpu=False), dtype="float32", backend="transformers")
+def measure_drifts(resolved: ResolvedModel) -> pl.DataFrame:
+    _, device, blocks = _plan_check(resolved)
+    exact = replace(resolved.model(on_gpu=False), dtype="float32", backend="transformers")
     tokenizer = Tokenizer(exact.checkpoint, exact.tuning, truncate=True)
     texts = {f"{a} {b}.": f"{a} {b}." for a in SUBJECTS for b in PREDICATES}
     encodings = tokenizer.encode(_prompts(texts))
@@ -106,11 +106,11 @@ def measure_drifts(found: ResolvedModel) -> pl.DataFrame:
         backend = TransformersBackend(network, trees=False, tf32=dtype == "tf32")
         return backend.run(passes, range(1, blocks + 1)).vectors
 
-    right, default, rows = vectors("float32"), found.model(on_gpu=True).dtype, []
+    exact_vectors, default, rows = vectors("float32"), resolved.model(on_gpu=True).dtype, []
     dtypes: list[Dtype] = ["bfloat16", "float16"]
     for dtype in dtypes if device == CPU else [*dtypes, "tf32"]:
         try:
-            shares = drift(right, vectors(dtype))
+            shares = drift(exact_vectors, vectors(dtype))
         except FarmError:  # It overflows, or cannot take the adapter.
             shares = np.full(blocks, np.nan)
         rows.append((dtype, dtype == default, blocks, np.median(shares), shares.max()))
@@ -122,9 +122,9 @@ def _prompts(texts: Mapping[str, str]) -> list[Prompt]:
     return [Prompt("", name, "", "plain", "single", "test", 0, texts[name], name) for name in texts]
 
 
-def _room(found: ResolvedModel) -> tuple[int, Device, int]:
-    """The GPUs and the device to check on, and how many blocks fit there in float32."""
-    gpus = torch.cuda.device_count() if found.settings.gpus is None else found.settings.gpus
-    device, checkpoint = best_device(gpus), found.checkpoint
-    fits = fits_in_float32(checkpoint, 0 if device == CPU else gpus)
-    return gpus, device, checkpoint.layers if fits else checkpoint.check_blocks
+def _plan_check(resolved: ResolvedModel) -> tuple[int, Device, int]:
+    """Returns the GPUs and the device to check on, and how many blocks it holds in float32."""
+    gpus = torch.cuda.device_count() if resolved.settings.gpus is None else resolved.settings.gpus
+    device, checkpoint = best_device(gpus), resolved.checkpoint
+    has_room = has_room_for_float32(checkpoint, 0 if device == CPU else gpus)
+    return gpus, device, checkpoint.layers if has_room else checkpoint.check_blocks

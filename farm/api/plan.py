@@ -20,7 +20,7 @@ from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
 from farm.pipeline.driver import advance
 from farm.pipeline.extraction import ExtractionPlan
-from farm.pipeline.tuning import TuningPlan, has_masters
+from farm.pipeline.tuning import TuningPlan, has_master_weights
 from farm.requests import Extract, FineTune, ProbeLayer, Rounds, Scope, Study, Tables
 from farm.store.answers import read_answers
 from farm.store.shards import Index, Shard
@@ -158,7 +158,7 @@ class _Planner:
             in_float32 = 4 * parameter_count(on_gpu.checkpoint)
             cost.disk_bytes += in_float32
             # Gradients, AdamW's two moments, and any master weights.
-            cost.gpu_bytes += (3 + has_masters(tuning.schedule, on_gpu)) * in_float32
+            cost.gpu_bytes += (3 + has_master_weights(tuning.schedule, on_gpu)) * in_float32
         return replace(tuning.base, tuning=Tuning(tuning.schedule.method, "", tuning.key))
 
     def _extract(self, cost: Cost, request: Extract, plan: ExtractionPlan, model: Model) -> None:

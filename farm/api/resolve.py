@@ -16,7 +16,7 @@ from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer, answer_spans
 from farm.requests import Study
 
 # Tokens from the check of the input are kept for the run, until they take about 700 MB.
-KEPT_TOKENS = 2**24
+MAX_CACHED_TOKENS = 2**24
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ResolvedModel:
     checkpoint: Checkpoint
     tokenizer: Tokenizer
     tuning: Tuning | None = None
-    samples: list[Encoding] = field(default_factory=list)
+    check_encodings: list[Encoding] = field(default_factory=list)
     """A few of its studies' prompts, on which a fast path would most likely go wrong."""
 
     @classmethod
@@ -45,7 +45,7 @@ class ResolvedModel:
             tokenizer = RoughTokenizer(checkpoint, truncate=settings.truncate)
         return cls(settings, checkpoint, tokenizer, tuning)
 
-    def tuned_as(self, name: str) -> Self:
+    def with_fine_tune(self, name: str) -> Self:
         label = self.settings.label
         if self.tuning:
             raise FarmError(f"{name} would replace the `adapter` of {label}. Drop one.")
@@ -56,26 +56,26 @@ class ResolvedModel:
         return replace(self, settings=settings, tokenizer=tokenizer, tuning=tuning)
 
     def validate_prompts(self, study: Study, *, is_helper: bool) -> tuple[Self, int]:
-        """Itself with a tokenizer that remembers the study's prompts, and their tokens."""
-        tokenizer = self.tokenizer.remembering()
+        """Checks the study's prompts. Returns a copy that caches them, and their token count."""
+        tokenizer = self.tokenizer.with_cache()
         if not is_helper:
             study.check(self.settings.label, self.checkpoint.layers)
         encodings = tokenizer.encode(study.prompts)
         for pair in () if is_helper else study.contrasts:
             answer_spans(encodings[pair.first], encodings[pair.second], pair.span, pair.whole)
         encodings += tokenizer.encode(study.other_prompts)
-        self.samples[:] = pick_check_prompts([*self.samples, *encodings])
-        return replace(self, tokenizer=tokenizer), sum(len(each.tokens) for each in encodings)
+        self.check_encodings[:] = pick_check_prompts([*self.check_encodings, *encodings])
+        return replace(self, tokenizer=tokenizer), sum(len(e.tokens) for e in encodings)
 
     def model(self, *, on_gpu: bool) -> Model:
-        given, checkpoint = self.settings, self.checkpoint
-        dtype = for_tuning = to_train = given.dtype
+        settings, checkpoint, backend = self.settings, self.checkpoint, self.settings.backend
+        dtype = for_tuning = to_train = settings.dtype
         if dtype is None:
-            dtype, for_tuning = default_dtypes(checkpoint, given.backend, on_gpu=on_gpu)
+            dtype, for_tuning = default_dtypes(checkpoint, backend, on_gpu=on_gpu)
             to_train = default_dtypes(checkpoint, "transformers", on_gpu=on_gpu).to_fine_tune
-            if self.tuning and self.tuning.method == "lora" and given.backend == "vllm":
+            if self.tuning and self.tuning.method == "lora" and backend == "vllm":
                 dtype = for_tuning
-        model = Model(given.label, checkpoint, dtype, given.backend, self.tuning, given.truncate)
+        model = Model(settings.label, checkpoint, dtype, backend, self.tuning, settings.truncate)
         return replace(model, tuning_dtype=for_tuning, training_dtype=to_train)
 
 
@@ -93,18 +93,18 @@ def resolve_models(
     before_tokenising: Callable[[list[ResolvedStudy]], None] = lambda _: None,
 ) -> list[ResolvedStudy]:
     """Does all the checks that need no cluster."""
-    find, found = cache(ResolvedModel.of), []
-    for settings, study in [(each, each.build()) for each in sweep.studies]:
+    find, studies = cache(ResolvedModel.of), []
+    for settings, study in [(s, s.build()) for s in sweep.studies]:
         models = []
         for model in sweep.models:
             if settings.only is None or model.label in settings.only:
                 base, tuned_source = find(model, planning), study.tuned_source(model.name)
-                models.append(base.tuned_as(tuned_source) if tuned_source else base)
+                models.append(base.with_fine_tune(tuned_source) if tuned_source else base)
         helper_settings = (ModelSettings(name=n, label=n, truncate=True) for n in study.helpers)
-        found.append(ResolvedStudy(study, models, [find(s, planning) for s in helper_settings]))
-    before_tokenising(found)
-    room, validated = KEPT_TOKENS, []
-    for entry in found:
+        studies.append(ResolvedStudy(study, models, [find(s, planning) for s in helper_settings]))
+    before_tokenising(studies)
+    room, validated = MAX_CACHED_TOKENS, []
+    for entry in studies:
         models = []
         for resolved in entry.models:
             caching, tokens = resolved.validate_prompts(entry.study, is_helper=False)

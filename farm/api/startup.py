@@ -116,5 +116,5 @@ def _job(
 
     placement = placements[_wants(resolved.settings)]
     model = resolved.model(on_gpu=placement.room.gpus > 0)
-    check_prompts = CheckPrompts.of(resolved.samples, model.checkpoint)
+    check_prompts = CheckPrompts.of(resolved.check_encodings, model.checkpoint)
     return StudyJob(study, model, resolved.tokenizer, placement, check_prompts, is_survey)

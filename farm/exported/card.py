@@ -62,8 +62,8 @@ class Card(_Part):
 
     @field_validator("form", mode="before")
     @classmethod
-    def _of_its_format(cls, form: Any) -> Any:
-        """A card or a store of format 1 does not say which format its form has."""
+    def _default_format(cls, form: Any) -> Any:
+        """Fills in the form's format, which a card or a store of format 1 does not give."""
         return {"format": 1} | form if isinstance(form, dict) else form
 
     def write(self, folder: Path, weights: Weights) -> None:
@@ -76,13 +76,13 @@ class Card(_Part):
     def read(cls, folder: Path) -> tuple[Self, Weights]:
         try:
             with (folder / CARD).open("rb") as file:
-                given = json.loads(file.read(SETTINGS_BYTES))
-            if isinstance(given, dict) and given.get("format", FORMAT) not in (1, FORMAT):
+                fields = json.loads(file.read(SETTINGS_BYTES))
+            if isinstance(fields, dict) and fields.get("format", FORMAT) not in (1, FORMAT):
                 raise FarmError(
-                    f"{folder} has format {given['format']}, and this release reads up to "
+                    f"{folder} has format {fields['format']}, and this release reads up to "
                     f"{FORMAT}. Upgrade probe-farm."
                 )
-            card, weights = cls.model_validate(given), load((folder / WEIGHTS).read_bytes())
+            card, weights = cls.model_validate(fields), load((folder / WEIGHTS).read_bytes())
         except ValidationError as error:
             raise FarmError(f"{folder / CARD}: {describe(error)}") from error
         except (OSError, ValueError, KeyError, RecursionError, SafetensorError) as error:

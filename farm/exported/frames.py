@@ -1,4 +1,4 @@
-"""An input table as a frame, with more columns."""
+"""Turns an input table into a Polars frame, with more columns."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -11,7 +11,7 @@ from farm.data.table import Table
 
 
 def frame_with(table: Table, added: Mapping[str, Any]) -> pl.DataFrame:
-    """A column of the input that has an added one's name is kept, as `input_<name>`."""
+    """Returns the table with `added` columns. One whose name is taken becomes `input_<name>`."""
     columns: dict[str, Any] = {}
     for name in table.columns:
         cells = [record.cells.get(name) for record in table.records]
@@ -22,7 +22,7 @@ def frame_with(table: Table, added: Mapping[str, Any]) -> pl.DataFrame:
 
 
 def _column(cells: list[Any]) -> pl.Series:
-    """Cells of one plain type keep it. Polars would reshape any others, so they become JSON."""
+    """Builds a column. Cells of one plain type keep it; others, which Polars reshapes, are JSON."""
     kinds = {type(cell) for cell in cells} - {type(None)}
     is_exact = all(abs(cell) <= 2**53 for cell in cells if isinstance(cell, int))
     if is_exact and kinds == {int, float}:

@@ -42,6 +42,8 @@ EVERY_TOKEN = parse_position("all")
 
 
 class Probe:
+    """An exported probe with its model, which is loaded on first use. Get one from `load`."""
+
     def __init__(
         self,
         card: Card,
@@ -72,7 +74,11 @@ class Probe:
         trust_remote_code: bool = False,
         truncate: bool = False,
     ) -> Self:
-        """`model` is where the probe's model is now, if its folder has moved."""
+        """Returns the probe that `farm export` wrote to `folder`.
+
+        `model` is where its model is now, if that folder has moved. `trust_remote_code` runs the
+        model's own code, and `truncate` drops the start of texts that are too long.
+        """
         moved = str(Path(model).expanduser().resolve()) if model else None
         return cls(*Card.read(Path(folder).expanduser()), moved, trust_remote_code, truncate)
 
@@ -81,23 +87,26 @@ class Probe:
         return f"<Probe {card.method} of {card.trained_on}: {card.model.name}, layer {card.layer}>"
 
     def __call__(self, *sides: Float[np.ndarray, "row width"]) -> Scores:
-        """The log-odds of vectors, or of the pos and neg sides of pairs."""
+        """Returns the log-odds of each row of vectors, given one array or a pair's pos and neg."""
         return self._frozen(*(torch.tensor(np.atleast_2d(side)) for side in sides)).numpy()
 
     def score(self, inputs: str | Mapping[str, Any] | Iterable[Input] | pl.DataFrame) -> Scores:
-        """The log-odds of label 1. With a template, a plain text stands for all of it."""
+        """Returns the log-odds of label 1 for each of `inputs`: texts, chats or rows.
+
+        For a probe with a template, a plain text stands for the whole filled template.
+        """
         if is_frame := isinstance(inputs, pl.DataFrame):
             inputs = inputs.to_dicts()
         elif hasattr(inputs, "columns"):
             raise FarmError("Give a Polars frame, or a list of texts, chats or rows.")
         inputs = [inputs] if isinstance(inputs, str | Mapping) else inputs
         prompts: list[Prompt] = []
-        for number, given in enumerate(inputs, start=1):
-            if isinstance(given, Mapping):
-                form, cells = self.card.form, dict(given)
+        for number, item in enumerate(inputs, start=1):
+            if isinstance(item, Mapping):
+                form, cells = self.card.form, dict(item)
             else:
-                form = self._form_for("text" if isinstance(given, str) else "messages")
-                cells = {form.source: given}
+                form = self._form_for("text" if isinstance(item, str) else "messages")
+                cells = {form.source: item}
             table = Table.of(f"Input {number}", [Record(f"Input {number}", cells, is_frame)])
             prompts += prompts_of(table, form, self._spans, dataset=str(number))
         return self._score(prompts) if prompts else np.empty(0)
@@ -111,10 +120,10 @@ class Probe:
         encoding: str | None = None,
         tokens: bool = False,
     ) -> pl.DataFrame:
-        """The file's rows and columns with `score`, and `flagged` if the probe has a threshold.
+        """Returns the file's rows with `score`, and `flagged` if the probe has a threshold.
 
-        `column` holds the texts, if its name is neither the probe's own nor a usual one. `tokens`
-        adds each row's `tokens` and `token_scores`.
+        `column` holds the texts, if its name is neither the probe's own nor a usual one. `sheet` is
+        for workbooks, and `encoding` for text files. `tokens` adds `tokens` and `token_scores`.
         """
         own = self.card.form
         form = self._form_for(own.kind, column) if column else own
@@ -132,27 +141,30 @@ class Probe:
         if self.card.threshold is not None:
             added["flagged"] = added["score"] > self.card.threshold
         if tokens:
-            self._need_single("score tokens")
+            self._refuse_pairs("score tokens")
             encodings = self._tokenizer.encode(prompts)
-            added["tokens"] = [each.pieces() for each in encodings]
+            added["tokens"] = [e.pieces() for e in encodings]
             scores = self._scores_at(encodings, replace(EVERY_TOKEN, with_first=self._is_format_1))
             # With no BOS before it, a text's first token is the attention sink, and has no score.
             added["token_scores"] = [
-                [None] * (len(pieces) - len(each)) + each.tolist()
-                for pieces, each in zip(added["tokens"], scores, strict=True)
+                [None] * (len(pieces) - len(row)) + row.tolist()
+                for pieces, row in zip(added["tokens"], scores, strict=True)
             ]
         return frame_with(table, added)
 
     def steer(self, prompt: str, strength: float, *, max_tokens: int = 60) -> str:
-        """Continues greedily. A strength of 1 moves each token by the gap between the labels."""
-        self._need_single("steer")
+        """Returns up to `max_tokens` that follow `prompt` greedily, steered along the probe.
+
+        A `strength` of 1 moves each token by the gap between the labels.
+        """
+        self._refuse_pairs("steer")
         if not np.isfinite(strength) or max_tokens < 1 or not prompt.strip():
             raise FarmError("Steering needs a prompt, a finite strength and 1 token or more.")
         direction = self._frozen.direction.double()
         step = direction * self.card.label_gap / (self.card.scale * direction.square().sum())
         edit = Edit("steer", "add", (self.card.layer,), step.float().numpy(), strength)
         is_chat = self.card.form.kind == "messages"
-        encoding = self._tokenizer.opening(prompt, is_chat=is_chat, room=max_tokens)
+        encoding = self._tokenizer.encode_prompt(prompt, is_chat=is_chat, room=max_tokens)
         new = generate(self._network, encoding, edit, max_tokens, self._tokenizer.stops)
         return self._tokenizer.decode(new)
 
@@ -163,7 +175,7 @@ class Probe:
             raise FarmError(f"This probe was trained on {trained_on}. Give it those.")
         return PromptFormat("messages" if is_chat else "text", source, self.card.form.format)
 
-    def _need_single(self, purpose: str) -> None:
+    def _refuse_pairs(self, purpose: str) -> None:
         if self.card.answer_template:
             raise FarmError(f"A probe of pairs cannot {purpose}. Export lr, mean-diff or lda.")
 
@@ -171,10 +183,10 @@ class Probe:
         if not (template := self.card.answer_template):
             if self._position.name == PROMPT_END.name:
                 prompts = [*map(before_answer, prompts)]
-            each = self._scores_at(self._tokenizer.encode(prompts), self._position)
-            return np.array([scores.mean() for scores in each])
-        answers, sides = self.card.answers, ("pos", "neg")
-        pairs = [answered(prompt, template, answers, side) for prompt in prompts for side in sides]
+            by_prompt = self._scores_at(self._tokenizer.encode(prompts), self._position)
+            return np.array([scores.mean() for scores in by_prompt])
+        answers = self.card.answers
+        pairs = [answered(p, template, answers, side) for p in prompts for side in ("pos", "neg")]
         vectors = np.concatenate([*self._vectors(self._tokenizer.encode(pairs), PAIR_END)])
         return self(vectors[::2], vectors[1::2])
 
@@ -182,14 +194,14 @@ class Probe:
         return [self(vectors) for vectors in self._vectors(encodings, position)]
 
     def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
-        backend = self._backend = self._backend or self._checked_backend(encodings)
+        backend = self._backend = self._backend or self._open_backend(encodings)
         for start in range(0, len(encodings), ROWS_AT_ONCE):
             chunk = encodings[start : start + ROWS_AT_ONCE]
             passes = [Pass(e.name, e.tokens, tuple(e.locate(position))) for e in chunk]
             outputs = backend.run(passes, [self.card.layer]).by_pass()
             yield from (outputs[p].vectors[0] for p in passes)
 
-    def _checked_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
+    def _open_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
         # As in a run, the attention is checked with no adapter.
         model = self._model.without_adapter()
         check_prompts = CheckPrompts.of(encodings, model.checkpoint)

@@ -54,17 +54,17 @@ TREE_ARCHITECTURES: dict[str, Windows] = {
 TREE_WRAPPERS = {"gemma3", "mistral3", "qwen3_vl"}
 
 # Above 1, each of these settings leaves a layer with no single vector for a token.
-SEVERAL_STREAMS = ("altup_num_inputs", "hc_count", "hc_mult", "n_layers_per_attn_res_block")
-LOOPS = ("H_cycles", "L_cycles", "loop_num_passes", "n_recurrent_loops")
+STREAM_COUNT_KEYS = ("altup_num_inputs", "hc_count", "hc_mult", "n_layers_per_attn_res_block")
+LOOP_COUNT_KEYS = ("H_cycles", "L_cycles", "loop_num_passes", "n_recurrent_loops")
 # With these, the shapes or the roles of the first blocks depend on how many blocks follow.
-TIED_TO_DEPTH = ("hidden_size_per_layer_input", "num_kv_shared_layers")
+DEPTH_DEPENDENT_KEYS = ("hidden_size_per_layer_input", "num_kv_shared_layers")
 
 # A check against plain transformers passes no edge beyond this, as their memory is quadratic.
-FURTHEST_EDGE = 10_000
+MAX_CHECK_LENGTH = 10_000
 
 
 def auto_class(config: PreTrainedConfig, trust_remote_code: bool) -> Any:
-    """The class that loads the model with its LM head, or None if it has no such head."""
+    """Returns the class that loads the model with its LM head, or None if it has no such head."""
     has_own_head = trust_remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
     if has_own_head or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
         return AutoModelForCausalLM
@@ -72,8 +72,8 @@ def auto_class(config: PreTrainedConfig, trust_remote_code: bool) -> Any:
     return AutoModelForImageTextToText if is_wrapper else None
 
 
-def obstacle(config: PreTrainedConfig, trust_remote_code: bool) -> str | None:
-    """Why the model cannot be probed, and what to do, if its configuration alone shows that."""
+def unsupported_reason(config: PreTrainedConfig, trust_remote_code: bool) -> str | None:
+    """Says why the model cannot be probed and what to do, if its configuration alone shows that."""
     # Encoders such as BERT can be loaded with a causal head, but each token would see later ones.
     if not auto_class(config, trust_remote_code) or type(config) in MODEL_FOR_MASKED_LM_MAPPING:
         return "model. Name a causal language model."
@@ -82,9 +82,9 @@ def obstacle(config: PreTrainedConfig, trust_remote_code: bool) -> str | None:
         return "model with an encoder. Name a causal language model."
     if getattr(text, "use_bidirectional_attention", None) in (True, "all"):
         return "model whose tokens see later ones. Name a causal language model."
-    if any((getattr(text, name, None) or 0) > 1 for name in SEVERAL_STREAMS):
+    if any((getattr(text, name, None) or 0) > 1 for name in STREAM_COUNT_KEYS):
         return "model with several residual streams. Name a model that has one."
-    if any((getattr(text, name, None) or 0) > 1 for name in LOOPS):
+    if any((getattr(text, name, None) or 0) > 1 for name in LOOP_COUNT_KEYS):
         return "model that loops over its blocks. Name a model that runs each once."
     if not all(getattr(text, n, None) for n in ("num_hidden_layers", "hidden_size", "vocab_size")):
         return "model with no single stack of blocks. Name another language model."
@@ -98,18 +98,18 @@ def has_trees(config: PreTrainedConfig) -> bool:
 
 
 def sliding_window(config: PreTrainedConfig) -> int | None:
-    """Of an architecture that runs as trees: the window that any of its layers apply."""
+    """Returns the window that any layer applies, for an architecture that runs as trees."""
     windows = TREE_ARCHITECTURES[config.model_type]
     is_listed = windows == "by-layer-type" and "sliding_attention" in config.layer_types
     return config.sliding_window if is_listed or windows == "every-layer" else None
 
 
-def check_length(config: PreTrainedConfig, least: int) -> int:
-    """A length past any sliding window, and any at which rotary frequencies change."""
+def length_to_check(config: PreTrainedConfig, minimum: int) -> int:
+    """Returns a length past any sliding window, and any at which rotary frequencies change."""
     names = ["sliding_window", "window_size", "original_max_position_embeddings"]
-    names += ["max_position_embeddings"] * remembers_length(config)
+    names += ["max_position_embeddings"] * has_dynamic_rope(config)
     edges = [getattr(config, name, None) or 0 for name in names]
-    wanted = max([least, *(edge + 64 for edge in edges if edge < FURTHEST_EDGE)])
+    wanted = max([minimum, *(edge + 64 for edge in edges if edge < MAX_CHECK_LENGTH)])
     return min(wanted, context_length(config) or wanted)
 
 
@@ -120,7 +120,7 @@ def context_length(config: PreTrainedConfig) -> int | None:
 
 
 def rope_regime(config: PreTrainedConfig, length: int) -> int:
-    """Prompts may share a forward pass only if their regimes are equal.
+    """Returns a number that prompts must have in common to share a forward pass.
 
     Scaled rotary embeddings pick their frequencies from the longest prompt in the pass.
     """
@@ -135,13 +135,13 @@ def rope_depends_on_length(config: PreTrainedConfig) -> bool:
     return any(_rope(config.get_text_config(), kind) for kind in ("dynamic", "longrope"))
 
 
-def remembers_length(config: PreTrainedConfig) -> bool:
-    """Whether the frequencies of a long pass linger until a short pass resets them."""
+def has_dynamic_rope(config: PreTrainedConfig) -> bool:
+    """Tells whether the frequencies of a long pass linger until a short pass resets them."""
     return _rope(config, "dynamic") is not None
 
 
 def language_model(network: "PreTrainedModel") -> nn.Module:
-    """The part of a network that holds the blocks that text runs through."""
+    """Returns the part of a network that holds the blocks that text runs through."""
     decoder: nn.Module = network.get_decoder()
     # ModernBERT's decoder gives that name to its LM head.
     return network if isinstance(decoder, nn.Linear) else decoder
@@ -149,10 +149,10 @@ def language_model(network: "PreTrainedModel") -> nn.Module:
 
 def find_blocks(network: "PreTrainedModel") -> nn.ModuleList:
     depth = network.config.get_text_config().num_hidden_layers
-    return blocks_within(language_model(network), depth)
+    return find_block_list(language_model(network), depth)
 
 
-def need_embeddings(network: "PreTrainedModel", prompt: str, tokens: Sequence[int]) -> None:
+def require_embeddings(network: "PreTrainedModel", prompt: str, tokens: Sequence[int]) -> None:
     """Refuses a token that was added to the tokenizer alone, on which a GPU would abort."""
     embeddings: Any = network.get_input_embeddings()
     if (last := max(tokens)) >= len(embeddings.weight):
@@ -162,12 +162,12 @@ def need_embeddings(network: "PreTrainedModel", prompt: str, tokens: Sequence[in
         )
 
 
-def is_for_images(block: nn.Module) -> bool:
-    """Whether text goes round the block, so that its layer is the same as the one before."""
+def is_image_block(block: nn.Module) -> bool:
+    """Tells whether text skips the block, so that its layer is the same as the one before."""
     return type(block).__name__ == "MllamaCrossAttentionDecoderLayer"
 
 
-def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
+def find_block_list(network: nn.Module, depth: int) -> nn.ModuleList:
     for module in network.modules():
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return module
@@ -175,32 +175,29 @@ def blocks_within(network: nn.Module, depth: int) -> nn.ModuleList:
 
 
 def blocks_to_check(config: PreTrainedConfig) -> int:
-    """How many of the first blocks hold one of each kind, and one that follows another."""
-    if any(getattr(config, name, None) for name in TIED_TO_DEPTH):
+    """Counts the first blocks that hold one of each kind, and one that follows another."""
+    if any(getattr(config, name, None) for name in DEPTH_DEPENDENT_KEYS):
         return int(config.num_hidden_layers)
-    firsts = [
-        each.index(kind) + 1
-        for name, each in _by_layer(config).items()
-        if isinstance(each[0], str) or name == "no_rope_layers"
-        for kind in each
-    ]
+    settings = _per_layer_settings(config).items()
+    kind_lists = [v for name, v in settings if isinstance(v[0], str) or name == "no_rope_layers"]
+    firsts = [kinds.index(kind) + 1 for kinds in kind_lists for kind in kinds]
     return min(max([2, *firsts]), int(config.num_hidden_layers))
 
 
 def keep_first_blocks(config: PreTrainedConfig, count: int) -> None:
     text = config.get_text_config()
-    for name, values in _by_layer(text).items():
+    for name, values in _per_layer_settings(text).items():
         setattr(text, name, values[:count])
     text.num_hidden_layers = count
 
 
-def _by_layer(config: PreTrainedConfig) -> dict[str, list[Any]]:
+def _per_layer_settings(config: PreTrainedConfig) -> dict[str, list[Any]]:
     lists = {k: v for k, v in vars(config).items() if "layer" in k and isinstance(v, list)}
     return {k: v for k, v in lists.items() if len(v) == config.num_hidden_layers}
 
 
 def _rope(config: PreTrainedConfig, kind: str) -> dict[str, Any] | None:
-    """The rotary settings of that kind, whether given once or for each type of layer."""
-    given = getattr(config, "rope_parameters", None) or {}
-    candidates = [given, *(value for value in given.values() if isinstance(value, dict))]
+    """Returns the RoPE settings of that kind, whether given once or for each type of layer."""
+    settings = getattr(config, "rope_parameters", None) or {}
+    candidates = [settings, *(value for value in settings.values() if isinstance(value, dict))]
     return next((rope for rope in candidates if rope.get("rope_type") == kind), None)

@@ -1,4 +1,4 @@
-"""A model's chat template, given messages in the words and forms that it takes."""
+"""Wraps a model's chat template, and converts messages to the roles and forms that it accepts."""
 
 import json
 import re
@@ -13,9 +13,9 @@ from farm.util.hashing import digest
 
 Message = Mapping[str, Any]
 
-REFUSALS = (TemplateError, TypeError, ValueError)
+TEMPLATE_ERRORS = (TemplateError, TypeError, ValueError)
 # Each role, and those that may stand in for it in a template that does not name it.
-STAND_INS = {"developer": ["system"], "system": ["developer"], "tool": ["ipython", "observation"]}
+ALIASES = {"developer": ["system"], "system": ["developer"], "tool": ["ipython", "observation"]}
 # Some templates print today's date, which would change every vector and score overnight.
 TODAY = datetime(2025, 1, 1)
 # transformers lets no function into a template, so the date is filled in by a macro.
@@ -33,23 +33,23 @@ _KEEP_NONE = (
 
 class ChatTemplate:
     def __init__(self, tokenizer: Any, *, has_tools: bool) -> None:
-        """A model may have another template for chats that offer tools."""
+        """Picks the template, as a model may have another for chats that offer tools."""
         self._tokenizer = tokenizer
         source = tokenizer.get_chat_template(tools=[{}] if has_tools else None)
         prelude = _DATE_MACRO * ("strftime_now" in source) + _KEEP_NONE * ("is none" in source)
         self._source: str = prelude + source
-        self._roles = {role: self._known(role) for role in STAND_INS}
+        self._roles = {role: self._supported_role(role) for role in ALIASES}
 
     def render(
         self, messages: Sequence[Message], tools: Sequence[Message] = (), *, to_answer: bool = False
     ) -> str:
-        """Raises one of `REFUSALS` if the template does."""
+        """Renders a chat as text. Raises one of `TEMPLATE_ERRORS` if the template does."""
         apply = partial(self._tokenizer.apply_chat_template, chat_template=self._source)
         options = {"tools": list(tools) or None, "add_generation_prompt": to_answer}
         return str(apply(list(messages), tokenize=False, **options))
 
-    def adapted(self, given: Message) -> Message:
-        message = {**given, "role": self._roles.get(given["role"], given["role"])}
+    def adapt(self, original: Message) -> Message:
+        message = {**original, "role": self._roles.get(original["role"], original["role"])}
         message.pop("calls_as_text", None)
         if reasoning := message.pop("reasoning", None):
             if self._takes_reasoning:
@@ -59,61 +59,61 @@ class ChatTemplate:
         if "tool_calls" in message and self._takes_arguments_as_text:
             message["tool_calls"] = [*map(_with_json_arguments, message["tool_calls"])]
         if "tool_calls" in message and not message["content"]:
-            message["content"] = self._no_content
+            message["content"] = self._empty_content
         if self._needs_short_ids:
             if message["role"] == self._roles["tool"]:
-                message["tool_call_id"] = _short(message.get("tool_call_id", ""))
+                message["tool_call_id"] = _short_id(message.get("tool_call_id", ""))
             if calls := message.get("tool_calls"):
-                message["tool_calls"] = [{**c, "id": _short(c.get("id", ""))} for c in calls]
+                message["tool_calls"] = [{**c, "id": _short_id(c.get("id", ""))} for c in calls]
         return message
 
     @cached_property
     def _needs_short_ids(self) -> bool:
-        """Mistral's templates insist on nine letters or digits."""
-        return bool(self._with_a_call({})) and not self._with_a_call({}, "call_0123456789")
+        """Tells whether a call's id must be nine letters or digits, as Mistral's must."""
+        return bool(self._render_call({})) and not self._render_call({}, "call_0123456789")
 
     @cached_property
-    def _no_content(self) -> str | None:
-        """The content of a turn that only calls. DeepSeek's templates write no call beside ""."""
+    def _empty_content(self) -> str | None:
+        """Returns the content for a turn of calls only. DeepSeek writes no call beside `""`."""
         call = {"id": "abcdefghi", "type": "function"}
         calls = [call | {"function": {"name": "pq_name", "arguments": "{}"}}]
-        with_text, with_none = (self._trial(content=c, tool_calls=calls) for c in ("", None))
+        with_text, with_none = (self._try_render(content=c, tool_calls=calls) for c in ("", None))
         return None if "pq_name" in with_none and with_text and "pq_name" not in with_text else ""
 
     @cached_property
     def takes_calls(self) -> bool:
-        return self._takes_arguments_as_text or "pq_name" in self._with_a_call({"pq_key": 1})
+        return self._takes_arguments_as_text or "pq_name" in self._render_call({"pq_key": 1})
 
     @cached_property
     def _takes_arguments_as_text(self) -> bool:
-        as_object = self._with_a_call({"pq_key": 1})
+        as_object = self._render_call({"pq_key": 1})
         is_wrong = "pq_key" not in as_object or "{'pq_key': 1}" in as_object
-        return is_wrong and '{"pq_key": 1}' in self._with_a_call('{"pq_key": 1}')
+        return is_wrong and '{"pq_key": 1}' in self._render_call('{"pq_key": 1}')
 
     @cached_property
     def _takes_reasoning(self) -> bool:
-        rendered = self._trial(content="Yes.", reasoning_content="pq_key", thinking="pq_key")
+        rendered = self._try_render(content="Yes.", reasoning_content="pq_key", thinking="pq_key")
         return "pq_key" in rendered
 
-    def _with_a_call(self, arguments: object, name: str = "abcdefghi") -> str:
+    def _render_call(self, arguments: object, name: str = "abcdefghi") -> str:
         function = {"name": "pq_name", "arguments": arguments}
         call = {"id": name, "type": "function", "function": function}
-        return self._trial(content=self._no_content, tool_calls=[call])
+        return self._try_render(content=self._empty_content, tool_calls=[call])
 
-    def _trial(self, **answer: object) -> str:
+    def _try_render(self, **answer: object) -> str:
         question = {"role": "user", "content": "Go."}
         try:
             return self.render([question, {"role": "assistant", **answer}])
-        except REFUSALS:
+        except TEMPLATE_ERRORS:
             return ""
 
-    def _known(self, role: str) -> str:
-        names = (n for n in (role, *STAND_INS[role]) if re.search(f"['\"]{n}['\"]", self._source))
+    def _supported_role(self, role: str) -> str:
+        names = (n for n in (role, *ALIASES[role]) if re.search(f"['\"]{n}['\"]", self._source))
         # A template that names no role writes any, but its model was never taught `developer`.
         return next(names, "system" if role == "developer" else role)
 
 
-def _short(name: str) -> str:
+def _short_id(name: str) -> str:
     return name if len(name) == 9 and name.isalnum() else digest(name)[:9]
 
 

@@ -1,6 +1,6 @@
-"""Writes a chat through a model's template, sees that all of it arrives, and finds its spans.
+"""Renders a chat with a model's template, checks that none of it is dropped, and finds its spans.
 
-Both are done by writing it again with marks in it. A search for its words would find a repeat of
+Both are done by rendering it again with marks in it. A search for its words would find a repeat of
 them where a template drops or rewrites a turn.
 """
 
@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 from farm.errors import FarmError, first_line
-from farm.models.chat_templates import REFUSALS, ChatTemplate, Message
+from farm.models.chat_templates import TEMPLATE_ERRORS, ChatTemplate, Message
 from farm.models.trie import shared_length
 from farm.prompts import Prompt, Span, Turn
 
@@ -19,21 +19,21 @@ MARK = re.compile("\ue000(\\d+)\ue001")
 THINK_TAG = re.compile("</?think>")
 
 
-def templated(prompt: Prompt, template: ChatTemplate, *, as_given: bool = False) -> Prompt:
-    """The prompt as the model reads it, with any special tokens spelled out.
+def render_chat(prompt: Prompt, template: ChatTemplate, *, verbatim: bool = False) -> Prompt:
+    """Returns the prompt as the model reads it, with any special tokens spelled out.
 
-    `as_given` hands the template the messages as they are and checks nothing, as format 1 did.
+    `verbatim` hands the template the messages as they are and checks nothing, as format 1 did.
     """
-    chat = _Chat(prompt, template, as_given)
-    if not as_given:
-        chat.refuse_losses()
+    chat = _Chat(prompt, template, verbatim)
+    if not verbatim:
+        chat.check_nothing_dropped()
     spans = {name: chat.locate(name) for name in prompt.spans}
     return replace(prompt, text=chat.text, spans=spans, turns=(), tools=())
 
 
 @dataclass
 class _Marks:
-    """Where marks go. Each has a number of its own."""
+    """Numbered marks, by the place in a chat where each is inserted."""
 
     count: int = 0
     in_text: dict[int, str] = field(default_factory=dict)
@@ -50,12 +50,12 @@ class _Marks:
 
 
 class _Chat:
-    def __init__(self, prompt: Prompt, template: ChatTemplate, as_given: bool) -> None:
-        self._prompt, self._template, self._as_given = prompt, template, as_given
+    def __init__(self, prompt: Prompt, template: ChatTemplate, verbatim: bool) -> None:
+        self._prompt, self._template, self._verbatim = prompt, template, verbatim
         self._turns = [self._for_template(turn) for turn in prompt.turns]
         self.text = self._render(_Marks())
 
-    def refuse_losses(self) -> None:
+    def check_nothing_dropped(self) -> None:
         marks, wanted = _Marks(), {}
         for number, tool in enumerate(self._prompt.tools):
             wanted[marks.add(marks.tools, number)] = f'the tool "{tool["function"]["name"]}"'
@@ -70,15 +70,15 @@ class _Chat:
                 wanted[marks.add(marks.names, (number, place))] = name
                 if call["function"]["arguments"]:
                     wanted[marks.add(marks.arguments, (number, place))] = f"the arguments of {name}"
-        arrived = set(map(int, MARK.findall(self._render(marks))))
-        if lost := [part for mark, part in wanted.items() if mark not in arrived]:
+        rendered = set(map(int, MARK.findall(self._render(marks))))
+        if dropped := [part for mark, part in wanted.items() if mark not in rendered]:
             raise FarmError(
-                f"{self._prompt.origin}: the chat template drops {lost[0]}, so the model would "
+                f"{self._prompt.origin}: the chat template drops {dropped[0]}, so the model would "
                 "never read it. Put it in a message that the template keeps, or use another model."
             )
 
     def locate(self, name: str) -> list[Span]:
-        """Each range of that name, from the first to the last of its pieces that arrive."""
+        """Finds each range of that name, from the first to the last of its rendered pieces."""
         refusal = FarmError(
             f'{self._prompt.origin}: the chat template drops or rewrites "{name}". '
             "Read a part that it keeps."
@@ -93,19 +93,19 @@ class _Chat:
         for match in MARK.finditer(marked):
             places.setdefault(int(match[1]), match.start() - skipped)
             skipped += len(match[0])
-        found = []
-        for span, may_lack in zip(self._prompt.spans[name], wanted, strict=True):
-            if any(mark not in places and not may_lack[mark] for mark in may_lack):
+        spans = []
+        for span, is_optional in zip(self._prompt.spans[name], wanted, strict=True):
+            if any(mark not in places and not is_optional[mark] for mark in is_optional):
                 raise refusal
-            if edges := [places[mark] for mark in may_lack if mark in places]:
+            if edges := [places[mark] for mark in is_optional if mark in places]:
                 edges += map(self._end_of_calls, self._turns_with_calls(span))
-                found.append(Span(min(edges), max(edges)))
-        if not found:
+                spans.append(Span(min(edges), max(edges)))
+        if not spans:
             raise refusal
-        return found
+        return spans
 
     def _mark(self, marks: _Marks, span: Span) -> Iterator[tuple[int, bool]]:
-        """The marks around a range's pieces, and whether a template may drop each."""
+        """Adds marks around a range's pieces. Yields each, and if a template may drop it."""
         for number in range(len(self._turns)):
             for piece, is_reasoning in self._pieces(number, span):
                 for edge in piece:
@@ -114,12 +114,12 @@ class _Chat:
             yield marks.add(marks.names, (number, 0)), False
 
     def _pieces(self, number: int, within: Span) -> Iterator[tuple[Span, bool]]:
-        """The parts of a turn that a template moves whole, and whether each is reasoning."""
+        """Yields the parts of a turn that a template moves whole, and if each is reasoning."""
         turn, text = self._turns[number], self._prompt.text
         if not _overlap(turn.whole, within):
             return
         start, stop = turn.content
-        splits = turn.fields["role"] == "assistant" and not self._as_given
+        splits = turn.fields["role"] == "assistant" and not self._verbatim
         parts = [(turn.reasoning, True)] if turn.reasoning else []
         for tag in THINK_TAG.finditer(text, start, stop) if splits else ():
             parts.append((Span(start, tag.start()), tag[0] == "</think>"))
@@ -131,14 +131,14 @@ class _Chat:
                 yield Span(start, start + len(words)), is_reasoning
 
     def _may_be_dropped(self, number: int, is_reasoning: bool) -> bool:
-        """Reasoning models are trained on chats that keep only their latest reasoning."""
+        """Tells whether it is earlier reasoning, which reasoning models are trained without."""
         return is_reasoning and number < len(self._turns) - 1
 
     def _turns_with_calls(self, span: Span) -> list[int]:
         return [n for n, t in enumerate(self._turns) if t.calls and _overlap(t.calls, span)]
 
     def _end_of_calls(self, number: int) -> int:
-        """Arguments hold no mark, so this is where the text stops depending on the last ones."""
+        """Finds where the text stops depending on the last arguments, which hold no mark."""
         marks = _Marks()
         marks.add(marks.arguments, (number, len(_calls(self._turns[number])) - 1))
         after = MARK.split(self._render(marks))
@@ -169,11 +169,11 @@ class _Chat:
                     _marked(call, marks.names.get((number, n)), marks.arguments.get((number, n)))
                     for n, call in enumerate(calls)
                 ]
-            messages.append(message if self._as_given else self._template.adapted(message))
+            messages.append(message if self._verbatim else self._template.adapt(message))
         tools = [_marked(tool, marks.tools.get(n)) for n, tool in enumerate(prompt.tools)]
         try:
             return self._template.render(messages, tools, to_answer=prompt.to_answer)
-        except REFUSALS as error:
+        except TEMPLATE_ERRORS as error:
             raise FarmError(
                 f"{prompt.origin}: the chat template refuses it ({first_line(error)}). Fix the row."
             ) from error
@@ -184,7 +184,7 @@ def _calls(turn: Turn) -> Sequence[Message]:
 
 
 def _marked(call: Mapping[str, Any], name: str | None, arguments: str | None = None) -> Message:
-    """A call or a tool, with a mark before its name or in place of its arguments."""
+    """Returns a call or a tool with a mark before its name or in place of its arguments."""
     function = dict(call["function"])
     function["name"] = (name or "") + function["name"]
     if arguments:

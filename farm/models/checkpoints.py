@@ -12,7 +12,7 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from farm.errors import FarmError, first_line
 from farm.models import architectures
-from farm.models.fingerprints import ADAPTER, recall_hash
+from farm.models.fingerprints import ADAPTER, cached_hash
 from farm.models.model import Checkpoint, Tuning, targets_embeddings
 from farm.models.quantisation import check_quantisation, is_dequantised, kept_quantisation
 
@@ -27,7 +27,7 @@ def find_checkpoint(
     trust_remote_code: bool = False,
     planning: bool = False,
 ) -> Checkpoint:
-    """The checkpoint that `name`, a Hub id or an absolute path, stands for today.
+    """Resolves `name`, a Hub id or an absolute path, to the checkpoint that it stands for today.
 
     For `planning`, a folder need hold no weights.
     """
@@ -38,7 +38,7 @@ def find_checkpoint(
     pin = "main" if is_folder else folder.name
     try:
         config = AutoConfig.from_pretrained(name, revision=pin, trust_remote_code=trust_remote_code)
-        why_not = architectures.obstacle(config, trust_remote_code)
+        reason = architectures.unsupported_reason(config, trust_remote_code)
     except Exception as error:  # Each architecture checks its configuration in its own way.
         if "trust_remote_code" in str(error):
             raise FarmError(
@@ -46,15 +46,15 @@ def find_checkpoint(
                 "model, or pass --trust-remote-code."
             ) from error
         raise FarmError(f"{name}: transformers cannot read it ({first_line(error)}).") from error
-    if why_not:
-        raise FarmError(f"{name} is a {config.model_type} {why_not}")
+    if reason:
+        raise FarmError(f"{name} is a {config.model_type} {reason}")
     if not planning:
         check_quantisation(name, config)
     text = config.get_text_config()
     return Checkpoint(
         source=name,
         revision=revision,
-        commit=recall_hash(folder, may_lack=planning) if is_folder else folder.name,
+        commit=cached_hash(folder, allow_empty=planning) if is_folder else folder.name,
         is_folder=is_folder,
         model_type=config.model_type,
         vocab_size=text.vocab_size,
@@ -62,7 +62,7 @@ def find_checkpoint(
         width=text.hidden_size,
         context=architectures.context_length(text),
         check_blocks=architectures.blocks_to_check(text),
-        check_tokens=architectures.check_length(text, CHECK_TOKENS),
+        check_tokens=architectures.length_to_check(text, CHECK_TOKENS),
         is_float16=str(config.dtype or text.dtype).removeprefix("torch.") == "float16",
         has_trees=architectures.has_trees(config),
         trust_remote_code=trust_remote_code,
@@ -74,10 +74,10 @@ def find_checkpoint(
 def read_config(
     checkpoint: Checkpoint, weights: Checkpoint | Tuning | None = None
 ) -> PreTrainedConfig:
-    """The checkpoint's own, or that of the `weights` that take its place."""
-    found, trust = weights or checkpoint, checkpoint.trust_remote_code
+    """Reads the checkpoint's configuration, or that of the `weights` that take its place."""
+    saved, trust = weights or checkpoint, checkpoint.trust_remote_code
     config: PreTrainedConfig = AutoConfig.from_pretrained(
-        found.source, revision=found.pinned_revision, trust_remote_code=trust
+        saved.source, revision=saved.pinned_revision, trust_remote_code=trust
     )
     return config
 
@@ -85,7 +85,7 @@ def read_config(
 def find_tuning(
     name: str, base: Checkpoint, revision: str | None = None, *, is_format_1: bool = False
 ) -> Tuning:
-    """A fine-tune of `base` that was made elsewhere: a PEFT adapter, or a whole model.
+    """Resolves a fine-tune of `base` that was made elsewhere: a PEFT adapter, or a whole model.
 
     `is_format_1` is for a probe of that format, which was fitted with the tokenizer of `base`.
     """
@@ -100,7 +100,7 @@ def find_tuning(
         comparable = made_from and not base.is_folder and not made_from.startswith(("/", "."))
         if comparable and Path(made_from).name.lower() != Path(base.source).name.lower():
             raise refusal
-        commit = recall_hash(folder) if is_folder else folder.name
+        commit = cached_hash(folder) if is_folder else folder.name
         tuning = Tuning("lora", name, commit, is_on_embeddings, is_always_merged=is_format_1)
         return tuning if is_format_1 else _with_tokenizer(tuning, base)
     whole = find_checkpoint(name, revision, trust_remote_code=base.trust_remote_code)
@@ -119,10 +119,10 @@ def _with_tokenizer(tuning: Tuning, base: Checkpoint) -> Tuning:
         return replace(tuning, has_tokenizer=True)
     try:
         settings = _saved_file(tuning, "tokenizer_config.json")
-        given = json.loads(settings.read_bytes()) if settings else {}
+        config = json.loads(settings.read_bytes()) if settings else {}
         file = _saved_file(tuning, "chat_template.jinja")
-        template = file.read_text("utf-8") if file else given.get("chat_template")
-        last_added = max(map(int, given.get("added_tokens_decoder", ())), default=0)
+        template = file.read_text("utf-8") if file else config.get("chat_template")
+        last_added = max(map(int, config.get("added_tokens_decoder", ())), default=0)
     except (OSError, ValueError, AttributeError, TypeError) as error:
         raise FarmError(
             f"{tuning.source}: its tokenizer does not read ({first_line(error)}). Save it again."
@@ -134,7 +134,7 @@ def _with_tokenizer(tuning: Tuning, base: Checkpoint) -> Tuning:
 
 
 def _saved_file(tuning: Tuning, name: str) -> Path | None:
-    """None if the fine-tune has no such file. Offline, the cache stands for the Hub."""
+    """Fetches a fine-tune's file, or None if it has none. Offline, the cache stands for the Hub."""
     if (path := Path(tuning.source, name)).is_absolute():
         return path if path.is_file() else None
     # The cache also remembers which files a commit lacks.
@@ -154,7 +154,7 @@ def _saved_file(tuning: Tuning, name: str) -> Path | None:
 
 
 def _read_adapter(folder: Path) -> tuple[str, bool]:
-    """The model that it was made from, and whether it changes embeddings."""
+    """Returns the name of an adapter's base model, and whether it changes embeddings."""
     try:
         config = json.loads((folder / ADAPTER).read_bytes())
         made_from = str(config.get("base_model_name_or_path") or "")
@@ -164,7 +164,7 @@ def _read_adapter(folder: Path) -> tuple[str, bool]:
 
 
 def _hub_snapshot(name: str, revision: str | None, file: str = "config.json") -> Path:
-    """The cache folder, named after the commit, that holds the model's configuration."""
+    """Downloads `file`, and returns the cache folder that holds it, named after the commit."""
     if Path(name).exists():
         # transformers would load that folder, while the store recorded the Hub's commit.
         raise FarmError(

@@ -13,7 +13,7 @@ Device = torch.device | Literal["balanced"]
 CPU = torch.device("cpu")
 
 
-def send(array: np.ndarray[Any, Any], device: torch.device) -> Tensor:
+def to_device(array: np.ndarray[Any, Any], device: torch.device) -> Tensor:
     """Copies an array to the device. From pageable memory, that would wait for all its work."""
     host = torch.tensor(array)
     return (host.pin_memory() if device.type == "cuda" else host).to(device, non_blocking=True)
@@ -26,8 +26,8 @@ class HostCopy:
         self._tensors, self._arrived = tensors, None
         if tensors[0].is_cuda:
             self._tensors = tuple(
-                torch.empty(each.shape, dtype=each.dtype, pin_memory=True).copy_(each, True)
-                for each in tensors
+                torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor, True)
+                for tensor in tensors
             )
             # A blocking event sleeps while it is waited for. The other kind spins on a core.
             self._arrived = torch.cuda.Event(blocking=True)
@@ -36,7 +36,7 @@ class HostCopy:
     def wait(self) -> list[Tensor]:
         if self._arrived is not None:
             self._arrived.synchronize()
-        return [each.cpu() for each in self._tensors]
+        return [tensor.cpu() for tensor in self._tensors]
 
 
 def allow_tf32(allowed: bool) -> None:
@@ -47,11 +47,11 @@ def allow_tf32(allowed: bool) -> None:
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
-    """`allow_tf32` for a block of code, after which the process has its own settings back."""
+    """Applies `allow_tf32` to a block of code, and then restores the process's own settings."""
     matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before = matmul.fp32_precision, convolution.fp32_precision
     allow_tf32(allowed)
     try:
         yield
     finally:
-        matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = (each == "tf32" for each in before)
+        matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = (mode == "tf32" for mode in before)

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from farm.models.devices import send
+from farm.models.devices import to_device
 from farm.util.hashing import digest
 
 Vectors = Float[Tensor, "token width"]
@@ -39,25 +39,25 @@ class Edit:
 
     @cached_property
     def key(self) -> str:
-        """Covers what is done to a token, and not which tokens it is done to."""
+        """Hashes what is done to a token, and not which tokens it is done to."""
         centre = None if self.centre is None else self.centre.tolist()
         layers = sorted(set(self.layers))
         return digest(self.kind, layers, self.direction.tolist(), float(self.strength), centre)
 
     def __call__(self, vectors: Vectors) -> Vectors:
         before = vectors.float()
-        direction = send(self.direction, before.device).float()
+        direction = to_device(self.direction, before.device).float()
         if self.kind == "add":
             change = direction
         else:
             unit = torch.nn.functional.normalize(direction, dim=0)
-            centre = 0 if self.centre is None else send(self.centre, before.device).float()
+            centre = 0 if self.centre is None else to_device(self.centre, before.device).float()
             factor = -2 if self.kind == "reflect" else -1
             change = torch.outer((before - centre) @ unit, unit) * factor
-        return _round_fairly(before + self.strength * change, vectors.dtype)
+        return _round_dithered(before + self.strength * change, vectors.dtype)
 
 
-def _round_fairly(exact: Vectors, dtype: torch.dtype) -> Vectors:
+def _round_dithered(exact: Vectors, dtype: torch.dtype) -> Vectors:
     """Rounds each channel at its own fixed threshold, so a small edit arrives whole on average.
 
     Rounding to the nearest would undo, in bfloat16, every change below 0.2% of a value.

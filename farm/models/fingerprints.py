@@ -15,43 +15,43 @@ from farm.util.hashing import digest
 ADAPTER = "adapter_config.json"
 # These are hashed too, as an exported probe must find its texts tokenised as they were.
 TOKENIZER_FILES = ("token*", "vocab*", "merges*", "chat_template*")
-SETTINGS = ("config.json", ADAPTER, "*.index.json", "*.py", *TOKENIZER_FILES)
+CONFIG_FILES = ("config.json", ADAPTER, "*.index.json", "*.py", *TOKENIZER_FILES)
 # File times can be this coarse, so a younger file could change again and keep them.
 SETTLED_SECONDS = 2
 
 
-def hash_weights(folder: Path, *, may_lack: bool = False) -> str:
-    """Reads every byte."""
-    return _hash_files(_files(folder, may_lack))
+def hash_weights(folder: Path, *, allow_empty: bool = False) -> str:
+    """Hashes every byte of a folder's weights, configuration and tokenizer."""
+    return _hash_files(_files(folder, allow_empty))
 
 
-def recall_hash(folder: Path, *, may_lack: bool = False) -> str:
-    """`hash_weights`, remembered for as long as the files keep their sizes, times and inodes."""
-    files, start = _files(folder, may_lack), time.time()
-    state = _state(files)
-    note = user_cache_path("probe-farm") / "hashes" / digest(str(folder))
+def cached_hash(folder: Path, *, allow_empty: bool = False) -> str:
+    """Returns `hash_weights`, cached while the files keep their sizes, times and inodes."""
+    files, start = _files(folder, allow_empty), time.time()
+    state = _file_stats(files)
+    cache_file = user_cache_path("probe-farm") / "hashes" / digest(str(folder))
     with suppress(OSError, ValueError):
-        noted_state, noted = json.loads(note.read_bytes())
-        if noted_state == digest(state, noted):
-            return str(noted)
-    found = _hash_files(files)
+        cached_state, cached = json.loads(cache_file.read_bytes())
+        if cached_state == digest(state, cached):
+            return str(cached)
+    hashed = _hash_files(files)
     is_settled = all(path.stat().st_ctime < start - SETTLED_SECONDS for path in files)
-    if is_settled and state == _state(files):
+    if is_settled and state == _file_stats(files):
         with suppress(OSError):
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(json.dumps([digest(state, found), found]))
-    return found
+            cache_file.parent.mkdir(parents=True, exist_ok=True)
+            cache_file.write_text(json.dumps([digest(state, hashed), hashed]))
+    return hashed
 
 
-def _files(folder: Path, may_lack: bool) -> list[Path]:
+def _files(folder: Path, allow_empty: bool) -> list[Path]:
     weights = sorted([*folder.glob("*.safetensors"), *folder.glob("*_model*.bin")])
-    if not weights and not may_lack:
+    if not weights and not allow_empty:
         raise FarmError(f"{folder} holds no weights. Name a folder written by save_pretrained.")
-    settings = sorted(path for name in SETTINGS for path in folder.glob(name) if path.is_file())
+    settings = sorted(path for name in CONFIG_FILES for path in folder.glob(name) if path.is_file())
     return [*settings, *weights]
 
 
-def _state(files: list[Path]) -> list[tuple[object, ...]]:
+def _file_stats(files: list[Path]) -> list[tuple[object, ...]]:
     # A program can put a file's modification time back, but not its change time.
     stats = ((path.name, path.stat()) for path in files)
     return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for name, s in stats]

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 from transformers import PreTrainedConfig
 
-from farm.models.quantisation import ask_to_dequantise
+from farm.models.quantisation import request_dequantising
 
 SWITCH = "USE_HUB_KERNELS"
 
 
 @contextmanager
 def no_hub_kernels() -> Iterator[None]:
-    """For a load or a pass, as some layers fetch theirs on first use whatever a load was told."""
+    """Forbids Hub kernels. Passes need it as loads do, as some layers fetch on first use anyway."""
     before = os.environ.get(SWITCH, "YES")
     os.environ[SWITCH] = "NO"
     try:
@@ -22,8 +22,8 @@ def no_hub_kernels() -> Iterator[None]:
         os.environ[SWITCH] = before
 
 
-def ask_for_no_kernel(config: PreTrainedConfig) -> None:
-    """A configuration can name an attention kernel, or a quantisation that needs one."""
+def drop_config_kernels(config: PreTrainedConfig) -> None:
+    """Removes a configuration's attention kernel, and undoes a quantisation that needs a kernel."""
     if config._attn_implementation != "eager":
         config._attn_implementation = None
-    ask_to_dequantise(config)
+    request_dequantising(config)

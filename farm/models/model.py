@@ -32,11 +32,11 @@ class Checkpoint:
     context: int | None
     """The most tokens that the model takes, if it has a limit."""
     check_blocks: int
-    """So many of its first blocks hold one of each kind."""
+    """How many of its first blocks a parity check runs, so as to cover one of each kind."""
     check_tokens: int
-    """A check reads at most so many of a prompt, which is past its window and RoPE limits."""
+    """The most tokens of a prompt that a check reads, which is past its window and RoPE limits."""
     is_float16: bool
-    """Whether it was saved so."""
+    """Whether its weights were saved in float16."""
     has_trees: bool
     """Whether prefix trees are known to be exact for its architecture."""
     trust_remote_code: bool = False
@@ -46,14 +46,14 @@ class Checkpoint:
 
     @property
     def padding_remark(self) -> str:
-        """What a user is told, under transformers, if it gets no prefix trees."""
+        """Returns the note for a user if, under transformers, it gets no prefix trees."""
         if self.has_trees:
             return ""
         return f"It runs in padded batches, as {self.model_type} gets no prefix trees."
 
     @property
     def pinned_revision(self) -> str:
-        """What to ask the Hub for, so that a push during a run changes nothing."""
+        """Returns the revision to ask the Hub for, so that a push mid-run changes nothing."""
         return "main" if self.is_folder else self.commit
 
 
@@ -68,11 +68,11 @@ class Tuning:
     is_on_embeddings: bool = False
     """Whether an adapter changes the input embeddings or the LM head, which may be one matrix."""
     is_always_merged: bool = False
-    """As it was for the probes of format 1, in float32, though that changes both of a tied pair."""
+    """Merge it in float32, as for probes of format 1, though that changes both of a tied pair."""
     has_tokenizer: bool = False
     """Whether it was saved with a tokenizer, which takes the place of the checkpoint's."""
     chat_template: str | None = None
-    """One that it was saved with in place of a whole tokenizer."""
+    """A chat template that it was saved with in place of a whole tokenizer."""
 
     @property
     def pinned_revision(self) -> str:
@@ -80,11 +80,11 @@ class Tuning:
 
 
 def targets_embeddings(targets: str | Iterable[str] | None) -> bool:
-    """`targets` are names of modules, or a pattern for their paths, as PEFT takes them."""
-    ends = ("lm_head", "embed_out", "model.embed_tokens", "gpt_neox.embed_in", "transformer.wte")
+    """Tells whether PEFT's `targets`, module names or a pattern, take in embeddings or the head."""
+    paths = ("lm_head", "embed_out", "model.embed_tokens", "gpt_neox.embed_in", "transformer.wte")
     if isinstance(targets, str):
-        return any(re.fullmatch(targets, path) for path in ends)
-    names = {path.rpartition(".")[2] for path in ends}
+        return any(re.fullmatch(targets, path) for path in paths)
+    names = {path.rpartition(".")[2] for path in paths}
     return any(target.rpartition(".")[2] in names for target in targets or ())
 
 
@@ -119,7 +119,7 @@ class Model:
 
     @property
     def weights(self) -> Checkpoint | Tuning:
-        """Where the whole model is, apart from any adapter."""
+        """Returns the source of the whole model's weights, apart from any adapter."""
         return self.tuning if self.tuning and self.tuning.method == "full" else self.checkpoint
 
     @property
@@ -137,13 +137,13 @@ class Model:
         return replace(self, dtype=self.tuning_dtype or self.dtype)
 
     def in_training(self) -> Self:
-        """As it is loaded to be fine-tuned, which vLLM cannot do."""
+        """Returns the model as it is loaded to be fine-tuned, which vLLM cannot do."""
         dtype = self.training_dtype or self.for_tuning().dtype
         return replace(self, dtype=dtype, backend="transformers")
 
     @property
     def load_key(self) -> str:
-        """Equal for models that one load of weights serves. A vLLM engine keeps its adapter."""
+        """Returns a key shared by models that one load serves. A vLLM engine keeps its adapter."""
         if self.backend == "vllm":
             return self.key
         return digest(self.weights.commit, self.weights_dtype)
@@ -151,17 +151,17 @@ class Model:
     @property
     def key(self) -> str:
         tuning = [self.tuning.commit] if self.tuning else []
-        return digest(self.checkpoint.commit, self.dtype, self.backend, *tuning, *self._mends)
+        return digest(self.checkpoint.commit, self.dtype, self.backend, *tuning, *self._bugfix_tags)
 
     @property
-    def _mends(self) -> list[str]:
-        """Set its key apart from one under which version 0.1.0 stored wrong vectors."""
+    def _bugfix_tags(self) -> list[str]:
+        """Lists tags that set its key apart from one under which 0.1.0 stored wrong vectors."""
         was_merged = self.dtype == "float32" and self.adapter and self.adapter.is_on_embeddings
         family, is_vllm = self.checkpoint.model_type, self.backend == "vllm"
-        mends = {
+        tags = {
             "unmerged": was_merged,
             "every block": family == "mllama",
             "dequantised": self.checkpoint.is_dequantised and not is_vllm,
             "ranks checked": is_vllm and re.match(SPLIT_ACROSS_RANKS, family),
         }
-        return [name for name, applies in mends.items() if applies]
+        return [name for name, applies in tags.items() if applies]

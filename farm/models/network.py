@@ -12,9 +12,9 @@ from farm.models.adapters import attach
 from farm.models.architectures import auto_class, keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.devices import CPU, Device
-from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
+from farm.models.kernels import drop_config_kernels, no_hub_kernels
 from farm.models.model import Model
-from farm.models.quantisation import dequantised, unused_scale
+from farm.models.quantisation import finish_dequantising, unused_scale
 from farm.util.malloc import keep_freed_memory
 from farm.util.onednn import use_onednn
 
@@ -26,7 +26,7 @@ def best_device(gpus: int = 1) -> Device:
 
 
 def load_network(model: Model, device: Device, *, blocks: int | None = None) -> PreTrainedModel:
-    """`blocks` loads only so many of the first."""
+    """Loads a model with any adapter. Given `blocks`, it loads only that many of the first."""
     # What transformers would only warn of is an error below.
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -35,7 +35,7 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
         config = read_config(model.checkpoint, model.weights)
         if blocks and blocks < model.checkpoint.layers:
             keep_first_blocks(config, blocks)
-        ask_for_no_kernel(config)
+        drop_config_kernels(config)
         with no_hub_kernels():
             loaded: Any = auto_class(config, trust).from_pretrained(
                 source,
@@ -47,7 +47,7 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
                 trust_remote_code=trust,
                 use_kernels=False,
             )
-        network = dequantised(loaded[0], config)
+        network = finish_dequantising(loaded[0], config)
     except torch.OutOfMemoryError as error:
         raise _too_large(source) from error
     except Exception as error:  # Each weight format and download step has its own error type.

@@ -14,21 +14,21 @@ from farm.models.model import Model
 from farm.models.network import best_device, free_memory, load_network
 from farm.models.passes import Backend, Pass
 from farm.models.reference import TOLERANCE, Reference
-from farm.models.sizes import fits_in_float32
+from farm.models.sizes import has_room_for_float32
 
 # An engine cannot be compared in another dtype than it runs in. What can go wrong in one (a wrong
 # row, or half of the residual stream) shows far above this.
-NARROW_TOLERANCE = 0.1
+HALF_PRECISION_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ParityResult:
     way: str
     errors: Mapping[Pass, float]
     tolerance: float = TOLERANCE
 
     @property
-    def holds(self) -> bool:
+    def agrees(self) -> bool:
         return all(error <= self.tolerance for error in self.errors.values())
 
     def __str__(self) -> str:
@@ -38,23 +38,23 @@ class Verdict:
 
 def check_transformers(
     model: Model, device: Device, passes: Sequence[Pass], blocks: int
-) -> list[Verdict]:
-    """Prefix trees, then padded batches if those fail; in float32, which hides no fault."""
-    reference, verdicts = Reference.of(model, device, passes, blocks), []
+) -> list[ParityResult]:
+    """Checks prefix trees, then padded batches if those fail; in float32, which hides no fault."""
+    reference, results = Reference.of(model, device, passes, blocks), []
     for trees in dict.fromkeys([model.checkpoint.has_trees, False]):
-        _free(device)
-        errors = _errors(reference, trees)
-        verdict = Verdict("prefix trees" if trees else "padded batches", errors)
-        if not verdict.holds:
-            _free(device)
-            verdict = replace(verdict, tolerance=reference.tolerance)
-        verdicts.append(verdict)
-        if verdict.holds:
+        _free_gpu_memory(device)
+        errors = _fast_path_errors(reference, trees)
+        result = ParityResult("prefix trees" if trees else "padded batches", errors)
+        if not result.agrees:
+            _free_gpu_memory(device)
+            result = replace(result, tolerance=reference.tolerance)
+        results.append(result)
+        if result.agrees:
             break
-    return verdicts
+    return results
 
 
-def _errors(reference: Reference, trees: bool) -> dict[Pass, float]:
+def _fast_path_errors(reference: Reference, trees: bool) -> dict[Pass, float]:
     model = replace(reference.model, dtype="float32")
     network = load_network(model, reference.device, blocks=reference.blocks)
     try:
@@ -68,14 +68,14 @@ def _errors(reference: Reference, trees: bool) -> dict[Pass, float]:
         ) from error
 
 
-def _free(device: Device) -> None:
+def _free_gpu_memory(device: Device) -> None:
     if device != CPU:
         free_memory()
 
 
 def check_vllm(
     model: Model, device: Device, passes: Sequence[Pass], blocks: int, gpus: int, longest: int
-) -> tuple[Backend, Verdict]:
+) -> tuple[Backend, ParityResult]:
     from farm.models.backends.vllm.engine import VllmBackend
 
     check_install(model.label, gpus)
@@ -91,34 +91,34 @@ def check_vllm(
     with engine.first_blocks(blocks):
         errors = reference.errors(engine)
         from_bare = bare.errors(engine) if bare else {}
-    tolerance = TOLERANCE if is_float32 else NARROW_TOLERANCE
+    tolerance = TOLERANCE if is_float32 else HALF_PRECISION_TOLERANCE
     if from_bare:
         # An adapter can be slight, so the engine must also not be much nearer to the bare model.
         tolerance = min(tolerance, 2 * max(from_bare.values()))
-    return engine, Verdict("vLLM's batches", errors, tolerance)
+    return engine, ParityResult("vLLM's batches", errors, tolerance)
 
 
 def trees_are_safe(model: Model, device: Device, passes: Sequence[Pass]) -> tuple[bool, str]:
-    """The cheap form of the check, on the first blocks; and what a user should know of it."""
-    label, checkpoint = model.label, model.checkpoint
+    """Checks the first blocks only. Returns whether trees may be used, and a note for the user."""
+    label, checkpoint, blocks = model.label, model.checkpoint, model.checkpoint.check_blocks
     try:
-        *failed, last = _check_where_it_fits(model, device, passes, checkpoint.check_blocks)
+        *failed, last = _check_with_cpu_fallback(model, device, passes, blocks)
     except FarmError:
         # Some architectures do not load, or do not run, without their later blocks.
-        if checkpoint.check_blocks == checkpoint.layers or not fits_in_float32(checkpoint, gpus=0):
+        if blocks == checkpoint.layers or not has_room_for_float32(checkpoint, gpus=0):
             raise
-        *failed, last = _check_where_it_fits(model, device, passes, checkpoint.layers)
-    _free(device)
-    if not last.holds:
+        *failed, last = _check_with_cpu_fallback(model, device, passes, checkpoint.layers)
+    _free_gpu_memory(device)
+    if not last.agrees:
         raise FarmError(f"{label}: {last}, so none of its vectors is used. Use another model.")
     if not checkpoint.has_trees:
         return False, f" {checkpoint.padding_remark}"
-    return not failed, "".join(f" It runs in padded batches, as {each}." for each in failed)
+    return not failed, "".join(f" It runs in padded batches, as {result}." for result in failed)
 
 
-def _check_where_it_fits(
+def _check_with_cpu_fallback(
     model: Model, device: Device, passes: Sequence[Pass], blocks: int
-) -> list[Verdict]:
+) -> list[ParityResult]:
     try:
         return check_transformers(model, device, passes, blocks)
     except (OutOfMemoryError, torch.OutOfMemoryError):
@@ -127,9 +127,9 @@ def _check_where_it_fits(
 
 
 def open_vllm(model: Model, passes: Sequence[Pass], gpus: int, longest: int) -> Backend:
-    """An engine for prompts of up to `longest` tokens, which has agreed on `passes`."""
+    """Starts an engine for prompts of up to `longest` tokens, and checks it on `passes`."""
     blocks = model.checkpoint.check_blocks
-    engine, verdict = check_vllm(model, best_device(gpus), passes, blocks, gpus, longest)
-    if not verdict.holds:
-        raise FarmError(f"{model.label}: {verdict}. Use `backend: transformers`.")
+    engine, result = check_vllm(model, best_device(gpus), passes, blocks, gpus, longest)
+    if not result.agrees:
+        raise FarmError(f"{model.label}: {result}. Use `backend: transformers`.")
     return engine

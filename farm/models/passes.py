@@ -1,4 +1,4 @@
-"""A sequence of tokens to run, what to take from it, and the back ends that do so."""
+"""A forward pass: the tokens to run, the outputs wanted, and the interface of a back end."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +31,7 @@ class Pass:
 
     @cached_property
     def symbols(self) -> tuple[int, ...]:
-        """The tokens, each marked with its edit. Passes may share a prefix only of these."""
+        """Returns the tokens, each marked with its edit. Only a prefix of these may be shared."""
         if self.edit is None:
             return self.tokens
         mark, symbols = int(self.edit.key, 16) << 32, list(self.tokens)
@@ -41,21 +41,21 @@ class Pass:
 
     @cached_property
     def identity(self) -> str:
-        """Equal for passes that compute the same thing, whatever is taken from them."""
+        """Returns a hash shared by passes that compute the same thing, whatever is read."""
         return digest(self.symbols)
 
     def key(self, model_key: str, span: Read) -> str:
-        """The address in the store of the vector or log-probability at `span`."""
+        """Returns the address in the store of the vector or log-probability at `span`."""
         return digest(model_key, self.identity, span)
 
-    def taking(self, reads: Sequence[Read], answers: Sequence[Span]) -> Self:
-        """The same pass with other things taken from it. Its identity is not hashed again."""
-        other = replace(self, reads=tuple(reads), answers=tuple(answers))
-        vars(other).update(symbols=self.symbols, identity=self.identity)
-        return other
+    def with_outputs(self, reads: Sequence[Read], answers: Sequence[Span]) -> Self:
+        """Returns a copy with other reads and answers. Its identity is not hashed again."""
+        copy = replace(self, reads=tuple(reads), answers=tuple(answers))
+        vars(copy).update(symbols=self.symbols, identity=self.identity)
+        return copy
 
 
-class Taken(NamedTuple):
+class PassOutputs(NamedTuple):
     """One pass's reads and answers."""
 
     vectors: Float[np.ndarray, "layer read width"]
@@ -75,13 +75,13 @@ class Outputs:
     def vectors(self) -> Float[np.ndarray, "layer read width"]:
         return np.concatenate([part.float().numpy() for part in self.parts], axis=1)
 
-    def by_pass(self) -> dict[Pass, Taken]:
+    def by_pass(self) -> dict[Pass, PassOutputs]:
         vectors = np.split(self.vectors, np.cumsum([len(p.reads) for p in self.passes]), axis=1)
         log_probs = np.split(self.log_probs, np.cumsum([len(p.answers) for p in self.passes]))
-        return {p: Taken(vectors[n], log_probs[n]) for n, p in enumerate(self.passes)}
+        return {p: PassOutputs(vectors[n], log_probs[n]) for n, p in enumerate(self.passes)}
 
     def by_layer(self) -> Iterator[Float[np.ndarray, "read width"]]:
-        """`vectors`, with only one layer at a time in float32."""
+        """Yields `vectors` by layer, so that only one layer at a time is in float32."""
         for layer in zip(*self.parts, strict=True):
             yield np.concatenate([part.float().numpy() for part in layer])
 
@@ -89,13 +89,13 @@ class Outputs:
 class Backend(ABC):
     """Runs passes in three steps, so that the model's thread need take only the second."""
 
-    def lay_out(self, passes: Sequence[Pass]) -> Sequence[Any]:
-        """Does the work on the host that comes before the model's."""
+    def prepare(self, passes: Sequence[Pass]) -> Sequence[Any]:
+        """Prepares the passes on the host, before the model's own work."""
         return passes
 
     @abstractmethod
     def launch(
-        self, laid_out: Sequence[Any], layers: Sequence[int], *, compiled: bool = False
+        self, prepared: Sequence[Any], layers: Sequence[int], *, compiled: bool = False
     ) -> Callable[[], Outputs]:
         """Starts the model's work, and returns a function that waits for the outputs.
 
@@ -104,11 +104,11 @@ class Backend(ABC):
 
     def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
         """Runs the passes in an order of its own choosing, which the outputs give."""
-        return self.launch(self.lay_out(passes), layers)()
+        return self.launch(self.prepare(passes), layers)()
 
 
-def not_finite(one: Pass) -> FarmError:
+def not_finite_error(forward_pass: Pass) -> FarmError:
     return FarmError(
-        f"{one.name}: the model gives NaN or infinity. "
+        f"{forward_pass.name}: the model gives NaN or infinity. "
         "Check its weights, or use a dtype with more range (bfloat16 or float32)."
     )

@@ -20,23 +20,23 @@ from farm.models.adapters import saved_vocabulary
 from farm.models.architectures import auto_class, find_blocks, keep_first_blocks
 from farm.models.checkpoints import read_config
 from farm.models.devices import Device, tf32
-from farm.models.kernels import ask_for_no_kernel, no_hub_kernels
+from farm.models.kernels import drop_config_kernels, no_hub_kernels
 from farm.models.model import Model
-from farm.models.passes import Pass, Taken
-from farm.models.quantisation import dequantised
+from farm.models.passes import Pass, PassOutputs
+from farm.models.quantisation import finish_dequantising
 
 
 @tf32(False)
 @no_hub_kernels()
-def run_plainly(
-    model: Model, device: Device, passes: Sequence[Pass], blocks: int, *, shaken: bool = False
-) -> dict[Pass, Taken]:
-    """Runs the first `blocks`. If `shaken`, each layer is moved by a rounding after it is read."""
-    generator = torch.Generator().manual_seed(0) if shaken else None
+def run_reference(
+    model: Model, device: Device, passes: Sequence[Pass], blocks: int, *, perturbed: bool = False
+) -> dict[Pass, PassOutputs]:
+    """Runs the first `blocks`. If `perturbed`, adds rounding noise to each layer once read."""
+    rng = torch.Generator().manual_seed(0) if perturbed else None
     try:
         network = _load(model, device, blocks)
-        adapted = _with_adapter(network, model)
-        return {one: _run(network, adapted, one, generator) for one in passes}
+        tuned = _with_adapter(network, model)
+        return {p: _run(network, tuned, p, rng) for p in passes}
     except (FarmError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # Each architecture fails in its own way.
@@ -52,7 +52,7 @@ def _load(model: Model, device: Device, blocks: int) -> Any:
     config, trust = read_config(model.checkpoint, model.weights), model.checkpoint.trust_remote_code
     if blocks < model.checkpoint.layers:
         keep_first_blocks(config, blocks)
-    ask_for_no_kernel(config)
+    drop_config_kernels(config)
     network = auto_class(config, trust).from_pretrained(
         model.weights.source,
         config=config,
@@ -62,11 +62,11 @@ def _load(model: Model, device: Device, blocks: int) -> Any:
         trust_remote_code=trust,
         use_kernels=False,
     )
-    return dequantised(network, config)
+    return finish_dequantising(network, config)
 
 
 def _with_adapter(network: Any, model: Model) -> Any:
-    """PEFT's own model, with nothing merged."""
+    """Wraps the network in PEFT's own model, with nothing merged."""
     if not model.adapter:
         return network
     # Imported here, as PEFT takes seconds to load and most processes never need it.
@@ -85,43 +85,43 @@ def _with_adapter(network: Any, model: Model) -> Any:
 
 
 @torch.inference_mode()
-def _run(network: Any, adapted: Any, one: Pass, generator: torch.Generator | None) -> Taken:
+def _run(network: Any, tuned: Any, forward_pass: Pass, rng: torch.Generator | None) -> PassOutputs:
+    ids, reads, answers = forward_pass.tokens, forward_pass.reads, forward_pass.answers
+    edit, edited = forward_pass.edit, list(forward_pass.edited)
     layers: dict[int, Tensor] = {}
 
     def read(layer: int, stream: Tensor) -> None:
-        if one.edit and layer in one.edit.layers:
-            stream[0, list(one.edited)] = one.edit(stream[0, list(one.edited)])
-        layers[layer] = torch.stack([stream[0, slice(*span)].mean(0) for span in one.reads]).cpu()
-        if generator:
-            noise = torch.randn(stream.shape, generator=generator).to(stream.device)
+        if edit and layer in edit.layers:
+            stream[0, edited] = edit(stream[0, edited])
+        layers[layer] = torch.stack([stream[0, slice(*span)].mean(0) for span in reads]).cpu()
+        if rng:
+            noise = torch.randn(stream.shape, rng=rng).to(stream.device)
             stream += stream * noise * torch.finfo(torch.float32).eps
 
-    def entering(_block: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+    def before(_block: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
         if not layers:
             read(0, args[0] if args else kwargs["hidden_states"])
 
-    def leaving(layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
+    def after(layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
         read(layer, output[0] if isinstance(output, tuple | list) else output)
 
-    tokens, blocks = torch.tensor([one.tokens], device=network.device), find_blocks(network)
+    tokens, blocks = torch.tensor([ids], device=network.device), find_blocks(network)
     # Dynamic RoPE keeps the frequencies of a long prompt until a short one comes.
-    adapted(input_ids=tokens[:, :1], use_cache=False)
+    tuned(input_ids=tokens[:, :1], use_cache=False)
     # Every token's logits would take gigabytes. Given a count, Gemma 4 would cut its stream too.
-    first = min((span.start - 1 for span in one.answers), default=len(one.tokens) - 1)
-    kept = torch.arange(first, len(one.tokens))
+    first = min((span.start - 1 for span in answers), default=len(ids) - 1)
+    kept = torch.arange(first, len(ids))
     can_keep = "logits_to_keep" in signature(network.forward).parameters
     with ExitStack() as hooks:
         for layer, block in enumerate(blocks, start=1):
-            hooks.enter_context(block.register_forward_pre_hook(entering, with_kwargs=True))
-            hooks.enter_context(block.register_forward_hook(partial(leaving, layer)))
+            hooks.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
+            hooks.enter_context(block.register_forward_hook(partial(after, layer)))
         keep = {"logits_to_keep": kept} if can_keep else {}
-        logits = adapted(input_ids=tokens, use_cache=False, **keep).logits[0, -len(kept) :]
+        logits = tuned(input_ids=tokens, use_cache=False, **keep).logits[0, -len(kept) :]
     for layer in range(1, len(blocks) + 1):
         # A block that was never called has left the stream as it was.
         layers.setdefault(layer, layers[layer - 1])
     logs = logits.double().log_softmax(dim=1).cpu()
-    log_probs = [
-        sum(float(logs[at - 1 - first, one.tokens[at]]) for at in range(*span))
-        for span in one.answers
-    ]
-    return Taken(torch.stack([layers[n] for n in sorted(layers)]).numpy(), np.array(log_probs))
+    log_probs = [sum(float(logs[i - 1 - first, ids[i]]) for i in range(*span)) for span in answers]
+    vectors = torch.stack([layers[n] for n in sorted(layers)]).numpy()
+    return PassOutputs(vectors, np.array(log_probs))

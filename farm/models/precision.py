@@ -8,6 +8,7 @@ from jaxtyping import Float
 from farm.models.model import Checkpoint, Dtype
 from farm.models.sizes import parameter_count
 
+Vectors = Float[np.ndarray, "layer prompt width"]
 # Up to here float32 weights take under 9 GB, and 16 bits move results the most.
 SMALL_PARAMETERS = 2.1e9
 
@@ -27,10 +28,8 @@ def default_dtypes(checkpoint: Checkpoint, backend: str, *, on_gpu: bool) -> Def
     return Defaults("float32", "bfloat16") if backend == "vllm" else Defaults("tf32", "tf32")
 
 
-def drift(
-    exact: Float[np.ndarray, "layer prompt width"], rounded: Float[np.ndarray, "layer prompt width"]
-) -> Float[np.ndarray, " layer"]:
-    """How far vectors move, as a share of their distance from the mean over prompts."""
+def drift(exact: Vectors, rounded: Vectors) -> Float[np.ndarray, " layer"]:
+    """Measures how far vectors move, as a share of their distance from the mean over prompts."""
     spread = np.linalg.norm(exact - exact.mean(axis=1, keepdims=True), axis=(1, 2))
     shares: np.ndarray = np.linalg.norm(rounded - exact, axis=(1, 2)) / spread.clip(1e-30)
     return shares

@@ -19,8 +19,8 @@ DEQUANTISED_AFTER_LOADING = "bitsandbytes"
 
 
 def _settings(config: PreTrainedConfig) -> dict[str, Any]:
-    found = (getattr(c, "quantization_config", None) for c in (config, config.get_text_config()))
-    return next(filter(None, found), {})
+    listed = (getattr(c, "quantization_config", None) for c in (config, config.get_text_config()))
+    return next(filter(None, listed), {})
 
 
 def _method(config: PreTrainedConfig) -> str | None:
@@ -31,7 +31,7 @@ def _method(config: PreTrainedConfig) -> str | None:
 
 
 def kept_quantisation(config: PreTrainedConfig) -> str | None:
-    """The checkpoint's method, if transformers cannot undo it."""
+    """Returns the checkpoint's quantisation method, if transformers cannot undo it."""
     method = _method(config)
     return None if method in (*DEQUANTISED_ON_LOADING, DEQUANTISED_AFTER_LOADING) else method
 
@@ -53,7 +53,7 @@ def check_quantisation(name: str, config: PreTrainedConfig) -> None:
             f"{name} is quantised with {method}, which transformers does not read. "
             "Use the unquantised model."
         )
-    ask_to_dequantise(config)
+    request_dequantising(config)
     try:
         quantiser = AutoHfQuantizer.from_config(dict(_settings(config)), pre_quantized=True)
         quantiser.validate_environment(device_map=None, weights_only=True)
@@ -66,14 +66,14 @@ def check_quantisation(name: str, config: PreTrainedConfig) -> None:
         return
 
 
-def ask_to_dequantise(config: PreTrainedConfig) -> None:
+def request_dequantising(config: PreTrainedConfig) -> None:
     if _method(config) in DEQUANTISED_ON_LOADING:
         _settings(config).pop("run_compressed", None)  # An older name, which would prevail.
         _settings(config)["dequantize"] = True
 
 
-def dequantised(network: "PreTrainedModel", config: PreTrainedConfig) -> "PreTrainedModel":
-    """Finishes what a load with `config` has begun. Changes `network`."""
+def finish_dequantising(network: "PreTrainedModel", config: PreTrainedConfig) -> "PreTrainedModel":
+    """Finishes, in place, the dequantising that a load with `config` has begun."""
     if not is_dequantised(config):
         return network
     if _method(config) == DEQUANTISED_AFTER_LOADING:
@@ -95,7 +95,7 @@ def dequantised(network: "PreTrainedModel", config: PreTrainedConfig) -> "PreTra
 
 
 def unused_scale(network: "PreTrainedModel", unexpected: Iterable[str]) -> str | None:
-    """Of the tensors that a load left out, any that one of the network's matrices is scaled by."""
+    """Finds, among the tensors that a load left out, a scale of one of the network's matrices."""
     weights = {name for name, _ in network.named_parameters()}
     scales = (key for key in unexpected if key.rpartition("_scale")[0] in weights)
     return min(scales, default=None)

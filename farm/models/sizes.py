@@ -31,14 +31,14 @@ def parameter_count(checkpoint: Checkpoint) -> int:
     return int(empty.num_parameters())
 
 
-def fits_in_float32(checkpoint: Checkpoint, gpus: int) -> bool:
-    """Whether the whole model takes under half of what is free on those GPUs, or on the host."""
+def has_room_for_float32(checkpoint: Checkpoint, gpus: int) -> bool:
+    """Tells whether the model takes under half of what is free on those GPUs, or on the host."""
     free = sum(torch.cuda.mem_get_info(n)[0] for n in range(gpus))
     available = free if gpus else psutil.virtual_memory().available
     return 4 * parameter_count(checkpoint) < available / 2
 
 
 def working_bytes(model: Model) -> int:
-    """A reasoned guess at what a batch needs beside the weights."""
+    """Estimates the memory that a batch needs beside the weights."""
     values = BATCH_TOKENS["cuda"] * WIDTHS_PER_TOKEN * model.checkpoint.width
     return FIXED_BYTES + values * int(getattr(torch, model.weights_dtype).itemsize)

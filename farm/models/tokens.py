@@ -16,7 +16,7 @@ from transformers import AutoTokenizer
 
 from farm.errors import FarmError, first_line
 from farm.models.chat_templates import ChatTemplate
-from farm.models.chats import templated
+from farm.models.chats import render_chat
 from farm.models.checkpoints import read_config
 from farm.models.edits import Edit
 from farm.models.model import Checkpoint, Tuning
@@ -42,7 +42,7 @@ class Encoding:
         return only
 
     def spans(self, name: str) -> Iterator[Span]:
-        """The tokens that overlap each range of characters of that name."""
+        """Yields the tokens that overlap each range of characters of that name."""
         for start, stop in self.prompt.spans[name]:
             (hits,) = np.nonzero((self.offsets[:, 0] < stop) & (self.offsets[:, 1] > start))
             if not len(hits):
@@ -50,35 +50,35 @@ class Encoding:
             yield Span(int(hits[0]), int(hits[-1]) + 1)
 
     def pieces(self) -> list[str]:
-        """The characters of each token of the text. Of tokens that share one, the first has it."""
+        """Returns each token's characters. Of tokens that share a character, the first has it."""
         stops = np.maximum.accumulate(self.offsets[slice(*self.body), 1]).tolist()
         starts = [int(self.offsets[self.body.start, 0]), *stops]
         return [self.prompt.text[start:stop] for start, stop in zip(starts, stops, strict=False)]
 
     def edited(self, edit: Edit) -> tuple[int, ...]:
-        """The indices of the tokens that an edit changes."""
+        """Returns the indices of the tokens that an edit changes."""
         spans = self.spans(edit.span) if edit.span else [self.body]
         indices = sorted({index for span in spans for index in range(*span)})
         if not indices:
             raise FarmError(f'{self.name}: it has no "{edit.span}" to edit. Check the text.')
         return tuple(indices[-1:] if edit.tokens == "last" else indices)
 
-    def without(self, count: int) -> "Encoding":
-        """With the first `count` tokens of the text dropped."""
+    def drop_first(self, count: int) -> "Encoding":
+        """Returns a copy without the first `count` tokens of the text."""
         if not count:
             return self
         start, stop = self.body
         if count >= stop - start:
             raise FarmError(f"{self.name}: truncation would leave none of it. Ask for less.")
         for part, ranges in self.prompt.spans.items():
-            if any(each.start < self.offsets[start + count, 0] for each in ranges):
+            if any(span.start < self.offsets[start + count, 0] for span in ranges):
                 raise FarmError(f'{self.name}: truncation would cut "{part}". Shorten the text.')
         tokens = self.tokens[:start] + self.tokens[start + count :]
         offsets = np.delete(self.offsets, slice(start, start + count), axis=0)
         return replace(self, tokens=tokens, offsets=offsets, body=Span(start, stop - count))
 
     def locate(self, position: Position) -> list[Read]:
-        """The tokens that each of the position's vectors is the mean of."""
+        """Returns the tokens that each of the position's vectors is the mean of."""
         spans = sorted(self.spans(position.span)) if position.span else [self.body]
         if position.from_start:
             spans = [Span(self.body.start, spans[-1].stop)]
@@ -86,7 +86,7 @@ class Encoding:
         if position.pool in ("first", "last"):
             return [Span(start, start + 1) if position.pool == "first" else Span(stop - 1, stop)]
         if start == 0 and stop > 1 and not position.with_first:
-            spans = [Span(max(1, each.start), each.stop) for each in spans if each.stop > 1]
+            spans = [Span(max(1, span.start), span.stop) for span in spans if span.stop > 1]
         read = tuple(edge for span in spans for edge in span)
         return [read] if position.pool == "mean" else [Span(at, at + 1) for at in tokens_of(read)]
 
@@ -94,7 +94,7 @@ class Encoding:
 def answer_spans(
     first: Encoding, second: Encoding, answer: str, whole: bool = True
 ) -> tuple[Span, Span]:
-    """The tokens whose log-probabilities compare two answers to the same question.
+    """Returns the tokens whose log-probabilities compare two answers to the same question.
 
     Both ranges start where the sequences part, which is before the answer if a token spans the
     join, and end with the answer, or with its first token if it is not wanted `whole`.
@@ -110,7 +110,7 @@ def answer_spans(
 
 
 def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
-    """The tokenizer that was saved with the checkpoint, or with a fine-tune of it."""
+    """Loads the tokenizer that was saved with the checkpoint, or with a fine-tune of it."""
     source = saved.source
     try:
         tokenizer = AutoTokenizer.from_pretrained(
@@ -135,7 +135,7 @@ def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
 class Tokenizer:
     """A model's tokenizer, with its default special tokens and its length limit."""
 
-    _kept: dict[int, tuple[Prompt, Encoding]] | None = None
+    _cache: dict[int, tuple[Prompt, Encoding]] | None = None
     """By the id of a prompt, which is held so that no other can take its id."""
 
     def __init__(
@@ -146,7 +146,7 @@ class Tokenizer:
         truncate: bool = False,
         is_format_1: bool = False,
     ) -> None:
-        """A tokenizer or a chat template that `tuning` was saved with replaces the checkpoint's.
+        """Loads the tokenizer and chat template that `tuning` has, or else the checkpoint's.
 
         `is_format_1` is for a probe of that format, to which any BOS in a text is text.
         """
@@ -156,49 +156,49 @@ class Tokenizer:
         self.stops: list[int] = []
         """Tokens that end a fine-tune's answer, which the checkpoint may not know of."""
         if tuning and tuning.has_tokenizer:
-            own = self._tokenizer = _load(tuning, checkpoint)
-            self.stops = [own.eos_token_id] if own.eos_token else []
-            if not own.chat_template:
+            tuned = self._tokenizer = _load(tuning, checkpoint)
+            self.stops = [tuned.eos_token_id] if tuned.eos_token else []
+            if not tuned.chat_template:
                 with suppress(FarmError):
-                    own.chat_template = _load(checkpoint, checkpoint).chat_template
+                    tuned.chat_template = _load(checkpoint, checkpoint).chat_template
         else:
             self._tokenizer = _load(checkpoint, checkpoint)
             if tuning and tuning.chat_template:
                 self._tokenizer.chat_template = tuning.chat_template
 
-    def remembering(self) -> Self:
-        """A copy that tokenises each prompt once, and keeps the tokens for as long as it lives."""
-        other = copy(self)
-        other._kept = {}
-        return other
+    def with_cache(self) -> Self:
+        """Returns a copy that tokenises each prompt once, and keeps the tokens while it lives."""
+        caching = copy(self)
+        caching._cache = {}
+        return caching
 
     def encode(self, prompts: Sequence[Prompt]) -> list[Encoding]:
-        kept = {} if self._kept is None else self._kept
-        new = list({id(each): each for each in prompts if id(each) not in kept}.values())
+        cache = {} if self._cache is None else self._cache
+        new = list({id(p): p for p in prompts if id(p) not in cache}.values())
         for start in range(0, len(new), TEXTS_PER_CALL):
-            some = new[start : start + TEXTS_PER_CALL]
-            kept |= {id(p): (p, each) for p, each in zip(some, self._encode(some), strict=True)}
-        encodings = [kept[id(each)][1] for each in prompts]
+            chunk = new[start : start + TEXTS_PER_CALL]
+            cache |= {id(p): (p, e) for p, e in zip(chunk, self._encode(chunk), strict=True)}
+        encodings = [cache[id(p)][1] for p in prompts]
         # The sides of a pair lose the same tokens, so they still differ in their answers alone.
         excess: dict[object, int] = defaultdict(int)
         pairs = [(prompt.dataset, prompt.example_id, prompt.variant) for prompt in prompts]
         for pair, encoding in zip(pairs, encodings, strict=True):
-            excess[pair] = max(excess[pair], self._excess(encoding))
-        return [each.without(excess[pair]) for pair, each in zip(pairs, encodings, strict=True)]
+            excess[pair] = max(excess[pair], self._excess_tokens(encoding))
+        return [e.drop_first(excess[pair]) for pair, e in zip(pairs, encodings, strict=True)]
 
-    def opening(self, text: str, *, is_chat: bool, room: int) -> Encoding:
-        """A text to continue, or a user's turn to answer, with room for so many tokens after it."""
+    def encode_prompt(self, text: str, *, is_chat: bool, room: int) -> Encoding:
+        """Encodes a text to continue, or a user's turn to answer, leaving `room` tokens free."""
         turns = [Turn({"role": "user"}, Span(0, len(text)))] if is_chat else []
         prompt = Prompt("", "", "", "plain", "single", "test", 0, text, "The prompt", turns=turns)
         (encoding,) = self._encode([replace(prompt, to_answer=True)])
-        return encoding.without(self._excess(encoding, room))
+        return encoding.drop_first(self._excess_tokens(encoding, room))
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         # A chat template has put in its own special tokens.
-        written = [self._templated(each) if each.turns else each for each in prompts]
+        written = [self._render_chat(p) if p.turns else p for p in prompts]
         batch = []
         for is_plain, run in groupby(zip(prompts, written, strict=True), lambda p: p[0] is p[1]):
             texts = [prompt.text for _, prompt in run]
@@ -216,7 +216,7 @@ class Tokenizer:
                 raise FarmError(f"{name}: {self._checkpoint.source} finds no token. Fix the text.")
             yield Encoding(name, prompt, tokens, offsets, Span(int(body[0]), int(body[-1]) + 1))
 
-    def _templated(self, prompt: Prompt) -> Prompt:
+    def _render_chat(self, prompt: Prompt) -> Prompt:
         if not self._tokenizer.chat_template:
             raise FarmError(
                 f"{prompt.origin}: {self._tokenizer.name_or_path} has no chat template. "
@@ -224,9 +224,9 @@ class Tokenizer:
             )
         if (has_tools := bool(prompt.tools)) not in self._templates:
             self._templates[has_tools] = ChatTemplate(self._tokenizer, has_tools=has_tools)
-        return templated(prompt, self._templates[has_tools], as_given=self._is_format_1)
+        return render_chat(prompt, self._templates[has_tools], verbatim=self._is_format_1)
 
-    def _excess(self, encoding: Encoding, room: int = 0) -> int:
+    def _excess_tokens(self, encoding: Encoding, room: int = 0) -> int:
         context, length = self._checkpoint.context, len(encoding.tokens) + room
         if context is None or length <= context:
             return 0
@@ -247,7 +247,7 @@ class RoughTokenizer(Tokenizer):
 
     def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         for prompt in prompts:
-            found = list(re.finditer(r"(?s) ?[a-zA-Z]{1,7}|.", prompt.text))
-            tokens = tuple(crc32(each[0].encode()) for each in found)
-            offsets = np.array([each.span() for each in found], np.int32)
+            matches = list(re.finditer(r"(?s) ?[a-zA-Z]{1,7}|.", prompt.text))
+            tokens = tuple(crc32(match[0].encode()) for match in matches)
+            offsets = np.array([match.span() for match in matches], np.int32)
             yield Encoding(prompt.origin, prompt, tokens, offsets, Span(0, len(tokens)))

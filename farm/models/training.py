@@ -31,7 +31,7 @@ PUBLISHED_TARGETS = (
 
 
 def learning_rate(schedule: Schedule, step: int) -> float:
-    """For the update that follows `step` others: a linear rise, then a linear fall."""
+    """Returns the rate for the update after `step` others: a linear rise, then a linear fall."""
     rising = math.ceil(WARM_UP * schedule.steps)
     falling = max(1, schedule.steps - rising)
     return schedule.lr * min((step + 1) / rising, (schedule.steps - step) / falling)
@@ -59,7 +59,7 @@ class Training:
         self._backend = TransformersBackend(network, MICRO_BATCH_TOKENS, trees=trees, tf32=tf32)
         self._tf32 = tf32
         self._in_network = {n: p for n, p in self._tuned.named_parameters() if p.requires_grad}
-        self._weights = {name: _master_of(p) for name, p in self._in_network.items()}
+        self._weights = {name: _master_weight(p) for name, p in self._in_network.items()}
         self._optimiser = torch.optim.AdamW(
             self._weights.values(), schedule.lr, betas=(0.9, 0.95), weight_decay=0.1
         )
@@ -79,7 +79,7 @@ class Training:
             raise FarmError(f"Fine-tuning gave NaN at step {self.step + 1}. Lower its `lr`.")
         self._optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.step)
         self._optimiser.step()
-        self._round_masters()
+        self._copy_from_masters()
         self.step += 1
         if self.step.bit_count() == 1 or self.step == schedule.steps:
             with torch.no_grad():
@@ -100,7 +100,7 @@ class Training:
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card.
 
     def state(self) -> Iterator[tuple[str, bytes]]:
-        """In named parts, as the whole of a large model's would not fit in memory."""
+        """Yields the state in named parts, as the whole of a large model's would fill memory."""
         yield "", json.dumps([self.step, self.history]).encode()
         for name, weight in self._weights.items():
             parts = {"weight": weight.detach(), "best": self._best[name]}
@@ -120,43 +120,43 @@ class Training:
             self._optimiser.state[weight] = {
                 part: value if part == "step" else value.to(weight) for part, value in parts.items()
             }
-        self._round_masters()
+        self._copy_from_masters()
 
-    def _round_masters(self) -> None:
+    def _copy_from_masters(self) -> None:
         for name, weight in self._in_network.items():
             if weight is not self._weights[name]:
                 weight.data.copy_(self._weights[name].data)
 
     def _batch(self) -> list[Pass]:
-        """The next rows of an endless series of shuffled epochs."""
+        """Returns the next rows of an endless series of shuffled epochs."""
         size, count = self._schedule.batch, len(self._rows)
         places = [divmod(n, count) for n in range(self.step * size, (self.step + 1) * size)]
         orders = {epoch: np.random.default_rng(epoch).permutation(count) for epoch in dict(places)}
         return [self._rows[orders[epoch][row]] for epoch, row in places]
 
     def _losses(self, rows: Sequence[Pass]) -> Iterator[Tensor]:
-        """The summed cross-entropy of each part of the rows that fits in memory."""
-        for batch in self._backend.lay_out(rows):
+        """Yields the summed cross-entropy of each micro-batch of the rows."""
+        for batch in self._backend.prepare(rows):
             yield -self._backend.forward(batch, layers=())[1].sum()
 
 
-def _master_of(weight: nn.Parameter) -> nn.Parameter:
-    """The float32 weight that takes its gradients. Most updates are below a step of bfloat16."""
+def _master_weight(weight: nn.Parameter) -> nn.Parameter:
+    """Makes a float32 copy that takes the gradients, as most updates are below a bfloat16 step."""
     if weight.dtype == torch.float32:
         return weight
     master = nn.Parameter(weight.detach().float())
 
-    def hand_over(narrow: Tensor) -> None:
-        assert narrow.grad is not None
-        master.grad = narrow.grad.float() if master.grad is None else master.grad.add_(narrow.grad)
-        narrow.grad = None
+    def move_gradient(source: Tensor) -> None:
+        assert source.grad is not None
+        master.grad = source.grad.float() if master.grad is None else master.grad.add_(source.grad)
+        source.grad = None
 
-    weight.register_post_accumulate_grad_hook(hand_over)
+    weight.register_post_accumulate_grad_hook(move_gradient)
     return master
 
 
 def _outside_language_model(network: PreTrainedModel) -> str | None:
-    """A pattern for the names of a wrapper's other modules, such as its vision tower's."""
+    """Returns a pattern for the names of a wrapper's other modules, such as its vision tower's."""
     if network.config.get_text_config() is network.config:
         return None
     parts = language_model(network), network.get_output_embeddings()
@@ -168,7 +168,7 @@ def _with_adapter(network: PreTrainedModel, schedule: Schedule) -> PreTrainedMod
     outside = _outside_language_model(network)
     paths = (path for path, _ in network.named_modules())
     names = {p.rpartition(".")[2] for p in paths if not (outside and re.fullmatch(outside, p))}
-    published = next((sorted(each) for each in PUBLISHED_TARGETS if each <= names), "all-linear")
+    published = next((sorted(group) for group in PUBLISHED_TARGETS if group <= names), "all-linear")
     targets = published if schedule.targets == "published" else schedule.targets
     if not isinstance(targets, str) and (unknown := set(targets) - names):
         raise FarmError(f'{network.name_or_path} has no layer "{min(unknown)}". Fix `targets`.')

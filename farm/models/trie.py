@@ -13,7 +13,7 @@ from farm.models.passes import Pass
 Nodes = Int[np.ndarray, " node"]
 
 # Sharing less of a pass than this, such as its first token, is not worth a tree's mask.
-LEAST_SHARE = 1 / 32
+MIN_SHARE = 1 / 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,34 +28,36 @@ class Tree:
         return len(self.tokens)
 
     def padded(self, length: int) -> "Tree":
-        """Each added node is a root and a leaf, as one that attends to nothing can give NaN."""
+        """Pads with lone roots, which attend to themselves, as attending to nothing gives NaN."""
         added = (0, length - len(self))
         ends = np.concatenate([self.ends, np.arange(len(self), length) + 1])
         return Tree(np.pad(self.tokens, added), np.pad(self.depths, added), ends)
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """The length of the common prefix."""
+    """Returns the length of the common prefix."""
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 def in_prefix_order(passes: Iterable[Pass]) -> list[Pass]:
-    return sorted(passes, key=lambda one: one.symbols)
+    return sorted(passes, key=lambda p: p.symbols)
 
 
 def new_nodes(passes: Sequence[Pass]) -> list[int]:
-    """For passes in prefix order, the nodes that each adds to the tree of those before it."""
+    """Counts the nodes that each pass, in prefix order, adds to the tree of those before it."""
     shared = _shared_with_previous(passes)
-    return [len(one.tokens) - length for one, length in zip(passes, shared, strict=True)]
+    return [len(p.tokens) - length for p, length in zip(passes, shared, strict=True)]
 
 
 def split_by_sharing(passes: Sequence[Pass]) -> tuple[list[Pass], list[Pass]]:
-    """Of passes in prefix order: those that share a prefix, and the others, longest first."""
+    """Splits passes in prefix order into those that share a prefix, and the rest, longest first."""
     sharing: list[Pass] = []
     alone: list[Pass] = []
-    for one, shared in zip(passes, pairwise([*_shared_with_previous(passes), 0]), strict=True):
-        (sharing if max(shared) > LEAST_SHARE * len(one.tokens) else alone).append(one)
-    return sharing, sorted(alone, key=lambda one: -len(one.tokens))
+    neighbours = pairwise([*_shared_with_previous(passes), 0])
+    for forward_pass, shared in zip(passes, neighbours, strict=True):
+        shares = max(shared) > MIN_SHARE * len(forward_pass.tokens)
+        (sharing if shares else alone).append(forward_pass)
+    return sharing, sorted(alone, key=lambda p: -len(p.tokens))
 
 
 def partition(
@@ -85,21 +87,22 @@ def partition(
 
 
 def build_trie(passes: Sequence[Pass]) -> tuple[Tree, list[list[int]]]:
-    """The tree of passes that are in prefix order, and the node of each token of each pass."""
+    """Builds the tree of passes in prefix order, and lists the node of each token of each pass."""
     tokens: list[int] = []
     depths: list[int] = []
     paths: list[list[int]] = []
     left: list[int] = []
     left_at: list[int] = []
     path: list[int] = []
-    for one, shared in zip(passes, _shared_with_previous(passes), strict=True):
+    for forward_pass, shared in zip(passes, _shared_with_previous(passes), strict=True):
         # A node's subtree ends where the first path that does not go through it begins.
         left += path[shared:]
         left_at += [len(tokens)] * (len(path) - shared)
-        path = [*path[:shared], *range(len(tokens), len(tokens) + len(one.tokens) - shared)]
+        new_tokens = forward_pass.tokens[shared:]
+        path = [*path[:shared], *range(len(tokens), len(tokens) + len(new_tokens))]
         paths.append(path)
-        tokens += one.tokens[shared:]
-        depths += range(shared, len(one.tokens))
+        tokens += new_tokens
+        depths += range(shared, len(forward_pass.tokens))
     ends = np.full(len(tokens), len(tokens))
     ends[left] = left_at
     return Tree(np.array(tokens), np.array(depths), ends), paths

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ SMALL_REQUEST_NODES = 2**16
 # About a minute of an H100's passes, which is when compiling has paid for itself.
 COMPILE_OPERATIONS = 3e16
 # A narrower model is held back by its small kernels, and takes about as long as one of this width.
-LEAST_EFFECTIVE_WIDTH = 2048
+MIN_EFFECTIVE_WIDTH = 2048
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class ShardTask:
 
     @property
     def vectors(self) -> int:
-        return len(self.layers) * sum(len(one.reads) for one in self.passes)
+        return len(self.layers) * sum(len(p.reads) for p in self.passes)
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,14 @@ class ExtractionPlan:
         encodings = tokenizer.encode(request.prompts)
         edits: Sequence[Edit | None] = request.edits or [None] * len(encodings)
         bare = [
-            Pass(each.name, each.tokens, edit=edit, edited=each.edited(edit) if edit else ())
-            for each, edit in zip(encodings, edits, strict=True)
+            Pass(e.name, e.tokens, edit=edit, edited=e.edited(edit) if edit else ())
+            for e, edit in zip(encodings, edits, strict=True)
         ]
         # Prompts with the same tokens and edit make one pass.
         reads: dict[str, set[Read]] = defaultdict(set)
         answers: dict[str, set[Span]] = defaultdict(set)
 
-        def want(wanted: dict[str, set[Any]], prompt: int, span: Read) -> str:
+        def add_key(wanted: dict[str, set[Any]], prompt: int, span: Read) -> str:
             wanted[bare[prompt].identity].add(span)
             return bare[prompt].key(self._key, span)
 
@@ -76,39 +77,39 @@ class ExtractionPlan:
         self.rows: dict[str, list[int]] = {}
         for position in request.positions:
             located = [(n, span) for n, e in enumerate(encodings) for span in e.locate(position)]
-            self.vectors[position.name] = Slice(tuple(want(reads, *read) for read in located))
+            self.vectors[position.name] = Slice(tuple(add_key(reads, *read) for read in located))
             self.rows[position.name] = [row for row, _ in located]
         self._contrasts = []
         for pair in request.contrasts:
             first, second = pair.first, pair.second
             spans = answer_spans(encodings[first], encodings[second], pair.span, pair.whole)
-            keys = want(answers, first, spans[0]), want(answers, second, spans[1])
+            keys = add_key(answers, first, spans[0]), add_key(answers, second, spans[1])
             self._contrasts.append(keys)
 
         self._passes = in_prefix_order(
-            one.taking(sorted(reads[name]), sorted(answers[name]))
-            for name, one in {one.identity: one for one in reversed(bare)}.items()
+            forward_pass.with_outputs(sorted(reads[name]), sorted(answers[name]))
+            for name, forward_pass in {p.identity: p for p in reversed(bare)}.items()
         )
-        self.vector_count = len(self.layers) * sum(len(one.reads) for one in self._passes)
+        self.vector_count = len(self.layers) * sum(len(p.reads) for p in self._passes)
         # Both are decided before anything stored is left out, so that packing and kernels, and
         # with them rounding, are the same on any number of workers and after any kill.
         nodes, width = sum(new_nodes(self._passes)), model.checkpoint.width
         depth = model.checkpoint.layers if request.contrasts else max(self.layers, default=0)
-        operations = 24 * max(width, LEAST_EFFECTIVE_WIDTH) ** 2 * depth * nodes
+        operations = 24 * max(width, MIN_EFFECTIVE_WIDTH) ** 2 * depth * nodes
         self._compiled = operations >= COMPILE_OPERATIONS
         self._shards = _shards(self._passes, nodes, 4 * width * len(self.layers))
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
-        """The work that the store lacks."""
+        """Yields the work that the store lacks, shard by shard."""
         missing = {p.identity: dict(self._missing(p, index, log_probs)) for p in self._passes}
         nodes: dict[tuple[tuple[int, ...], str], int] = {}
         for layers, passes in _by_layers(self._passes, missing).items():
-            names = ((layers, one.identity) for one in passes)
+            names = ((layers, p.identity) for p in passes)
             nodes.update(zip(names, new_nodes(passes), strict=True))
         for shard in self._shards:
             for layers, passes in _by_layers(shard, missing).items():
-                is_lookup = layers == (0,) and not any(one.answers for one in passes)
-                count = 0 if is_lookup else sum(nodes[layers, one.identity] for one in passes)
+                is_lookup = layers == (0,) and not any(p.answers for p in passes)
+                count = 0 if is_lookup else sum(nodes[layers, p.identity] for p in passes)
                 yield ShardTask(passes, layers, count, self._compiled)
 
     def result(self, log_probs: Mapping[str, float]) -> Extracted:
@@ -116,47 +117,47 @@ class ExtractionPlan:
         return Extracted(self.vectors, self.rows, np.array(log_odds))
 
     def _missing(
-        self, one: Pass, index: Index, log_probs: Mapping[str, float]
+        self, forward_pass: Pass, index: Index, log_probs: Mapping[str, float]
     ) -> Iterator[tuple[tuple[int, ...], Pass]]:
-        """What is left of a pass, once for each set of layers that some of its reads lack."""
-        reads = defaultdict(list)
-        for span in one.reads:
-            if layers := index.missing(one.key(self._key, span), self.layers):
+        """Yields what is left of a pass, once for each set of layers that some reads lack."""
+        reads, key = defaultdict(list), partial(forward_pass.key, self._key)
+        for span in forward_pass.reads:
+            if layers := index.missing(key(span), self.layers):
                 reads[layers].append(span)
-        answers = tuple(span for span in one.answers if one.key(self._key, span) not in log_probs)
+        answers = tuple(span for span in forward_pass.answers if key(span) not in log_probs)
         for layers, spans in reads.items():
-            yield layers, one.taking(spans, answers)
+            yield layers, forward_pass.with_outputs(spans, answers)
             answers = ()
         if answers:
-            yield (), one.taking((), answers)
+            yield (), forward_pass.with_outputs((), answers)
 
 
 def _shards(passes: Sequence[Pass], nodes: int, read_bytes: int) -> list[Sequence[Pass]]:
     """Cuts passes in prefix order. Those that share nothing go by length, to need no padding."""
     # The number of files, and the work in each, both grow as the root of the request's size.
-    most = int(SHARD_NODES * math.sqrt(max(1, nodes / SMALL_REQUEST_NODES)))
+    max_nodes = int(SHARD_NODES * math.sqrt(max(1, nodes / SMALL_REQUEST_NODES)))
     sharing, alone = split_by_sharing(passes)
-    return partition([*sharing, *alone], nodes=most, reads=SHARD_BYTES // (read_bytes or 1))
+    return partition([*sharing, *alone], nodes=max_nodes, reads=SHARD_BYTES // (read_bytes or 1))
 
 
 def _by_layers(
     passes: Sequence[Pass], missing: Mapping[str, Mapping[tuple[int, ...], Pass]]
 ) -> dict[tuple[int, ...], list[Pass]]:
-    found = defaultdict(list)
-    for one in passes:
-        for layers, rest in missing[one.identity].items():
-            found[layers].append(rest)
-    return found
+    groups = defaultdict(list)
+    for forward_pass in passes:
+        for layers, rest in missing[forward_pass.identity].items():
+            groups[layers].append(rest)
+    return groups
 
 
 def commit_shard(
-    folder: Storage, model_key: str, layers: tuple[int, ...], outputs: Outputs
+    storage: Storage, model_key: str, layers: tuple[int, ...], outputs: Outputs
 ) -> ShardReceipt:
-    keys = [one.key(model_key, span) for one in outputs.passes for span in one.reads]
-    answer_keys = [one.key(model_key, span) for one in outputs.passes for span in one.answers]
+    keys = [p.key(model_key, span) for p in outputs.passes for span in p.reads]
+    answer_keys = [p.key(model_key, span) for p in outputs.passes for span in p.answers]
     log_probs = dict(zip(answer_keys, outputs.log_probs.tolist(), strict=True))
     # Answers go first: if the vectors do not follow, the same passes are packed the same way again.
     if log_probs:
-        write_answers(folder, model_key, log_probs)
-    shard = write_shard(folder, model_key, keys, layers, outputs.by_layer()) if keys else None
+        write_answers(storage, model_key, log_probs)
+    shard = write_shard(storage, model_key, keys, layers, outputs.by_layer()) if keys else None
     return ShardReceipt(shard, log_probs)

@@ -17,9 +17,9 @@ from farm.util.hashing import digest
 
 
 def fit_key(fit: Fit) -> str | None:
-    """None for a fitter that cannot be told apart from every other, which is fitted each time."""
+    """Returns a fit's cache key, or None if its fitter has no sure identity and is always refit."""
     try:
-        return digest(_hash(fit.fitter), _objectives(), fit.labels)
+        return digest(_hash(fit.fitter), _probes_source(), fit.labels)
     except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
         return None
 
@@ -52,7 +52,7 @@ class _ByValue(pickle.Pickler):
             case ModuleType():
                 return "module", value.__name__, _source(value.__name__)
             case type():
-                return "class", [_class(each) for each in value.__mro__]
+                return "class", [_class(base) for base in value.__mro__]
             case FunctionType():
                 cells = [cell.cell_contents for cell in value.__closure__ or ()]
                 held = value.__defaults__, value.__kwdefaults__, cells
@@ -75,7 +75,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 @cache
 def _source(module: str) -> str:
-    """A hash of a module's file, so that a mended fitter is fitted again."""
+    """Hashes a module's file, so that a fitter whose code has changed is fitted again."""
     if module == "__main__" or module not in sys.modules:
         raise pickle.PicklingError(f"A worker does not have the source of {module}.")
     file = getattr(sys.modules[module], "__file__", None)
@@ -83,7 +83,7 @@ def _source(module: str) -> str:
 
 
 @cache
-def _objectives() -> str:
+def _probes_source() -> str:
     return _hash_files(sorted(Path(probes.__file__).parent.glob("*.py")))
 
 

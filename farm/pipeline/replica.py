@@ -19,7 +19,7 @@ from farm.models.parity import open_vllm, trees_are_safe
 from farm.models.passes import Backend
 from farm.models.reference import CheckPrompts
 from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
-from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
+from farm.pipeline.tuning import TuningJob, TuningPlan, fetch_fine_tune
 from farm.pipeline.writers import Writers, writer_count
 from farm.store.storage import Storage
 
@@ -35,7 +35,7 @@ class _Base:
     trees: bool | None = None
     """Whether prefix trees are safe, once that has been checked."""
     sums: list[int] | None = None
-    """Taken before they were first shared with an adapter or a fine-tune."""
+    """The weights' checksums, from before they were first shared with an adapter or a fine-tune."""
 
     def can_serve(self, model: Model) -> bool:
         is_same = self.load_key == model.load_key
@@ -69,41 +69,41 @@ class Replica:
         self._thread.submit(lambda: self._base or self._load(model))
 
     def open(
-        self, folder: Storage, model: Model, samples: CheckPrompts, cores: int
+        self, storage: Storage, model: Model, check_prompts: CheckPrompts, cores: int
     ) -> tuple[int, str]:
         """Checks the model and makes it the one that runs.
 
         Returns the loads of whole weights since the last call, and what it runs on, in words.
         """
-        self._folder = folder.seen()
+        self._storage = storage.seen()
         # A model on a CPU computes on all its cores. Beside a GPU, they are the writers'.
         count = writer_count(cores) if self._is_on_gpu else 1
         if count != self._writers.count:
             self._writers = Writers(count)
-        device = self._on_thread(lambda: self._take_device(cores))
-        remark = self._on_thread(lambda: self._open(model, samples))
+        device = self._on_thread(lambda: self._set_up_device(cores))
+        remark = self._on_thread(lambda: self._open(model, check_prompts))
         loads, self._loads = self._loads, 0
         return loads, f"{device}.{remark}"
 
     def extract(self, task: ShardTask) -> Future[ShardReceipt]:
         """Returns once the passes are launched. The caller's thread lays them out."""
-        backend, model, folder = self._backend, self._model, self._folder
+        backend, model, storage = self._backend, self._model, self._storage
         assert backend and model, "No model is open."
-        laid_out = backend.lay_out(task.passes)
-        launch_passes = partial(backend.launch, laid_out, task.layers, compiled=task.compiled)
+        prepared = backend.prepare(task.passes)
+        launch_passes = partial(backend.launch, prepared, task.layers, compiled=task.compiled)
 
         def launch() -> Callable[[], ShardReceipt]:
             outputs = self._on_thread(launch_passes)
-            return lambda: commit_shard(folder, model.key, task.layers, outputs())
+            return lambda: commit_shard(storage, model.key, task.layers, outputs())
 
         return self._writers.submit(4 * model.checkpoint.width * task.vectors, launch)
 
     def notes(self) -> list[str]:
-        """What a user should know, such as a fast path that fell back."""
+        """Returns what a user should know, such as a fast path that fell back."""
         return list(self._notes)
 
     def start_tuning(self, plan: TuningPlan) -> None:
-        """The open model is the plan's base."""
+        """Starts or resumes a fine-tune. The open model must be the plan's base."""
         self._while_tuning(lambda: self._start_tuning(plan))
 
     def train(self) -> int:
@@ -119,7 +119,7 @@ class Replica:
     def _on_thread(self, work: Callable[[], Result]) -> Result:
         return self._thread.submit(work).result()
 
-    def _take_device(self, cores: int) -> str:
+    def _set_up_device(self, cores: int) -> str:
         if self._is_on_gpu:
             # Or else each writer would widen its vectors on a team of threads.
             torch.set_num_threads(1)
@@ -129,24 +129,23 @@ class Replica:
         because = ", as this torch cannot use the GPU that Ray gave" if self._gpus else ""
         return f"{torch.get_num_threads()} CPU thread(s){because}"
 
-    def _open(self, model: Model, samples: CheckPrompts) -> str:
+    def _open(self, model: Model, check_prompts: CheckPrompts) -> str:
         if self._model and self._model.key == model.key:
             return ""
         self._model = self._backend = self._job = None
-        local, remark = on_this_node(self._folder, model), ""
+        local, passes, remark = fetch_fine_tune(self._storage, model), check_prompts.passes, ""
         if model.backend == "vllm":
-            self._backend = open_vllm(local, samples.passes, self._gpus, samples.longest)
+            self._backend = open_vllm(local, passes, self._gpus, check_prompts.longest)
             self._loads += 1
         else:
             base = self._load(local)
             if base.trees is None:
-                bare = local.without_adapter()
-                base.trees, remark = trees_are_safe(bare, self._device, samples.passes)
+                base.trees, remark = trees_are_safe(local.without_adapter(), self._device, passes)
             network = base.network
             if local.adapter:
                 network = attach(base.share(), local.adapter, is_shared=True)
             self._backend = TransformersBackend(
-                network, trees=base.trees, tf32=model.dtype == "tf32", say=self._notes.append
+                network, trees=base.trees, tf32=model.dtype == "tf32", log=self._notes.append
             )
         self._model = model
         return remark
@@ -169,7 +168,7 @@ class Replica:
             network, self._base = self._base.network, None
         else:
             network = self._base.share()
-        self._job = TuningJob(self._folder, plan, network, trees=trees)
+        self._job = TuningJob(self._storage, plan, network, trees=trees)
 
     def _train(self) -> int:
         assert self._job, "No fine-tune has started."

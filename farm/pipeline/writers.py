@@ -10,14 +10,14 @@ from farm.pipeline import extraction
 Receipt = TypeVar("Receipt")
 
 # Together they write 510 million values a second, which keeps up with a 13B model on an H100.
-MOST_WRITERS = 12
+MAX_WRITERS = 12
 # Beside a shard for each writer, one is being computed and one is ready to be.
 SPARE_SHARDS = 2
 
 
 def writer_count(cores: int) -> int:
-    """One core is left to the model's thread."""
-    return max(1, min(MOST_WRITERS, cores - 1))
+    """Returns the number of writer threads, which leaves one core to the model's thread."""
+    return max(1, min(MAX_WRITERS, cores - 1))
 
 
 class Writers:

@@ -41,7 +41,7 @@ def have_changed(folder: Storage, name: str) -> bool:
         if local is not folder:
             _copy(folder, local, name)
         path = Path(local.path(name))
-        return hash_weights(path, may_lack=True) != path.name
+        return hash_weights(path, allow_empty=True) != path.name
 
 
 def _copy(source: Storage, target: Storage, name: str) -> None:

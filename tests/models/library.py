@@ -21,11 +21,11 @@ NEED_MORE_THAN_TEXT = """
 # Vision towers have one block, unless other settings name more.
 TOWERS = {"molmo2": 25, "molmo3": 25}
 # A default that is not shrunk below can stand for many gigabytes.
-MOST_PARAMETERS = 40_000_000
+MAX_PARAMETERS = 40_000_000
 # Widths and heads, tried in turn. Some architectures divide a head in ways that need a wide one.
 SHAPES = ((32, 4), (256, 2), (128, 2))
 # Any other setting that is None by default is worked out from the rest.
-NEEDED = """
+REQUIRED_KEYS = """
     head_dim num_key_value_heads n_routed_experts n_shared_experts num_experts_per_tok n_group
     topk_group
 """
@@ -71,7 +71,7 @@ def small_values(width, heads, depth):
 
 
 # What the shrinking does not get right, by the model type of a configuration or of a part of one.
-SPECIAL = {
+OVERRIDES = {
     "gpt_neo": {"attention_types": [[["global", "local"], DEPTH // 2]], "window_size": 8},
     "zaya": {"num_experts_per_tok": 1},
     "kolibri1_1": {"head_dim": 16, "index_num_heads": 1},
@@ -137,10 +137,10 @@ def shrunk(default, width, heads, depth=DEPTH):
             )
             keys[field.name] = inner | {"model_type": value.model_type}
         elif field.name in values and (
-            isinstance(field.default, int) or field.name in NEEDED.split()
+            isinstance(field.default, int) or field.name in REQUIRED_KEYS.split()
         ):
             keys[field.name] = values[field.name]
-    return keys | SPECIAL.get(default.model_type, {})
+    return keys | OVERRIDES.get(default.model_type, {})
 
 
 def build(kind):
@@ -153,8 +153,8 @@ def build(kind):
             config = CONFIG_MAPPING[kind](**shrunk(CONFIG_MAPPING[kind](), *shape))
             with torch.device("meta"):
                 empty = auto.from_config(config)
-            size = sum(each.numel() for each in (*empty.parameters(), *empty.buffers()))
-            assert size <= MOST_PARAMETERS, f"It still has {size:,} parameters."
+            size = sum(tensor.numel() for tensor in (*empty.parameters(), *empty.buffers()))
+            assert size <= MAX_PARAMETERS, f"It still has {size:,} parameters."
             if kind in NEED_MORE_THAN_TEXT.split():
                 return tiny.randomised(auto, config)
             return _runnable(auto, config)

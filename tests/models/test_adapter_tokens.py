@@ -18,7 +18,7 @@ from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
 from farm.models.network import load_network
-from farm.models.reference import check_pass
+from farm.models.reference import make_check_pass
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.prompts import LAST
@@ -33,7 +33,7 @@ from tests.helpers import (
     write_jsonl,
     write_sweep,
 )
-from tests.pipeline.test_replica import Bench
+from tests.pipeline.test_replica import ReplicaHarness
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -79,7 +79,7 @@ def tuned_model(base, adapter):
 
 def chat_text(model):
     tokenizer = Tokenizer(model.checkpoint, model.tuning)
-    return tokenizer.opening("Hi", is_chat=True, room=1).prompt.text
+    return tokenizer.encode_prompt("Hi", is_chat=True, room=1).prompt.text
 
 
 @pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
@@ -87,19 +87,19 @@ def chat_text(model):
 def test_added_tokens_have_the_vectors_that_they_were_trained_to(tmp_path, way, tied):
     folder = tiny.save(tmp_path / "base", tiny.network(tie_word_embeddings=tied))
     trained = save_adapter(tmp_path / "adapter", way=way, tie_word_embeddings=tied)
-    model, bench = tuned_model(folder, tmp_path / "adapter"), Bench(tmp_path / "store")
+    model, harness = tuned_model(folder, tmp_path / "adapter"), ReplicaHarness(tmp_path / "store")
     (encoding,) = Tokenizer(model.checkpoint, model.tuning).encode(prompts(TEXT))
     assert list(encoding.tokens) == own_tokenizer()(TEXT).input_ids
     assert max(encoding.tokens) > tiny.VOCABULARY
-    clean = bench.vector(model.without_adapter())
-    bench.open(model)
-    task = ShardTask([check_pass(encoding)], (3,), 1, False)
-    keys = bench.replica.extract(task).result().shard.keys
-    found = read_vectors(bench.folder, Index(bench.folder, model.key).locate(keys, 3))
+    clean = harness.vector(model.without_adapter())
+    harness.open(model)
+    task = ShardTask([make_check_pass(encoding)], (3,), 1, False)
+    keys = harness.replica.extract(task).result().shard.keys
+    actual = read_vectors(harness.storage, Index(harness.storage, model.key).locate(keys, 3))
     expected = literal.run_alone(trained, encoding.tokens)[0][3]
-    assert literal.relative_error(found, np.stack([expected[-1], expected[1:].mean(0)])) < 1e-5
-    np.testing.assert_array_equal(bench.vector(model.without_adapter()), clean)
-    assert bench.loads == 1
+    assert literal.relative_error(actual, np.stack([expected[-1], expected[1:].mean(0)])) < 1e-5
+    np.testing.assert_array_equal(harness.vector(model.without_adapter()), clean)
+    assert harness.loads == 1
     assert farm.check(folder, adapter=str(tmp_path / "adapter"), gpus=0)["agrees"].all()
 
 
@@ -107,10 +107,10 @@ def test_an_adapter_may_shrink_embeddings_that_were_padded(tmp_path):
     folder = tiny.save(tmp_path / "base", tiny.network(vocab_size=384))
     trained = save_adapter(tmp_path / "adapter", vocab_size=384)
     loaded, tokens = load_network(tuned_model(folder, tmp_path / "adapter"), CPU), (3, 321, 5)
-    for found, expected in zip(
+    for actual, expected in zip(
         *(literal.run_alone(n, tokens) for n in (loaded, trained)), strict=True
     ):
-        assert literal.relative_error(np.asarray(found), np.asarray(expected)) < 1e-5
+        assert literal.relative_error(np.asarray(actual), np.asarray(expected)) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -144,9 +144,9 @@ def test_a_token_with_no_embedding_is_refused_only_where_it_is_used(tmp_path, mo
     model = tuned_model(model_folder, tmp_path)
     encodings = Tokenizer(model.checkpoint, model.tuning).encode(prompts("The city", TEXT))
     backend, _ = open_backend(model, encodings)
-    assert np.isfinite(backend.run([check_pass(encodings[0])], [3]).vectors).all()
+    assert np.isfinite(backend.run([make_check_pass(encodings[0])], [3]).vectors).all()
     with pytest.raises(FarmError, match="row 2: the model has no embedding for its token 321"):
-        backend.run([check_pass(encodings[1])], [3])
+        backend.run([make_check_pass(encodings[1])], [3])
 
 
 @pytest.mark.parametrize("on_hub", [False, True], ids=["folder", "hub"])
@@ -172,7 +172,9 @@ def test_a_chat_template_is_the_adapters_if_it_has_one(
     assert chat_text(model) == bases.get(saved, "<turn>user: Hi<end><turn>assistant: ")
 
 
-def test_only_a_hub_that_says_so_lacks_a_tokenizer(tmp_path, model_folder, monkeypatch):
+def test_a_404_means_no_tokenizer_and_other_hub_errors_are_raised(
+    tmp_path, model_folder, monkeypatch
+):
     class Hub(BaseHTTPRequestHandler):
         status = 404
 
@@ -202,15 +204,17 @@ def test_added_tokens_without_their_tokenizer_are_refused(tmp_path, model_folder
         tuned_model(model_folder, tmp_path)
 
 
-def test_a_whole_fine_tune_brings_its_tokens_too(tmp_path, model_folder):
+def test_a_full_fine_tune_uses_its_own_tokenizer(tmp_path, model_folder):
     tiny.network(vocab_size=328).save_pretrained(tmp_path)
     with pytest.raises(FarmError, match="was not made from"):
         tuned_model(model_folder, tmp_path)
     own_tokenizer().save_pretrained(tmp_path)
-    found = ResolvedModel.of(ModelSettings(name=str(model_folder), label="m")).tuned_as(
+    resolved = ResolvedModel.of(ModelSettings(name=str(model_folder), label="m")).with_fine_tune(
         str(tmp_path)
     )
-    assert list(found.tokenizer.encode(prompts(TEXT))[0].tokens) == own_tokenizer()(TEXT).input_ids
+    assert (
+        list(resolved.tokenizer.encode(prompts(TEXT))[0].tokens) == own_tokenizer()(TEXT).input_ids
+    )
     assert farm.check(model_folder, adapter=str(tmp_path), gpus=0)["agrees"].all()
 
 
@@ -247,7 +251,7 @@ def test_a_plan_a_run_and_its_exported_probe_all_use_the_adapters_template(tmp_p
         [probe.card.probe_id],
     )["score"].to_numpy()
     tokens = [tokenizer.apply_chat_template(chat, return_dict=False) for chat in chats]
-    expected = probe(np.stack([literal.run_alone(trained, each)[0][3, -1] for each in tokens]))
+    expected = probe(np.stack([literal.run_alone(trained, ids)[0][3, -1] for ids in tokens]))
     assert stored == pytest.approx(expected, abs=1e-3)
     assert probe.score(chats) == pytest.approx(expected, abs=1e-3)
 
@@ -262,6 +266,6 @@ def test_a_plan_a_run_and_its_exported_probe_all_use_the_adapters_template(tmp_p
     del card["form"]["format"]
     (tmp_path / "probe/probe.json").write_text(json.dumps(card))
     tokens = [tiny.tokenizer().apply_chat_template(chat, return_dict=False) for chat in chats]
-    before = probe(np.stack([literal.run_alone(trained, each)[0][3, -1] for each in tokens]))
+    before = probe(np.stack([literal.run_alone(trained, ids)[0][3, -1] for ids in tokens]))
     assert farm.Probe.load(tmp_path / "probe").score(chats) == pytest.approx(before, abs=1e-3)
     assert before != pytest.approx(expected, abs=1e-2)

@@ -45,13 +45,13 @@ def deep_passes(seed=0, length=500, count=6):
     )
 
 
-def widely_windowed(case, **changes):
+def wide_window_network(case, **changes):
     """A window that spans whole blocks of flex attention."""
     is_windowed = tiny.CONFIGS[case].get("sliding_window")
     return tiny.network(case, **({"sliding_window": 300} if is_windowed else {}) | changes)
 
 
-def as_a_kernel_sees(mask):
+def dense_mask_of(mask):
     """A compiled kernel skips unlisted blocks, and applies the rule to partial ones alone."""
 
     def listed(counts, indices):
@@ -76,7 +76,7 @@ def test_flex_masks_and_lists_of_blocks_equal_the_dense_mask(seed, window):
         for depth, node in enumerate(path):
             dense[node, path[max(0, depth + 1 - (window or size)) : depth + 1]] = True
     mask = block_mask(tree.padded(size), window, CPU)
-    np.testing.assert_array_equal(as_a_kernel_sees(mask), dense)
+    np.testing.assert_array_equal(dense_mask_of(mask), dense)
     blocks = dense.reshape(-1, BLOCK, size // BLOCK, BLOCK)
     assert mask.full_kv_num_blocks.sum() == blocks.all(axis=(1, 3)).sum()
     if window is None:
@@ -84,7 +84,7 @@ def test_flex_masks_and_lists_of_blocks_equal_the_dense_mask(seed, window):
 
 
 def test_flex_attention_skips_the_blocks_beyond_a_window():
-    mask = block_mask(build_trie(unshared([32 * BLOCK]))[0], 2 * BLOCK, CPU)
+    mask = block_mask(build_trie(unshared_passes([32 * BLOCK]))[0], 2 * BLOCK, CPU)
     assert (mask.kv_num_blocks + mask.full_kv_num_blocks).max() == 3
 
 
@@ -96,20 +96,20 @@ def test_flex_attention_on_its_lists_of_blocks_equals_one_prompt_at_a_time(case,
 
     def uncompiled(*heads, block_mask, training, **options):
         masks.append(block_mask)
-        seen = as_a_kernel_sees(block_mask)
-        mask = create_block_mask(lambda _b, _h, q, k: seen[q, k], 1, 1, *seen.shape, "cpu")
+        visible = dense_mask_of(block_mask)
+        mask = create_block_mask(lambda _b, _h, q, k: visible[q, k], 1, 1, *visible.shape, "cpu")
         return flex_attention(*heads, block_mask=mask, **options)
 
     monkeypatch.setattr(integration, "compile_friendly_flex_attention", uncompiled)
-    network, passes = widely_windowed(case), deep_passes()
+    network, passes = wide_window_network(case), deep_passes()
     if case.endswith("dynamic-rope"):
-        passes = [one for one in passes if len(one.tokens) == 500]
+        passes = [p for p in passes if len(p.tokens) == 500]
     with torch.inference_mode(), torch.compiler.set_stance("force_eager"):
         vectors, _ = TransformersBackend(network).forward(
             Batch.of(passes, is_tree=True), LAYERS, FLEX
         )
     assert literal.relative_error(vectors, expected_outputs(network, passes)[0]) < 1e-4
-    assert [bool(each.full_kv_num_blocks.any()) for each in masks] == [True] * tiny.DEPTH
+    assert [bool(mask.full_kv_num_blocks.any()) for mask in masks] == [True] * tiny.DEPTH
 
 
 @pytest.mark.parametrize(
@@ -118,14 +118,14 @@ def test_flex_attention_on_its_lists_of_blocks_equals_one_prompt_at_a_time(case,
 @pytest.mark.parametrize("seed", range(2))
 def test_a_deep_tree_in_groups_of_runs_equals_one_prompt_at_a_time(case, seed, monkeypatch):
     monkeypatch.setattr(tree_attention, "MASK_ENTRIES", 40_000)
-    monkeypatch.setattr(tree_attention, "LEAST_TRUNK", 100)
-    network, passes = widely_windowed(case), deep_passes(seed)
+    monkeypatch.setattr(tree_attention, "MIN_TRUNK", 100)
+    network, passes = wide_window_network(case), deep_passes(seed)
     with torch.inference_mode():
         vectors, _ = TransformersBackend(network).forward(Batch.of(passes, is_tree=True), LAYERS)
     assert literal.relative_error(vectors, expected_outputs(network, passes)[0]) < 1e-4
 
 
-def unshared(lengths):
+def unshared_passes(lengths):
     """All start with the same first token, as a tokenizer's texts do."""
     generator = random.Random(0)
     rows = [(0, n + 2, *generator.choices(range(300), k=k - 2)) for n, k in enumerate(lengths)]
@@ -134,10 +134,13 @@ def unshared(lengths):
 
 @pytest.mark.parametrize("case", TREE_CASES)
 def test_rows_that_share_nothing_take_causal_attention_where_that_is_exact(case):
-    network, passes = widely_windowed(case), unshared([100, 99, 98, 97, 60, 60, 59, 59, 58, 58])
+    network, passes = (
+        wide_window_network(case),
+        unshared_passes([100, 99, 98, 97, 60, 60, 59, 59, 58, 58]),
+    )
     backend = TransformersBackend(network, 400)
     if not case.endswith("dynamic-rope"):
-        shapes = [batch.tokens.shape for batch in backend.lay_out(passes) if batch.tree is None]
+        shapes = [batch.tokens.shape for batch in backend.prepare(passes) if batch.tree is None]
         assert shapes == ([] if case.startswith(EAGER) else [(4, 100), (6, 60)])
     outputs = backend.run(passes, LAYERS)
     expected, _ = expected_outputs(network, outputs.passes)
@@ -153,7 +156,7 @@ def test_rows_that_share_nothing_take_causal_attention_where_that_is_exact(case)
     ],
 )
 def test_rows_past_a_window_or_of_uneven_lengths_go_in_a_tree(case, lengths, trees):
-    batches = TransformersBackend(widely_windowed(case), 400).lay_out(unshared(lengths))
+    batches = TransformersBackend(wide_window_network(case), 400).prepare(unshared_passes(lengths))
     assert [batch.tree is not None for batch in batches] == trees
 
 
@@ -174,11 +177,17 @@ def test_no_tensor_grows_with_the_square_of_a_texts_length(case, fork, monkeypat
     backend = TransformersBackend(tiny.network(case, num_hidden_layers=2, layer_types=None))
 
     def largest(length):
-        (one,) = unshared([length])
-        passes = [one]
+        (forward_pass,) = unshared_passes([length])
+        passes = [forward_pass]
         if fork:
             at = int(fork * length)
-            passes.append(Pass("", one.tokens[:at] + one.tokens[at:][::-1], one.reads))
+            passes.append(
+                Pass(
+                    "",
+                    forward_pass.tokens[:at] + forward_pass.tokens[at:][::-1],
+                    forward_pass.reads,
+                )
+            )
         with LargestTensor() as watch:
             backend.run(passes, [2])
         return watch.size
@@ -194,8 +203,8 @@ def test_a_batch_is_launched_without_reading_anything_back(case):
     """The meta device holds no values, and raises if one is asked for."""
     edit = Edit("", "reflect", (1,), np.ones(tiny.WIDTH), centre=np.ones(tiny.WIDTH))
     passes = [*branching_passes(), Pass("", (3, 4, 5), (Span(2, 3),), edit=edit, edited=(1,))]
-    backend = TransformersBackend(widely_windowed(case).bfloat16().to("meta"), 100)
-    batches = backend.lay_out(passes) + backend.lay_out(unshared([50, 50]))
+    backend = TransformersBackend(wide_window_network(case).bfloat16().to("meta"), 100)
+    batches = backend.prepare(passes) + backend.prepare(unshared_passes([50, 50]))
     assert case.startswith(EAGER) or {b.tree is None for b in batches} == {True, False}
     wait = backend.launch(batches, LAYERS)
     with pytest.raises(NotImplementedError, match="meta tensor"):
@@ -210,5 +219,5 @@ def test_a_flex_mask_is_built_without_reading_anything_back():
 def test_tokens_leave_the_device_in_the_models_dtype_and_means_in_float32():
     backend = TransformersBackend(tiny.network().bfloat16())
     last, mean = (Pass("", (3, 4, 5), (Span(start, 3),)) for start in (2, 0))
-    dtypes = [backend.run([one], LAYERS).parts[0].dtype for one in (last, mean)]
+    dtypes = [backend.run([p], LAYERS).parts[0].dtype for p in (last, mean)]
     assert dtypes == [torch.bfloat16, torch.float32]

@@ -44,10 +44,12 @@ def branching_passes():
 
 def expected_outputs(network, passes):
     vectors, log_probs = [], []
-    for one in passes:
-        streams, logs = literal.run_alone(network, one.tokens)
-        vectors += [streams[:, start:stop].mean(axis=1) for start, stop in one.reads]
-        log_probs += [literal.log_prob(logs, one.tokens, *span) for span in one.answers]
+    for forward_pass in passes:
+        streams, logs = literal.run_alone(network, forward_pass.tokens)
+        vectors += [streams[:, start:stop].mean(axis=1) for start, stop in forward_pass.reads]
+        log_probs += [
+            literal.log_prob(logs, forward_pass.tokens, *span) for span in forward_pass.answers
+        ]
     return np.stack(vectors, axis=1), log_probs
 
 
@@ -59,7 +61,7 @@ def test_batches_equal_one_prompt_at_a_time(case):
     assert backend.trees == (case in tiny.TREE_CONFIGS)
     outputs = backend.run(passes, LAYERS)
     vectors, log_probs = expected_outputs(network, outputs.passes)
-    assert sorted(one.name for one in outputs.passes) == sorted(one.name for one in passes)
+    assert sorted(p.name for p in outputs.passes) == sorted(p.name for p in passes)
     assert literal.relative_error(outputs.vectors, vectors) < 1e-4
     assert outputs.log_probs == pytest.approx(log_probs, rel=1e-4)
 
@@ -75,7 +77,7 @@ def test_the_mask_is_right_under_eager_attention(case):
 
 def test_every_architecture_that_gets_trees_is_tested_and_documented():
     configs = [*map(tiny.config, tiny.TREE_CONFIGS)]
-    tested = {each.model_type for c in configs for each in (c, c.get_text_config())}
+    tested = {part.model_type for c in configs for part in (c, c.get_text_config())}
     assert tested == {*TREE_ARCHITECTURES, *TREE_WRAPPERS}
     page = (ROOT / "docs/sweeps.md").read_text()
     rows = re.findall(r"^\| [^|]*prefix trees[^|]*\|(.*)\|$", page, re.MULTILINE)
@@ -103,12 +105,12 @@ def test_padding_does_not_shift_learned_positions():
 def test_a_layer_is_a_block_output_whether_or_not_the_pass_stops_there(layer):
     network = tiny.network()
     backend = TransformersBackend(network)
-    one = Pass("one", (5, 6, 7), reads=(Span(2, 3),))
-    alone = backend.run([one], [layer]).vectors[0, 0]
-    np.testing.assert_array_equal(alone, backend.run([one], LAYERS).vectors[layer, 0])
-    hooked = literal.run_alone(network, one.tokens)[0][layer, -1]
-    assert literal.relative_error(alone, hooked) < 1e-5
-    states = network(torch.tensor([one.tokens]), output_hidden_states=True).hidden_states
+    forward_pass = Pass("one", (5, 6, 7), reads=(Span(2, 3),))
+    alone = backend.run([forward_pass], [layer]).vectors[0, 0]
+    np.testing.assert_array_equal(alone, backend.run([forward_pass], LAYERS).vectors[layer, 0])
+    expected = literal.run_alone(network, forward_pass.tokens)[0][layer, -1]
+    assert literal.relative_error(alone, expected) < 1e-5
+    states = network(torch.tensor([forward_pass.tokens]), output_hidden_states=True).hidden_states
     is_normed = literal.relative_error(states[layer][0, -1].detach(), alone) > 0.1
     assert is_normed == (layer == tiny.DEPTH)
 
@@ -132,7 +134,7 @@ def test_a_last_token_does_not_keep_its_whole_stream_alive():
 
     def count(_block, _inputs, stream):
         streams.append(StorageWeakRef(stream.untyped_storage()))
-        alive.append(sum(not each.expired() for each in streams))
+        alive.append(sum(not ref.expired() for ref in streams))
 
     for block in network.model.layers:
         block.register_forward_hook(count)
@@ -140,7 +142,7 @@ def test_a_last_token_does_not_keep_its_whole_stream_alive():
     outputs = TransformersBackend(network).run(passes, LAYERS)
     assert len(streams) > 50
     assert max(alive) <= tiny.DEPTH
-    assert all(each.expired() for each in streams)
+    assert all(ref.expired() for ref in streams)
     assert outputs.vectors.base is None
 
 

@@ -12,7 +12,7 @@ import farm
 from farm.errors import FarmError
 from farm.models import fingerprints
 from farm.models.checkpoints import find_checkpoint
-from farm.models.kernels import ask_for_no_kernel
+from farm.models.kernels import drop_config_kernels
 from farm.models.model import Model
 from farm.models.network import load_network
 from tests import tiny
@@ -54,7 +54,7 @@ def test_missing_weights_are_not_made_up(tmp_path):
     file = tiny.save(tmp_path) / "model.safetensors"
     weights = load_file(file)
     del weights["lm_head.weight"]
-    save_file({name: each.clone() for name, each in weights.items()}, file, {"format": "pt"})
+    save_file({name: weight.clone() for name, weight in weights.items()}, file, {"format": "pt"})
     with pytest.raises(FarmError, match=r"lacks the weights lm_head\.weight"):
         load_network(Model("m", find_checkpoint(str(tmp_path)), "float32"), torch.device("cpu"))
 
@@ -116,7 +116,7 @@ def test_no_pass_may_fetch_a_kernel(model_folder, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["fp8", "mxfp4"])
-def test_a_quantisation_that_needs_a_hub_kernel_is_widened(method):
+def test_a_quantisation_that_needs_a_hub_kernel_is_dequantised(method):
     config = BertConfig(quantization_config={"quant_method": method})
-    ask_for_no_kernel(config)
+    drop_config_kernels(config)
     assert AutoQuantizationConfig.from_dict(config.quantization_config).dequantize

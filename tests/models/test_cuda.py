@@ -16,7 +16,12 @@ from farm.models.training import Training
 from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import command, write_sweep
-from tests.models.test_attention import TREE_CASES, deep_passes, unshared, widely_windowed
+from tests.models.test_attention import (
+    TREE_CASES,
+    deep_passes,
+    unshared_passes,
+    wide_window_network,
+)
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
@@ -34,7 +39,7 @@ def test_cuda_equals_the_cpu_one_prompt_at_a_time(case):
     assert_agrees(tiny.network(case).cuda(), tiny.network(case))
 
 
-def wide_enough(case):
+def wide_head_network(case):
     """Flex attention needs heads of 16 channels or more."""
     changes = {"hidden_size": 64} | {k: 16 for k in ["head_dim"] if k in tiny.CONFIGS[case]}
     if case == "opt":
@@ -42,17 +47,17 @@ def wide_enough(case):
     if case.endswith("longrope"):
         factors = {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
         changes["rope_parameters"] = tiny.LONGROPE["rope_parameters"] | factors
-    return widely_windowed(case, **changes)
+    return wide_window_network(case, **changes)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("case", TREE_CASES)
 def test_flex_and_compiled_blocks_agree_and_never_fall_back(case, compiled):
     torch.compiler.reset()
-    lines, passes = [], [*deep_passes(), *unshared([250] * 20)]
-    backend = TransformersBackend(wide_enough(case).cuda(), say=lines.append)
-    outputs = backend.launch(backend.lay_out(passes), LAYERS, compiled=compiled)()
-    vectors, _ = expected_outputs(wide_enough(case), outputs.passes)
+    lines, passes = [], [*deep_passes(), *unshared_passes([250] * 20)]
+    backend = TransformersBackend(wide_head_network(case).cuda(), log=lines.append)
+    outputs = backend.launch(backend.prepare(passes), LAYERS, compiled=compiled)()
+    vectors, _ = expected_outputs(wide_head_network(case), outputs.passes)
     assert literal.relative_error(outputs.vectors, vectors) < 1e-4
     assert lines == []
 
@@ -62,11 +67,18 @@ def test_flex_and_compiled_blocks_agree_and_never_fall_back(case, compiled):
 def test_a_launch_never_waits_and_reads_arrive_pinned_in_the_models_dtype(dtype, compiled):
     edit, lines = Edit("", "reflect", (1,), np.ones(64, np.float32)), []
     passes = [
-        Pass(one.name, one.tokens, one.reads[:1], one.reads[:1], edit, (0,))
-        for one in (*deep_passes(), *unshared([250] * 20))
+        Pass(
+            forward_pass.name,
+            forward_pass.tokens,
+            forward_pass.reads[:1],
+            forward_pass.reads[:1],
+            edit,
+            (0,),
+        )
+        for forward_pass in (*deep_passes(), *unshared_passes([250] * 20))
     ]
-    backend = TransformersBackend(wide_enough("llama").to("cuda", dtype), say=lines.append)
-    batches = backend.lay_out(passes)
+    backend = TransformersBackend(wide_head_network("llama").to("cuda", dtype), log=lines.append)
+    batches = backend.prepare(passes)
     first = backend.launch(batches, LAYERS, compiled=compiled)()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -83,9 +95,9 @@ def test_tf32_rounds_only_where_it_is_asked_for():
         pytest.skip("this GPU has no TF32")
 
     def error(allowed):
-        backend = TransformersBackend(wide_enough("llama").cuda(), tf32=allowed, fast=False)
+        backend = TransformersBackend(wide_head_network("llama").cuda(), tf32=allowed, fast=False)
         outputs = backend.run(deep_passes(), LAYERS)
-        expected, _ = expected_outputs(wide_enough("llama"), outputs.passes)
+        expected, _ = expected_outputs(wide_head_network("llama"), outputs.passes)
         return literal.relative_error(outputs.vectors, expected)
 
     with tf32(True):
@@ -94,9 +106,9 @@ def test_tf32_rounds_only_where_it_is_asked_for():
 
 @pytest.mark.parametrize("case", ["llama", "mistral+window", "gemma2+window"])
 def test_a_text_of_32000_tokens_takes_little_memory(case):
-    backend = TransformersBackend(wide_enough(case).cuda())
+    backend = TransformersBackend(wide_head_network(case).cuda())
     torch.cuda.reset_peak_memory_stats()
-    backend.run(unshared([32_000]), LAYERS)
+    backend.run(unshared_passes([32_000]), LAYERS)
     assert torch.cuda.max_memory_allocated() < 2**29
 
 
@@ -113,11 +125,13 @@ def test_a_model_spread_over_gpus(model_folder):
     assert_agrees(network, tiny.network())
 
 
-def test_an_edit():
+def test_an_edit_on_cuda_equals_a_plain_hook():
     edit = Edit("", "add", (1,), np.ones(tiny.WIDTH, np.float32))
-    one = Pass("", (3, 4, 5, 6), (Span(3, 4),), edit=edit, edited=(1,))
-    vectors = TransformersBackend(tiny.network().cuda()).run([one], LAYERS).vectors[:, 0]
-    expected, _ = literal.run_alone(tiny.network(), one.tokens, lambda v: v + 1, (1,), (1,))
+    forward_pass = Pass("", (3, 4, 5, 6), (Span(3, 4),), edit=edit, edited=(1,))
+    vectors = TransformersBackend(tiny.network().cuda()).run([forward_pass], LAYERS).vectors[:, 0]
+    expected, _ = literal.run_alone(
+        tiny.network(), forward_pass.tokens, lambda v: v + 1, (1,), (1,)
+    )
     assert literal.relative_error(vectors, expected[:, 3]) < 1e-4
 
 

@@ -22,19 +22,19 @@ LAYERS = range(tiny.DEPTH + 1)
 DIRECTION, CENTRE = np.random.default_rng(0).normal(size=(2, tiny.WIDTH)).astype(np.float32)
 ADD = Edit("up", "add", (1, 2), DIRECTION, strength=2)
 CLEAN = Pass("clean", tuple(range(10, 30)), (Span(3, 4), Span(19, 20)), answers=(Span(18, 20),))
-AT = (8, 9, 14)
+EDITED_TOKENS = (8, 9, 14)
 
 
-def edited(edit, one=CLEAN, at=AT):
-    return replace(one, name=edit.name, edit=edit, edited=at)
+def edited(edit, forward_pass=CLEAN, at=EDITED_TOKENS):
+    return replace(forward_pass, name=edit.name, edit=edit, edited=at)
 
 
 def by_pass(network, passes):
     """Each pass's vectors by layer and read, and its answer."""
     outputs = TransformersBackend(network).run(passes, LAYERS)
     vectors = np.split(outputs.vectors, len(passes), axis=1)
-    found = dict(zip(outputs.passes, zip(vectors, outputs.log_probs, strict=True), strict=True))
-    return [found[one] for one in passes]
+    results = dict(zip(outputs.passes, zip(vectors, outputs.log_probs, strict=True), strict=True))
+    return [results[p] for p in passes]
 
 
 def formula(kind, strength):
@@ -57,12 +57,20 @@ def test_edits_in_one_batch_equal_plain_hooks_and_leave_the_clean_prompt_alone(c
         for layers, strength in [((1, 2), 1), ((0, 3), 0.5)]
     ]
     passes = [CLEAN, fork]
-    passes += [edited(e, one, at) for e in edits for one in passes for at in (AT, (8, 19))]
-    for one, (vectors, answer) in zip(passes, by_pass(network, passes), strict=True):
-        how = (formula(one.edit.kind, one.edit.strength), one.edit.layers) if one.edit else ()
-        streams, logs = literal.run_alone(network, one.tokens, *how, at=one.edited)
+    passes += [edited(e, p, at) for e in edits for p in passes for at in (EDITED_TOKENS, (8, 19))]
+    for forward_pass, (vectors, answer) in zip(passes, by_pass(network, passes), strict=True):
+        how = (
+            (formula(forward_pass.edit.kind, forward_pass.edit.strength), forward_pass.edit.layers)
+            if forward_pass.edit
+            else ()
+        )
+        streams, logs = literal.run_alone(
+            network, forward_pass.tokens, *how, at=forward_pass.edited
+        )
         assert literal.relative_error(vectors, streams[:, [3, 19]]) < 1e-4
-        assert answer == pytest.approx(literal.log_prob(logs, one.tokens, 18, 20), rel=1e-4)
+        assert answer == pytest.approx(
+            literal.log_prob(logs, forward_pass.tokens, 18, 20), rel=1e-4
+        )
 
 
 @pytest.mark.parametrize("kind", ["add", "project-out", "reflect"])
@@ -77,7 +85,7 @@ def test_strength_zero_is_the_clean_run(kind, dtype):
 
 def test_a_later_token_changes_one_layer_after_the_first_edit_and_an_earlier_one_never():
     network = tiny.network()
-    ((clean, _),), ((vectors, _),) = (by_pass(network, [one]) for one in (CLEAN, edited(ADD)))
+    ((clean, _),), ((vectors, _),) = (by_pass(network, [p]) for p in (CLEAN, edited(ADD)))
     np.testing.assert_array_equal(vectors[:, 0], clean[:, 0])
     np.testing.assert_array_equal(vectors[:2, 1], clean[:2, 1])
     assert literal.relative_error(vectors[2, 1], clean[2, 1]) > 0.01
@@ -115,12 +123,12 @@ def test_no_hook_survives_an_exception():
     with network.model.layers[2].register_forward_pre_hook(lambda *_: 1 / 0):  # noqa: SIM117
         with pytest.raises(ZeroDivisionError):
             by_pass(network, [edited(ADD)])
-    assert not any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
     np.testing.assert_array_equal(by_pass(network, [CLEAN])[0][0], before)
 
 
 @pytest.mark.parametrize("skipped", range(tiny.DEPTH))
-def test_a_block_for_images_hands_on_its_input_and_takes_edits(skipped):
+def test_an_image_block_passes_its_input_through_and_takes_edits(skipped):
     network = tiny.network("mllama", cross_attention_layers=[skipped])
     before, after = (edited(replace(ADD, layers=(n,)), at=(3,)) for n in (skipped, skipped + 1))
     (clean, _), (early, answer), (late, same) = by_pass(network, [CLEAN, before, after])

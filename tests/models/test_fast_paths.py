@@ -11,7 +11,7 @@ from farm.models.backends.hf import flex_attention
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.edits import Edit
 from tests import literal, tiny
-from tests.models.test_attention import deep_passes, unshared, widely_windowed
+from tests.models.test_attention import deep_passes, unshared_passes, wide_window_network
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
@@ -27,11 +27,11 @@ def uncompiled():
 
 
 def run(network, passes, *, compiled=True, times=1):
-    """The lines that it says. The vectors are right whichever path they take."""
+    """Returns the logged lines, and checks that the vectors are right whichever path they take."""
     lines = []
-    backend = TransformersBackend(network, fast=True, say=lines.append)
+    backend = TransformersBackend(network, fast=True, log=lines.append)
     for _ in range(times):
-        outputs = backend.launch(backend.lay_out(passes), LAYERS, compiled=compiled)()
+        outputs = backend.launch(backend.prepare(passes), LAYERS, compiled=compiled)()
         vectors, log_probs = expected_outputs(network, outputs.passes)
         assert literal.relative_error(outputs.vectors, vectors) < 1e-4
         assert outputs.log_probs == pytest.approx(log_probs, rel=1e-4)
@@ -39,8 +39,8 @@ def run(network, passes, *, compiled=True, times=1):
     return lines
 
 
-def compiler(monkeypatch, change):
-    """Stands in for torch's. `change` gets each call's number and output."""
+def fake_compiler(monkeypatch, change):
+    """Replaces `torch.compile`. `change` gets each call's number and output."""
     calls = []
 
     def compile(forward, **_):
@@ -61,9 +61,11 @@ def fail(*_):
     raise RuntimeError("No C compiler was found.\nMany more lines.")
 
 
-@pytest.mark.parametrize("passes", [branching_passes(), unshared([50, 50])], ids=["tree", "rows"])
+@pytest.mark.parametrize(
+    "passes", [branching_passes(), unshared_passes([50, 50])], ids=["tree", "rows"]
+)
 def test_blocks_are_compiled_only_when_asked_and_checked_once(uncompiled, monkeypatch, passes):
-    calls = compiler(monkeypatch, lambda _, output: output)
+    calls = fake_compiler(monkeypatch, lambda _, output: output)
     assert run(tiny.network(), passes, compiled=False) == calls == []
     assert run(tiny.network(), passes, times=2) == []
     # Two batches through two blocks to check, and then two runs through all.
@@ -81,7 +83,7 @@ def test_blocks_are_compiled_only_when_asked_and_checked_once(uncompiled, monkey
     ids=["at once", "wrong", "nan", "after its check"],
 )
 def test_compiled_blocks_fall_back_with_one_line(uncompiled, monkeypatch, change, reason):
-    compiler(monkeypatch, change)
+    fake_compiler(monkeypatch, change)
     (line,) = run(tiny.network(), branching_passes(), times=2)
     assert line.startswith(f"{NO_COMPILED_FLEX} ({reason}")
     assert "\n" not in line
@@ -96,8 +98,8 @@ def test_a_flex_mask_that_ignores_a_window_is_caught_in_bfloat16(uncompiled, mon
     network, lines = tiny.network("mistral+window").bfloat16(), []
 
     def vectors(**options):
-        backend = TransformersBackend(network, say=lines.append, **options)
-        return backend.launch(backend.lay_out(branching_passes()), LAYERS, compiled=True)().vectors
+        backend = TransformersBackend(network, log=lines.append, **options)
+        return backend.launch(backend.prepare(branching_passes()), LAYERS, compiled=True)().vectors
 
     vectors(fast=True)
     assert lines == []
@@ -120,14 +122,14 @@ def test_torch_traces_blocks_whole_and_hooks_still_read_and_edit(case, monkeypat
     torch.compiler.reset()
     real = partial(torch.compile, backend=backend, fullgraph=True)
     monkeypatch.setattr(torch, "compile", lambda f, options=None, **keys: real(f, **keys))
-    network, lines = widely_windowed(case), []
-    fast = TransformersBackend(network, fast=True, say=lines.append)
+    network, lines = wide_window_network(case), []
+    fast = TransformersBackend(network, fast=True, log=lines.append)
     edit = Edit("", "add", (1,), np.ones(tiny.WIDTH, np.float32))
     counts = []
     for seed in range(4):
-        passes = [replace(one, edit=edit, edited=(40,)) for one in deep_passes(seed)]
-        passes += unshared([250 - seed] * (5 + seed))
-        outputs = fast.launch(fast.lay_out(passes), LAYERS, compiled=True)()
+        passes = [replace(p, edit=edit, edited=(40,)) for p in deep_passes(seed)]
+        passes += unshared_passes([250 - seed] * (5 + seed))
+        outputs = fast.launch(fast.prepare(passes), LAYERS, compiled=True)()
         plain = TransformersBackend(network).run(passes, LAYERS)
         assert literal.relative_error(outputs.vectors, plain.vectors) < 1e-4
         counts.append(len(graphs))

@@ -56,14 +56,20 @@ def assert_agrees(backend, built):
     edit = Edit("", "add", (1,), direction)
     edited = replace(passes()[0], edit=edit, edited=(5,))
     outputs = backend.run([*passes(), edited], range(text.num_hidden_layers + 1))
-    for number, one in enumerate(outputs.passes):
+    for number, forward_pass in enumerate(outputs.passes):
         streams, logs = literal.run_alone(
-            built, one.tokens, lambda h: h + torch.tensor(direction), edit.layers, one.edited
+            built,
+            forward_pass.tokens,
+            lambda h: h + torch.tensor(direction),
+            edit.layers,
+            forward_pass.edited,
         )
-        expected = np.stack([streams[:, slice(*span)].mean(axis=1) for span in one.reads], axis=1)
-        found = outputs.vectors[:, 2 * number : 2 * number + 2]
-        assert literal.relative_error(found, expected) < 1e-4
-        answer = literal.log_prob(logs, one.tokens, *one.answers[0])
+        expected = np.stack(
+            [streams[:, slice(*span)].mean(axis=1) for span in forward_pass.reads], axis=1
+        )
+        actual = outputs.vectors[:, 2 * number : 2 * number + 2]
+        assert literal.relative_error(actual, expected) < 1e-4
+        answer = literal.log_prob(logs, forward_pass.tokens, *forward_pass.answers[0])
         assert outputs.log_probs[number] == pytest.approx(answer, rel=1e-4)
 
 
@@ -106,8 +112,8 @@ def test_an_architecture_agrees_with_plain_transformers_or_is_refused_in_one_lin
         "unbuilt": UNBUILT,
     }
     expected = next((name for name, kinds in lists.items() if kind in kinds.split()), "agrees")
-    found, error = outcome(kind, tmp_path)
-    assert found == expected, error
-    if found == "unbuilt":
+    actual, error = outcome(kind, tmp_path)
+    assert actual == expected, error
+    if actual == "unbuilt":
         pytest.skip("no tiny model of this architecture can be built")
     assert "\n" not in str(error)

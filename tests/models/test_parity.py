@@ -15,7 +15,7 @@ from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.backends.hf.batches import Batch
 from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Model
-from farm.models.reference import MOST_TOLERANCE, TOLERANCE
+from farm.models.reference import MAX_TOLERANCE, TOLERANCE
 from farm.models.tokens import Tokenizer
 from tests import literal, tiny
 from tests.helpers import open_backend, prompts, write_sweep
@@ -24,14 +24,14 @@ from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 TEXTS = ("A", "The city is in South Korea", "The city is in South Africa", "1 2 3 4 5 6 7 8 9 " * 3)
 
 
-def opened(folder, dtype="bfloat16"):
+def open_model(folder, dtype="bfloat16"):
     model = Model("m", find_checkpoint(str(folder)), dtype)
     return open_backend(model, Tokenizer(model.checkpoint).encode(prompts(*TEXTS)))
 
 
 @pytest.mark.parametrize("case", tiny.CONFIGS)
-def test_a_sound_model_keeps_its_fast_path(tmp_path, case):
-    backend, remark = opened(tiny.save(tmp_path, tiny.network(case)))
+def test_a_correct_model_keeps_its_fast_path(tmp_path, case):
+    backend, remark = open_model(tiny.save(tmp_path, tiny.network(case)))
     padded = f" It runs in padded batches, as {case.partition('+')[0]} gets no prefix trees."
     assert (backend.trees, remark) == ((True, "") if case in tiny.TREE_CONFIGS else (False, padded))
 
@@ -53,7 +53,7 @@ def test_a_wrong_mask_in_a_late_kind_of_block_is_caught_in_bfloat16(tmp_path, mo
     assert find_checkpoint(str(folder)).check_blocks == 4
     assert cli("check", folder).err.startswith("A run will use prefix trees")
     monkeypatch.setitem(TREE_ARCHITECTURES, "qwen2", "none")
-    backend, remark = opened(folder)
+    backend, remark = open_model(folder)
     assert not backend.trees
     assert "padded batches, as prefix trees differ" in remark
     rows = json.loads(cli("check", folder, "--format", "json").out)
@@ -63,17 +63,17 @@ def test_a_wrong_mask_in_a_late_kind_of_block_is_caught_in_bfloat16(tmp_path, mo
     assert rows[1]["last_read"] == "'.'"
 
 
-def test_a_model_that_no_way_gets_right_is_stopped(model_folder, monkeypatch, cli):
-    laid_out = Batch.of
+def test_a_model_that_fails_on_every_path_is_refused(model_folder, monkeypatch, cli):
+    batch_of = Batch.of
 
     def shifted(*arguments, **options):
-        batch = laid_out(*arguments, **options)
+        batch = batch_of(*arguments, **options)
         batch.tokens[:] = np.roll(batch.tokens, 1, axis=1)
         return batch
 
     monkeypatch.setattr(Batch, "of", shifted)
     with pytest.raises(farm.FarmError, match="none of its vectors is used"):
-        opened(model_folder)
+        open_model(model_folder)
     assert "does not agree" in cli("check", model_folder).status
 
 
@@ -102,15 +102,15 @@ def test_the_reference_is_pefts_own_model_with_nothing_merged(tmp_path):
     checkpoint = find_checkpoint(str(folder))
     model = Model("m", checkpoint, "float32", tuning=find_tuning(str(adapter), checkpoint))
     passes = branching_passes()
-    taken = plain.run_plainly(model, torch.device("cpu"), passes, tiny.DEPTH).values()
+    taken = plain.run_reference(model, torch.device("cpu"), passes, tiny.DEPTH).values()
     with warnings.catch_warnings(action="ignore"):
         own = PeftModel.from_pretrained(tiny.network("gemma"), adapter)
     vectors, log_probs = expected_outputs(own, passes)
-    assert literal.relative_error(np.hstack([each.vectors for each in taken]), vectors) < 1e-5
-    assert np.hstack([each.log_probs for each in taken]) == pytest.approx(log_probs, rel=1e-5)
+    assert literal.relative_error(np.hstack([output.vectors for output in taken]), vectors) < 1e-5
+    assert np.hstack([output.log_probs for output in taken]) == pytest.approx(log_probs, rel=1e-5)
 
 
-def test_a_quiet_model_is_held_to_the_least_tolerance(model_folder, monkeypatch):
+def test_a_model_with_little_rounding_noise_gets_the_minimum_tolerance(model_folder, monkeypatch):
     def spoil(network):
         network.model.embed_tokens.weight.data *= 1 + 3 * TOLERANCE
 
@@ -123,7 +123,7 @@ def test_a_quiet_model_is_held_to_the_least_tolerance(model_folder, monkeypatch)
 def test_a_noisy_model_agrees_and_a_wrong_mask_in_it_still_fails(monkeypatch):
     rows = farm.check("EleutherAI/pythia-160m", gpus=0)
     assert (set(rows["way"]), rows["agrees"].all()) == ({"prefix trees"}, True)
-    assert TOLERANCE < rows["tolerance"].max() <= MOST_TOLERANCE
+    assert TOLERANCE < rows["tolerance"].max() <= MAX_TOLERANCE
     # The mildest of wrong masks: the long prompt's last tokens do not see its first.
     monkeypatch.setattr("farm.models.backends.hf.inputs.sliding_window", lambda _: 590)
     monkeypatch.setattr("farm.models.backends.hf.batches.sliding_window", lambda _: 590)
@@ -134,12 +134,12 @@ def test_a_noisy_model_agrees_and_a_wrong_mask_in_it_still_fails(monkeypatch):
 def test_a_model_that_does_not_load_in_part_is_checked_whole(tmp_path, monkeypatch):
     folder = tiny.save(tmp_path, tiny.network("gemma4_text+per-layer-inputs"))
     assert find_checkpoint(str(folder)).check_blocks == tiny.DEPTH
-    monkeypatch.setattr("farm.models.architectures.TIED_TO_DEPTH", ())
+    monkeypatch.setattr("farm.models.architectures.DEPTH_DEPENDENT_KEYS", ())
     assert find_checkpoint(str(folder)).check_blocks == 2
-    assert "gets no prefix trees" in opened(folder)[1]
-    monkeypatch.setattr(parity, "fits_in_float32", lambda *_, **__: False)
+    assert "gets no prefix trees" in open_model(folder)[1]
+    monkeypatch.setattr(parity, "has_room_for_float32", lambda *_, **__: False)
     with pytest.raises(farm.FarmError, match="plain transformers does not run it"):
-        opened(folder)
+        open_model(folder)
 
 
 def test_a_models_own_code_runs_only_when_asked_for(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import prompts
 
-ONE = Pass("", (3, 4, 5), (Span(2, 3),), (Span(2, 3),))
+PASS = Pass("", (3, 4, 5), (Span(2, 3),), (Span(2, 3),))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_tf32_has_a_key_of_its_own_and_float32s_weights(model_folder):
     assert load_network(rounded, torch.device("cpu")).dtype == torch.float32
 
 
-def is_allowed():
+def is_tf32_allowed():
     return torch.backends.cuda.matmul.allow_tf32
 
 
@@ -65,28 +65,32 @@ def is_allowed():
 def test_tf32_is_for_the_blocks_of_a_model_that_asks_for_it(of_process, asked):
     network, seen = tiny.network(), []
     for module in (network.model.rotary_emb, network.model.layers[-1].mlp, network.lm_head):
-        module.register_forward_hook(lambda *_: seen.append(is_allowed()))
+        module.register_forward_hook(lambda *_: seen.append(is_tf32_allowed()))
     with tf32(of_process):
-        TransformersBackend(network, tf32=asked).run([ONE], [1])
-        assert (seen, is_allowed()) == ([False, asked, False], of_process)
+        TransformersBackend(network, tf32=asked).run([PASS], [1])
+        assert (seen, is_tf32_allowed()) == ([False, asked, False], of_process)
 
 
 @pytest.mark.parametrize("asked", [False, True])
 def test_gradients_take_the_models_precision(asked):
     network, seen = tiny.network(), []
-    network.model.norm.weight.register_hook(lambda _: seen.append(is_allowed()))
+    network.model.norm.weight.register_hook(lambda _: seen.append(is_tf32_allowed()))
     schedule = Schedule("full", 1, 1e-3, 1, 1, 1, "published")
     with tf32(not asked):
-        Training(network, schedule, [ONE], [ONE], tf32=asked).advance()
+        Training(network, schedule, [PASS], [PASS], tf32=asked).advance()
     assert seen == [asked]
 
 
 def test_the_load_check_never_uses_tf32(model_folder):
     model, seen = Model("m", find_checkpoint(str(model_folder)), "tf32"), set()
-    samples = CheckPrompts.of(Tokenizer(model.checkpoint).encode(prompts("A b")), model.checkpoint)
-    hook = torch.nn.modules.module.register_module_forward_hook(lambda *_: seen.add(is_allowed()))
+    check_prompts = CheckPrompts.of(
+        Tokenizer(model.checkpoint).encode(prompts("A b")), model.checkpoint
+    )
+    hook = torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: seen.add(is_tf32_allowed())
+    )
     with tf32(True), hook:
-        trees_are_safe(model, torch.device("cpu"), samples.passes)
+        trees_are_safe(model, torch.device("cpu"), check_prompts.passes)
     assert seen == {False}
 
 

@@ -20,8 +20,8 @@ from farm.models.model import Model
 from farm.util.hashing import digest
 from tests import literal, tiny
 from tests.helpers import write_sweep
-from tests.models.test_parity import opened
-from tests.pipeline.test_replica import TOKENS, Bench
+from tests.models.test_parity import open_model
+from tests.pipeline.test_replica import TOKENS, ReplicaHarness
 from tests.quirky.test_tuning import FULL, LORA, plan_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -43,7 +43,7 @@ def matrices(network):
     return {name: w.data for name, w in network.named_parameters() if name.endswith("proj.weight")}
 
 
-def declare(folder, **quantisation):
+def set_quantisation(folder, **quantisation):
     file = folder / "config.json"
     file.write_text(
         json.dumps(json.loads(file.read_text()) | {"quantization_config": quantisation})
@@ -53,7 +53,7 @@ def declare(folder, **quantisation):
 
 def rewrite(folder, tensors, dropped=()):
     file = folder / "model.safetensors"
-    kept = {name: each.clone() for name, each in load_file(file).items() if name not in dropped}
+    kept = {name: tensor.clone() for name, tensor in load_file(file).items() if name not in dropped}
     save_file(kept | tensors, file, {"format": "pt"})
 
 
@@ -67,7 +67,9 @@ def fp8(folder, suffix="_scale_inv"):
         tensors |= {name: (weight / spread).to(FP8), name + suffix: scales}
         weight.copy_(tensors[name].float() * spread)
     rewrite(folder, tensors)
-    declare(folder, quant_method="fp8", activation_scheme="dynamic", weight_block_size=[BLOCK] * 2)
+    set_quantisation(
+        folder, quant_method="fp8", activation_scheme="dynamic", weight_block_size=[BLOCK] * 2
+    )
     return network
 
 
@@ -83,7 +85,7 @@ def mxfp4(folder):
         tensors[f"{name}_scales"] = (powers + 127).byte()
         weight.copy_((FP4[codes] * 2.0 ** powers[..., None]).flatten(2).mT)
     rewrite(folder, tensors, experts)
-    declare(folder, quant_method="mxfp4")
+    set_quantisation(folder, quant_method="mxfp4")
     return network
 
 
@@ -139,12 +141,12 @@ def last_vector(network):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "most"), [("float32", 1e-5), ("float16", 0.01), ("bfloat16", 0.05)]
+    ("dtype", "tolerance"), [("float32", 1e-5), ("float16", 0.01), ("bfloat16", 0.05)]
 )
-def test_a_replica_stores_the_vectors_of_the_rounded_weights(quantised, tmp_path, dtype, most):
+def test_a_replica_stores_the_vectors_of_the_rounded_weights(quantised, tmp_path, dtype, tolerance):
     folder, rounded = quantised
-    found = Bench(tmp_path).vector(Model("m", find_checkpoint(str(folder)), dtype))
-    assert literal.relative_error(found, last_vector(rounded)) < most
+    actual = ReplicaHarness(tmp_path).vector(Model("m", find_checkpoint(str(folder)), dtype))
+    assert literal.relative_error(actual, last_vector(rounded)) < tolerance
 
 
 def test_the_check_is_as_strict_as_ever_and_a_wrong_mask_fails_it(quantised, monkeypatch, cli):
@@ -154,15 +156,17 @@ def test_the_check_is_as_strict_as_ever_and_a_wrong_mask_fails_it(quantised, mon
     monkeypatch.setitem(TREE_ARCHITECTURES, rounded.config.model_type, "none")
     rows = farm.check(folder, gpus=0).filter(prompt="long")
     assert rows["way", "agrees"].rows() == [("prefix trees", False), ("padded batches", True)]
-    assert "as prefix trees differ" in opened(folder)[1]
+    assert "as prefix trees differ" in open_model(folder)[1]
 
 
 @pytest.mark.parametrize("schedule", [LORA, FULL], ids=["lora", "full"])
 def test_a_fine_tune_is_that_of_the_rounded_weights(quantised, tmp_path, schedule):
     folder, rounded = quantised
-    bench, vectors = Bench(tmp_path / "store"), []
-    for each in (folder, tiny.save(tmp_path / "rounded", rounded)):
-        vectors.append(bench.vector(bench.fine_tune(plan_of(each, replace(schedule, steps=2)))))
+    harness, vectors = ReplicaHarness(tmp_path / "store"), []
+    for source in (folder, tiny.save(tmp_path / "rounded", rounded)):
+        vectors.append(
+            harness.vector(harness.fine_tune(plan_of(source, replace(schedule, steps=2))))
+        )
     assert (
         literal.relative_error(*vectors)
         < 1e-3
@@ -212,17 +216,17 @@ def test_a_missing_package_is_named_before_any_weights_are_read(tmp_path, settin
     with pytest.raises(
         FarmError, match=f"is quantised with .*pip install.*({package}).*every node"
     ):
-        find_checkpoint(str(declare(tmp_path, **settings)))
+        find_checkpoint(str(set_quantisation(tmp_path, **settings)))
 
 
 @pytest.mark.parametrize("settings", [{"quant_method": "modelopt"}, {"group_size": 64, "bits": 4}])
 def test_an_unknown_method_is_refused(tmp_path, settings):
     with pytest.raises(FarmError, match="which transformers does not read"):
-        find_checkpoint(str(declare(tiny.save(tmp_path), **settings)))
+        find_checkpoint(str(set_quantisation(tiny.save(tmp_path), **settings)))
 
 
 def test_weights_that_stay_quantised_are_not_fine_tuned(tmp_path):
-    folder = declare(tiny.save(tmp_path / "model"), quant_method="gptq", bits=4)
+    folder = set_quantisation(tiny.save(tmp_path / "model"), quant_method="gptq", bits=4)
     study = {"kind": "quirky", "dataset": "addition", "samples": 400, "intervene": False}
     with pytest.raises(FarmError, match="cannot be fine-tuned in gptq"):
         farm.plan(write_sweep(tmp_path / "sweep.yaml", [folder], study))

@@ -30,9 +30,11 @@ def test_a_token_that_spans_the_join_belongs_to_the_answer(model_folder):
     first, second = load(model_folder).encode(pair)
     assert first.tokens == tuple(tiny.tokenizer().encode("The Answer"))
     assert decode(first, first.span("answer")).endswith("Answer")
-    one, other = answer_spans(first, second, "answer")
-    assert first.tokens[: one.start] == second.tokens[: other.start]
-    assert decode(first, one).removesuffix("wer") == decode(second, other).removesuffix("el")
+    first_span, second_span = answer_spans(first, second, "answer")
+    assert first.tokens[: first_span.start] == second.tokens[: second_span.start]
+    assert decode(first, first_span).removesuffix("wer") == decode(
+        second, second_span
+    ).removesuffix("el")
 
 
 def test_positions_follow_merged_punctuation_and_skip_a_closing_token(tmp_path):
@@ -68,8 +70,8 @@ def test_truncation_keeps_the_two_sides_of_a_pair_aligned(tmp_path):
     pair = [prompt(f"0123456789abcdefg is {word}.", answer=word) for word in ("correct", "wrong")]
     first, second = load(folder, truncate=True).encode(pair)
     assert len(first.tokens) < len(second.tokens) == 16
-    one, other = answer_spans(first, second, "answer")
-    assert (decode(first, one), decode(second, other)) == (" correct", " wrong")
+    first_span, second_span = answer_spans(first, second, "answer")
+    assert (decode(first, first_span), decode(second, second_span)) == (" correct", " wrong")
 
 
 @pytest.mark.parametrize("case", ["gemma", "llama", "gpt2", "qwen2"])
@@ -85,9 +87,9 @@ def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_p
     with pytest.raises(FarmError, match=r"texts.csv, row 2: 32 tokens.*takes 16"):
         load(folder).encode(texts)
     _, *long = load(folder, truncate=True).encode(texts)
-    assert [len(each.tokens) for each in long] == [16, 16]
-    assert [each.tokens[0] for each in long] == [0, 0]
-    assert [decode(each, *each.locate(LAST)) for each in long] == ["x", "y"]
+    assert [len(encoding.tokens) for encoding in long] == [16, 16]
+    assert [encoding.tokens[0] for encoding in long] == [0, 0]
+    assert [decode(encoding, *encoding.locate(LAST)) for encoding in long] == ["x", "y"]
     with pytest.raises(FarmError, match='truncation would cut "premise"'):
         load(folder, truncate=True).encode([prompt("q" + "z" * 30, premise="q")])
 

@@ -17,19 +17,19 @@ def random_passes(seed):
 def test_a_tree_has_one_node_for_each_distinct_prefix(seed):
     passes = random_passes(seed)
     tree, paths = build_trie(passes)
-    prefixes = {one.tokens[: n + 1] for one in passes for n in range(len(one.tokens))}
+    prefixes = {p.tokens[: n + 1] for p in passes for n in range(len(p.tokens))}
     assert len(tree) == sum(new_nodes(passes)) == len(prefixes)
-    for one, path in zip(passes, paths, strict=True):
-        assert tuple(tree.tokens[node] for node in path) == one.tokens
+    for forward_pass, path in zip(passes, paths, strict=True):
+        assert tuple(tree.tokens[node] for node in path) == forward_pass.tokens
         assert [tree.depths[node] for node in path] == list(range(len(path)))
         assert [node for node in range(len(tree)) if node <= path[-1] < tree.ends[node]] == path
 
 
 @pytest.mark.parametrize("nodes", [1, 12, 40])
-def test_cutting_keeps_every_pass_and_the_budget(nodes):
+def test_partition_keeps_every_pass_and_the_budget(nodes):
     passes = random_passes(0)
     runs = partition(passes, nodes=nodes, reads=7)
-    assert [one for run in runs for one in run] == passes
+    assert [p for run in runs for p in run] == passes
     for run in runs:
         first = len(run[0].tokens)
         assert sum(new_nodes(run)) <= max(nodes, first + min(first, nodes))

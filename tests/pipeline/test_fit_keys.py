@@ -18,7 +18,7 @@ from farm.store.tables import PartWriter
 from tests.helpers import ROOT, command
 
 
-class Plain(Fitter):
+class HoldingFitter(Fitter):
     def __init__(self, held):
         self.held = held
 
@@ -28,11 +28,11 @@ class Plain(Fitter):
 
 
 @dataclass(frozen=True)
-class Terse:
+class ConstantRepr:
     value: int
 
     def __repr__(self):
-        return "Terse"
+        return "ConstantRepr"
 
 
 def local_class(power):
@@ -56,7 +56,11 @@ def values():
         *(np.zeros(shape, kind) for shape in [(2, 3), (3, 2)] for kind in ("f4", "i4")),
         *(torch.zeros((), dtype=kind) for kind in (torch.bfloat16, torch.float16)),
         *(torch.arange(4.0)[n::2] for n in (0, 1)),
-        *(make(n) for make in (Terse, Plain, local_class, lambda n: lambda: n) for n in (1, 2)),
+        *(
+            make(n)
+            for make in (ConstantRepr, HoldingFitter, local_class, lambda n: lambda: n)
+            for n in (1, 2)
+        ),
         *(1, 1.0, True, "1", None, (1,), [1], {1}, {"a": 1}, {"a": 2}, set("abcdef")),
         *(np.mean, np.sum, torch.tanh, torch.relu, lambda x: x + 1, lambda x: x - 1),
         StandardisedLogistic((1.0,)),
@@ -68,18 +72,18 @@ def key(fitter, labels=(0, 1)):
 
 
 def keys():
-    return [key(Plain(value)) for value in values()]
+    return [key(HoldingFitter(value)) for value in values()]
 
 
 def test_fitters_that_differ_in_anything_have_different_keys():
-    found = [*keys(), key(Plain(1), labels=(1, 0))]
-    assert len(set(found) - {None}) == len(found)
+    all_keys = [*keys(), key(HoldingFitter(1), labels=(1, 0))]
+    assert len(set(all_keys) - {None}) == len(all_keys)
 
 
 def test_equal_fitters_have_one_key_however_they_were_built():
     assert keys() == keys()
     row = np.ones(3)
-    assert key(Plain([row, row])) == key(Plain([row, np.ones(6)[::2]]))
+    assert key(HoldingFitter([row, row])) == key(HoldingFitter([row, np.ones(6)[::2]]))
 
 
 @pytest.mark.slow
@@ -90,17 +94,17 @@ def test_keys_are_the_same_in_another_process():
 
 
 def test_a_fitter_is_fitted_once_unless_it_has_no_key(tmp_path):
-    folder, vectors = Storage.create(tmp_path), np.eye(2, dtype=np.float32)
-    write_shard(folder, "m", ["a", "b"], (1,), [vectors])
+    storage, vectors = Storage.create(tmp_path), np.eye(2, dtype=np.float32)
+    write_shard(storage, "m", ["a", "b"], (1,), [vectors])
 
     def fitted(held):
-        fitter = Plain(held)
+        fitter = HoldingFitter(held)
         fits = {row: Fit(fitter, ("all",), (0,), (row,)) for row in (0, 1)}
         request = ProbeLayer(1, {"all": Slice(("a", "b"))}, lambda layer: ({}, layer.fits), fits)
-        found, counts = probe_layer(
-            PartWriter(folder, {}, "0"), LayerTask.plan(request, Index(folder, "m"))
+        candidates, counts = probe_layer(
+            PartWriter(storage, {}, "0"), LayerTask.plan(request, Index(storage, "m"))
         )
-        assert [found[row][0].probe.direction.tolist() for row in fits] == vectors.tolist()
+        assert [candidates[row][0].probe.direction.tolist() for row in fits] == vectors.tolist()
         return counts.probes_fitted
 
     assert [fitted(spike(at)) for at in (2000, 2000, 2001)] == [2, 0, 2]

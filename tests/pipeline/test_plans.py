@@ -34,7 +34,7 @@ def tasks_of(model, store, asked, layers, positions=(LAST,), stored=()):
     plan = ExtractionPlan(Extract(asked, positions, layers), model, Tokenizer(model.checkpoint))
     index = Index(Storage(store), model.key)
     for task in stored:
-        keys = [one.key(model.key, span) for one in task.passes for span in one.reads]
+        keys = [p.key(model.key, span) for p in task.passes for span in p.reads]
         index.add(Shard("", keys, task.layers))
     return list(plan.tasks(index, {}))
 
@@ -56,10 +56,10 @@ def test_a_shard_of_many_tokens_a_text_stays_within_its_bytes(model, tmp_path):
 def test_texts_that_share_nothing_get_shards_of_like_lengths(model, tmp_path):
     asked = prompts(*texts(400))
     tasks = tasks_of(model, tmp_path, asked, [1])
-    lengths = [len(one.tokens) for task in tasks for one in task.passes]
+    lengths = [len(p.tokens) for task in tasks for p in task.passes]
     assert len(tasks) > 5
     assert lengths == sorted(lengths, reverse=True)
-    rows = [one.tokens for task in tasks for one in task.passes]
+    rows = [p.tokens for task in tasks for p in task.passes]
     prefixes = {hash(row[: n + 1]) for row in rows for n in range(len(row))}
     assert sum(task.nodes for task in tasks) == len(prefixes)
 

@@ -39,31 +39,33 @@ def task_of(*tokens):
     return ShardTask([Pass("row", tokens, (Span(len(tokens) - 1, len(tokens)),))], (3,), 1, False)
 
 
-class Bench:
+class ReplicaHarness:
     def __init__(self, store):
-        self.folder, self.replica, self.loads = Storage.create(store), Replica(gpus=0), 0
+        self.storage, self.replica, self.loads = Storage.create(store), Replica(gpus=0), 0
 
     def open(self, model):
         encodings = Tokenizer(model.checkpoint).encode(prompts("The city", "The end"))
-        samples = CheckPrompts.of(encodings, model.checkpoint)
-        self.loads += self.replica.open(self.folder, model, samples, torch.get_num_threads())[0]
+        check_prompts = CheckPrompts.of(encodings, model.checkpoint)
+        self.loads += self.replica.open(
+            self.storage, model, check_prompts, torch.get_num_threads()
+        )[0]
 
     def vector(self, model):
         self.open(model)
         keys = self.replica.extract(task_of(*TOKENS)).result().shard.keys
-        return read_vectors(self.folder, Index(self.folder, model.key).locate(keys, 3))[0]
+        return read_vectors(self.storage, Index(self.storage, model.key).locate(keys, 3))[0]
 
     def fine_tune(self, plan):
         self.open(plan.base)
         self.replica.start_tuning(plan)
         while self.replica.train() < plan.schedule.steps:
             pass
-        return plan.result(self.folder, "tuned").model
+        return plan.result(self.storage, "tuned").model
 
 
 @pytest.fixture
-def bench(tmp_path):
-    return Bench(tmp_path / "store")
+def harness(tmp_path):
+    return ReplicaHarness(tmp_path / "store")
 
 
 @pytest.fixture
@@ -79,19 +81,19 @@ def plain_vector(adapter=None, network=None):
 
 
 def test_fine_tunes_and_their_extractions_share_one_load_and_leave_it_as_it_was(
-    bench, base, model_folder, tmp_path
+    harness, base, model_folder, tmp_path
 ):
-    bench.replica.preload(base)
-    clean = bench.vector(base)
+    harness.replica.preload(base)
+    clean = harness.vector(base)
     plans = [plan_of(model_folder, replace(LORA, steps=steps)) for steps in (3, 5)]
-    tuned = [bench.fine_tune(plan) for plan in plans]
+    tuned = [harness.fine_tune(plan) for plan in plans]
     assert tuned[1].key == train(tmp_path / "alone", plans[1]).model.key
     for model in (*tuned, tuned[0]):
         expected = plain_vector(model.tuning.source)
-        assert literal.relative_error(bench.vector(model), expected) < 1e-5
+        assert literal.relative_error(harness.vector(model), expected) < 1e-5
         assert literal.relative_error(clean, expected) > 1e-3
-    np.testing.assert_array_equal(bench.vector(base), clean)
-    assert bench.loads == 1
+    np.testing.assert_array_equal(harness.vector(base), clean)
+    assert harness.loads == 1
 
 
 def test_checksums_see_one_bit_and_not_the_number_of_threads():
@@ -106,12 +108,12 @@ def test_checksums_see_one_bit_and_not_the_number_of_threads():
     assert checksums(layer) != before
 
 
-def test_a_full_fine_tune_uses_its_weights_up(bench, base, model_folder, tmp_path):
-    clean, full = bench.vector(base), plan_of(model_folder, replace(FULL, steps=2))
-    bench.fine_tune(plan_of(model_folder, replace(LORA, steps=1)))
-    assert bench.fine_tune(full).key == train(tmp_path / "alone", full).model.key
-    np.testing.assert_array_equal(bench.vector(base), clean)
-    assert bench.loads == 2
+def test_base_weights_are_reloaded_after_a_full_fine_tune(harness, base, model_folder, tmp_path):
+    clean, full = harness.vector(base), plan_of(model_folder, replace(FULL, steps=2))
+    harness.fine_tune(plan_of(model_folder, replace(LORA, steps=1)))
+    assert harness.fine_tune(full).key == train(tmp_path / "alone", full).model.key
+    np.testing.assert_array_equal(harness.vector(base), clean)
+    assert harness.loads == 2
 
 
 @pytest.mark.parametrize(
@@ -120,7 +122,7 @@ def test_a_full_fine_tune_uses_its_weights_up(bench, base, model_folder, tmp_pat
     ids=lambda options: next(iter(options)),
 )
 def test_an_adapter_that_changes_other_weights_never_reaches_the_next_model(
-    bench, tmp_path, options
+    harness, tmp_path, options
 ):
     def network():
         return tiny.network(attention_bias=True)
@@ -131,12 +133,12 @@ def test_an_adapter_that_changes_other_weights_never_reaches_the_next_model(
         weight.data += 0.1 * weight.requires_grad
     tuned.save_pretrained(tmp_path / "adapter")
     adapted = replace(base, tuning=find_tuning(str(tmp_path / "adapter"), base.checkpoint))
-    clean, expected = bench.vector(base), plain_vector(tmp_path / "adapter", network())
-    assert literal.relative_error(bench.vector(adapted), expected) < 1e-5
-    np.testing.assert_array_equal(bench.vector(base), clean)
+    clean, expected = harness.vector(base), plain_vector(tmp_path / "adapter", network())
+    assert literal.relative_error(harness.vector(adapted), expected) < 1e-5
+    np.testing.assert_array_equal(harness.vector(base), clean)
 
 
-def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(bench, tmp_path):
+def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(harness, tmp_path):
     def network():
         return tiny.network(tie_word_embeddings=True)
 
@@ -145,7 +147,7 @@ def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(bench, tmp_path):
     get_peft_model(network(), config).save_pretrained(tmp_path / "adapter")
     tuning = find_tuning(str(tmp_path / "adapter"), base.checkpoint)
     adapted, expected = replace(base, tuning=tuning), plain_vector(tmp_path / "adapter", network())
-    assert literal.relative_error(bench.vector(adapted), expected) < 1e-5
+    assert literal.relative_error(harness.vector(adapted), expected) < 1e-5
 
     def error(model):
         alone = plain_vector(network=load_network(model, torch.device("cpu")))
@@ -157,7 +159,7 @@ def test_an_adapter_on_a_tied_head_leaves_the_embeddings_alone(bench, tmp_path):
     assert error(replace(base, tuning=replace(tuning, is_always_merged=True))) > 0.01
 
 
-def test_other_weights_load_only_once_the_last_are_gone(bench, base, tmp_path, monkeypatch):
+def test_old_weights_are_freed_before_new_ones_load(harness, base, tmp_path, monkeypatch):
     alive, load = weakref.WeakSet(), replicas.load_network
 
     def watched(*arguments):
@@ -168,10 +170,10 @@ def test_other_weights_load_only_once_the_last_are_gone(bench, base, tmp_path, m
 
     monkeypatch.setattr(replicas, "load_network", watched)
     folder = tiny.save(tmp_path / "other", tiny.network(seed=1))
-    bench.vector(base)
-    other = bench.vector(Model("other", find_checkpoint(str(folder)), "float32"))
+    harness.vector(base)
+    other = harness.vector(Model("other", find_checkpoint(str(folder)), "float32"))
     assert literal.relative_error(other, plain_vector(network=tiny.network(seed=1))) < 1e-5
-    assert bench.loads == 2
+    assert harness.loads == 2
 
 
 def test_a_check_with_no_room_beside_the_model_runs_on_the_cpu(base, monkeypatch):
@@ -184,28 +186,30 @@ def test_a_check_with_no_room_beside_the_model_runs_on_the_cpu(base, monkeypatch
         return check(model, device, *rest)
 
     monkeypatch.setattr(parity, "check_transformers", crowded)
-    samples = CheckPrompts.of(Tokenizer(base.checkpoint).encode(prompts("A")), base.checkpoint)
-    assert parity.trees_are_safe(base, "balanced", samples.passes) == (True, "")
+    check_prompts = CheckPrompts.of(
+        Tokenizer(base.checkpoint).encode(prompts("A")), base.checkpoint
+    )
+    assert parity.trees_are_safe(base, "balanced", check_prompts.passes) == (True, "")
     assert devices == ["balanced", torch.device("cpu")]
 
 
-def test_the_model_goes_on_while_a_shard_is_written(bench, base, monkeypatch):
+def test_extraction_continues_while_a_shard_is_written(harness, base, monkeypatch):
     may_write, write = threading.Event(), extraction.write_shard
     monkeypatch.setattr(extraction, "write_shard", lambda *a: may_write.wait(60) and write(*a))
-    bench.open(base)
-    written = [bench.replica.extract(task_of(3, 4, n)) for n in range(5)]
-    assert not any(each.done() for each in written)
+    harness.open(base)
+    written = [harness.replica.extract(task_of(3, 4, n)) for n in range(5)]
+    assert not any(future.done() for future in written)
     may_write.set()
-    assert len({each.result().shard.name for each in written}) == 5
+    assert len({future.result().shard.name for future in written}) == 5
 
 
-def test_a_nan_is_named_from_a_writers_thread_and_never_stored(bench, tmp_path):
+def test_a_nan_is_named_from_a_writers_thread_and_never_stored(harness, tmp_path):
     network = tiny.network()
     network.model.embed_tokens.weight.data[9] = float("nan")
-    bench.open(Model("m", find_checkpoint(str(tiny.save(tmp_path / "m", network))), "float32"))
+    harness.open(Model("m", find_checkpoint(str(tiny.save(tmp_path / "m", network))), "float32"))
     with pytest.raises(FarmError, match=r"^row: the model gives NaN"):
-        bench.replica.extract(task_of(3, 9)).result()
-    assert not bench.folder.walk("activations")
+        harness.replica.extract(task_of(3, 9)).result()
+    assert not harness.storage.walk("activations")
 
 
 def test_shards_that_wait_to_be_written_stay_within_the_budget():
@@ -232,10 +236,10 @@ def test_shards_that_wait_to_be_written_stay_within_the_budget():
 
     with ThreadPoolExecutor(8) as callers:
         results = [callers.submit(submit, number) for number in range(40)]
-    assert [n for n, each in enumerate(results) if each.exception()] == [7, 11]
+    assert [n for n, future in enumerate(results) if future.exception()] == [7, 11]
     assert all(sum(sizes) <= writers.budget or len(sizes) == 1 for sizes in peaks)
     assert max(map(len, peaks)) == 3
 
 
-def test_writers_follow_the_cores_of_a_gpu():
+def test_the_writer_count_follows_the_core_count():
     assert [*map(writer_count, (1, 2, 4, 16, 64))] == [1, 1, 3, 12, 12]

@@ -24,7 +24,7 @@ from farm.models.passes import Pass
 from farm.models.tokens import Tokenizer
 from farm.models.training import Training, learning_rate
 from farm.pipeline import tuning
-from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
+from farm.pipeline.tuning import TuningJob, TuningPlan, fetch_fine_tune
 from farm.prompts import Span
 from farm.requests import FineTune
 from farm.store.storage import Storage
@@ -74,10 +74,10 @@ def test_a_stored_fine_tune_that_has_changed_is_refused_and_kept(root, model_fol
     folder.write_bytes(extra)
     before = [entry.name for entry in folder.walk()]
     with pytest.raises(FarmError, match=f"has changed .* delete .*{plan.name} to train it again"):
-        on_this_node(folder, tuned)
+        fetch_fine_tune(folder, tuned)
     assert [entry.name for entry in folder.walk()] == before
     folder.delete(extra)
-    assert load_network(on_this_node(folder, tuned), CPU).config.model_type == "llama"
+    assert load_network(fetch_fine_tune(folder, tuned), CPU).config.model_type == "llama"
 
 
 def test_full_fine_tuning_equals_a_plain_loop_on_the_first_answer_token(model_folder):

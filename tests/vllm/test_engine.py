@@ -19,7 +19,7 @@ from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.parity import open_vllm
 from farm.models.passes import Pass
-from farm.models.reference import check_pass
+from farm.models.reference import make_check_pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Span
 from tests import literal, tiny
@@ -40,9 +40,14 @@ def passes_of(checkpoint):
     """Clean and edited passes of the same tokens, so that a cache could leak either way."""
     texts = ("Yes", "Lima is in Peru.", f"{PREFIX}It is correct.", f"{PREFIX}It is incorrect.")
     clean = [
-        Pass(each.name, each.tokens, (Span(n - 1, n), Span(n // 3, n)), (Span(n - 3, n),) * (n > 3))
-        for each in Tokenizer(checkpoint).encode(prompts(*texts))
-        for n in [len(each.tokens)]
+        Pass(
+            encoding.name,
+            encoding.tokens,
+            (Span(n - 1, n), Span(n // 3, n)),
+            (Span(n - 3, n),) * (n > 3),
+        )
+        for encoding in Tokenizer(checkpoint).encode(prompts(*texts))
+        for n in [len(encoding.tokens)]
     ]
     direction = np.random.default_rng(0).normal(size=checkpoint.width).astype(np.float32)
     edits = [Edit("", "add", (0, 1), direction), Edit("", "reflect", (2,), direction)]
@@ -63,26 +68,36 @@ def tiny_model(folder, case="llama", ranks=1, **changes):
 
 
 def open_checked(model, gpus=1):
-    samples = [*map(check_pass, Tokenizer(model.checkpoint).encode(prompts("It is so", PREFIX)))]
-    return open_vllm(model, samples, gpus=gpus, longest=500), samples
+    check_passes = [
+        *map(make_check_pass, Tokenizer(model.checkpoint).encode(prompts("It is so", PREFIX)))
+    ]
+    return open_vllm(model, check_passes, gpus=gpus, longest=500), check_passes
 
 
 def assert_agrees(model, network, gpus):
     # Before the engine, which patches the classes of architectures that it takes from transformers.
     passes, alone = passes_of(model.checkpoint), {}
-    for one in passes:
+    for forward_pass in passes:
         edit = (
-            (lambda v, e=one.edit: e(v[None])[0], one.edit.layers, one.edited) if one.edit else ()
+            (
+                lambda v, e=forward_pass.edit: e(v[None])[0],
+                forward_pass.edit.layers,
+                forward_pass.edited,
+            )
+            if forward_pass.edit
+            else ()
         )
-        alone[one] = literal.run_alone(network, one.tokens, *edit)
+        alone[forward_pass] = literal.run_alone(network, forward_pass.tokens, *edit)
     engine = VllmBackend(model, gpus=gpus, longest=500)
     for _ in range(2):
         outputs = engine.run(passes, range(model.checkpoint.layers + 1))
     vectors, log_probs = [], []
-    for one in outputs.passes:
-        streams, logs = alone[one]
-        vectors += [streams[:, start:stop].mean(axis=1) for start, stop in one.reads]
-        log_probs += [literal.log_prob(logs, one.tokens, *span) for span in one.answers]
+    for forward_pass in outputs.passes:
+        streams, logs = alone[forward_pass]
+        vectors += [streams[:, start:stop].mean(axis=1) for start, stop in forward_pass.reads]
+        log_probs += [
+            literal.log_prob(logs, forward_pass.tokens, *span) for span in forward_pass.answers
+        ]
     error = literal.relative_error(outputs.vectors, np.stack(vectors, axis=1))
     print(f"largest relative error: {error:.1e}")
     assert len(outputs.passes) == len(passes)
@@ -144,9 +159,9 @@ def test_a_runs_check_catches_an_unreduced_block_beyond_those_it_compares(tmp_pa
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_runs_check_catches_wrong_answers(tmp_path, monkeypatch, dtype):
-    answer = worker.Taps._answer
+    answer = worker.Hooks._answer
     monkeypatch.setattr(
-        worker.Taps, "_answer", lambda self, net, args, normed: answer(self, net, args, 2 * normed)
+        worker.Hooks, "_answer", lambda self, net, args, normed: answer(self, net, args, 2 * normed)
     )
     with pytest.raises(FarmError, match="differ from plain transformers"):
         open_checked(replace(tiny_model(tmp_path)[0], dtype=dtype))
@@ -154,9 +169,9 @@ def test_a_runs_check_catches_wrong_answers(tmp_path, monkeypatch, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_runs_check_catches_edits_that_the_next_block_never_sees(tmp_path, monkeypatch, dtype):
-    visit = worker.Taps._visit
+    visit = worker.Hooks._visit
     monkeypatch.setattr(
-        worker.Taps,
+        worker.Hooks,
         "_visit",
         lambda self, n, parts: visit(self, n, [p.clone() for p in parts] if n == 1 else parts),
     )
@@ -180,8 +195,8 @@ def test_an_adapter_in_bfloat16_passes_a_runs_own_check(tmp_path):
     get_peft_model(AutoModelForCausalLM.from_pretrained(SMOL), config).save_pretrained(tmp_path)
     checkpoint = find_checkpoint(SMOL)
     model = Model("m", checkpoint, "bfloat16", "vllm", find_tuning(str(tmp_path), checkpoint))
-    engine, samples = open_checked(model)
-    assert (engine.run(samples, [30]).log_probs < 0).all()
+    engine, check_passes = open_checked(model)
+    assert (engine.run(check_passes, [30]).log_probs < 0).all()
 
 
 def test_a_whole_sweep_gives_the_numbers_of_transformers(tmp_path):

@@ -22,8 +22,8 @@ from farm.models.backends.vllm.failures import describe, explaining_failure
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.network import load_network
-from farm.models.parity import NARROW_TOLERANCE, open_vllm
-from farm.models.reference import TOLERANCE, Reference, check_pass
+from farm.models.parity import HALF_PRECISION_TOLERANCE, open_vllm
+from farm.models.reference import TOLERANCE, Reference, make_check_pass
 from farm.models.tokens import Tokenizer
 from tests.helpers import prompts
 
@@ -137,13 +137,13 @@ def test_ranks_may_differ_by_a_rounding_and_no_more(model):
 
 
 def test_the_checks_edits_are_in_the_reference_and_would_show_in_16_bits(model):
-    clean = check_pass(*Tokenizer(model.checkpoint).encode(prompts("Lima is a city in Peru.")))
+    clean = make_check_pass(*Tokenizer(model.checkpoint).encode(prompts("Lima is a city in Peru.")))
     edited, cpu = edited_passes([clean], model.checkpoint.width, 3), torch.device("cpu")
     reference = Reference.of(model, cpu, [clean, *edited], 3)
     errors = reference.errors(TransformersBackend(load_network(model, cpu), trees=False))
     assert max(errors.values()) < TOLERANCE
-    before = reference.taken[clean].vectors
-    for one, layer in zip(edited, (0, 1, 3), strict=True):
-        moved = np.linalg.norm(reference.taken[one].vectors - before, axis=2)
+    before = reference.expected[clean].vectors
+    for forward_pass, layer in zip(edited, (0, 1, 3), strict=True):
+        moved = np.linalg.norm(reference.expected[forward_pass].vectors - before, axis=2)
         assert not moved[:layer].any()
-        assert (moved / np.linalg.norm(before, axis=2))[layer].max() > NARROW_TOLERANCE
+        assert (moved / np.linalg.norm(before, axis=2))[layer].max() > HALF_PRECISION_TOLERANCE

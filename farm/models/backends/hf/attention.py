@@ -13,14 +13,14 @@ from transformers import AttentionInterface, PreTrainedConfig
 NAME = "farm"
 
 Heads = Float[Tensor, "row head node channel"]
-Mixed = Float[Tensor, "row node head channel"]
-Attention = Callable[[nn.Module, Heads, Heads, Heads, Mapping[str, Any]], Mixed]
+Attended = Float[Tensor, "row node head channel"]
+Attention = Callable[[nn.Module, Heads, Heads, Heads, Mapping[str, Any]], Attended]
 """Takes a block's attention module, its queries, keys and values, and its options."""
 
 
 @contextmanager
-def own_attention(config: PreTrainedConfig) -> Iterator[None]:
-    """Within it, the model takes an `Attention` as `attention`, or as a layer type's mask."""
+def custom_attention(config: PreTrainedConfig) -> Iterator[None]:
+    """Makes the model take an `Attention` as `attention`, or as a layer type's mask."""
     before = config._attn_implementation
     config._attn_implementation = NAME
     try:
@@ -31,8 +31,8 @@ def own_attention(config: PreTrainedConfig) -> Iterator[None]:
 
 def causal_attention(
     _module: nn.Module, query: Heads, key: Heads, value: Heads, options: Mapping[str, Any]
-) -> Mixed:
-    """Needs no mask, as no token sees the padding on its right."""
+) -> Attended:
+    """Applies causal attention with no mask, as no token sees the padding on its right."""
     group = query.shape[1] // key.shape[1]
     if group > 1 and query.device.type != "cpu":
         # Given grouped heads in float32, a GPU falls back to a kernel with quadratic memory.
@@ -42,14 +42,14 @@ def causal_attention(
     if channels < query.shape[3] and query.device.type == "cpu":
         # So does a CPU, given values that are narrower than the queries, as DeepSeek's are.
         value = torch.nn.functional.pad(value, (0, query.shape[3] - channels))
-    mixed = torch.nn.functional.scaled_dot_product_attention(
+    attended = torch.nn.functional.scaled_dot_product_attention(
         query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=group > 1
     )
-    return mixed[..., :channels].transpose(1, 2).contiguous()
+    return attended[..., :channels].transpose(1, 2).contiguous()
 
 
-def on_its_device(attentions: Mapping[torch.device, Attention]) -> Attention:
-    """One function for a model whose blocks lie on those devices."""
+def dispatch_by_device(attentions: Mapping[torch.device, Attention]) -> Attention:
+    """Combines the attention functions of several devices into one that follows its queries."""
     if len(attentions) == 1:
         return next(iter(attentions.values()))
     return lambda module, query, *rest: attentions[query.device](module, query, *rest)
@@ -64,7 +64,7 @@ def _attend(
     *,
     attention: Attention,
     **options: Any,
-) -> tuple[Mixed, None]:
+) -> tuple[Attended, None]:
     chosen = attention if attention_mask is None else attention_mask
     return chosen(module, query, key, value, options), None
 

@@ -16,7 +16,7 @@ from farm.models.trie import Nodes, Tree, build_trie, in_prefix_order, partition
 from farm.prompts import tokens_of
 
 # Rows that would be padded more than this are better off end to end, in a tree.
-LEAST_FILL = 0.95
+MIN_FILL = 0.95
 
 Paths = Sequence[tuple[Pass, Sequence[int]]]
 """Each pass, with the index of each of its tokens in the flattened batch."""
@@ -30,7 +30,7 @@ class Reads:
 
     @classmethod
     def of(cls, paths: Paths) -> Self:
-        reads = [[path[at] for at in tokens_of(read)] for one, path in paths for read in one.reads]
+        reads = [[path[at] for at in tokens_of(read)] for p, path in paths for read in p.reads]
         return cls(_array([node for read in reads for node in read]), _array([*map(len, reads)]))
 
 
@@ -46,11 +46,12 @@ class Answers:
     def of(cls, paths: Paths) -> Self:
         places: dict[int, int] = {}
         steps, lengths = [], []
-        for one, path in paths:
-            for start, stop in one.answers:
+        for forward_pass, path in paths:
+            for start, stop in forward_pass.answers:
                 lengths.append(stop - start)
                 for at in range(start, stop):
-                    steps.append((places.setdefault(path[at - 1], len(places)), one.tokens[at]))
+                    place = places.setdefault(path[at - 1], len(places))
+                    steps.append((place, forward_pass.tokens[at]))
         return cls(_array(list(places)), _array(steps), _array(lengths))
 
 
@@ -71,17 +72,17 @@ class Batch:
 
     @classmethod
     def of(cls, passes: Sequence[Pass], *, is_tree: bool) -> Self:
-        """The passes of a tree must be in prefix order."""
+        """Lays the passes out as a tree, for which they must be in prefix order, or as rows."""
         tree: Tree | None = None
         nodes: Sequence[Sequence[int]]
         if is_tree:
             tree, nodes = build_trie(passes)
             tokens = tree.tokens[None]
         else:
-            length = max(len(one.tokens) for one in passes)
+            length = max(len(p.tokens) for p in passes)
             tokens = np.zeros((len(passes), length), np.int64)
-            for row, one in zip(tokens, passes, strict=True):
-                row[: len(one.tokens)] = one.tokens
+            for row, forward_pass in zip(tokens, passes, strict=True):
+                row[: len(forward_pass.tokens)] = forward_pass.tokens
             nodes = [range(start, start + length) for start in range(0, tokens.size, length)]
         paths = list(zip(passes, nodes, strict=True))
         return cls(passes, tokens, tree, Reads.of(paths), Answers.of(paths), _edits(paths))
@@ -95,60 +96,62 @@ class Batch:
 def pack(
     passes: Sequence[Pass], config: PreTrainedConfig, tokens: int, *, as_trees: bool
 ) -> Iterator[Batch]:
-    """Batches of about so many tokens, that depend on the set of passes and not on their order."""
+    """Yields batches of about `tokens`, which depend on the set of passes, not on their order."""
     regimes = defaultdict(list)
-    for one in in_prefix_order(passes):
-        regimes[rope_regime(config, len(one.tokens))].append(one)
-    for alike in regimes.values():
+    for forward_pass in in_prefix_order(passes):
+        regimes[rope_regime(config, len(forward_pass.tokens))].append(forward_pass)
+    for same_regime in regimes.values():
         if as_trees:
-            rows, rest = _set_rows_apart(alike, config, tokens)
+            rows, rest = _split_off_rows(same_regime, config, tokens)
         else:
-            rows, rest = [*_in_rows(sorted(alike, key=lambda p: -len(p.tokens)), tokens, 0)], []
-        yield from (Batch.of(each, is_tree=False) for each in rows)
+            longest_first = sorted(same_regime, key=lambda p: -len(p.tokens))
+            rows, rest = list(_row_batches(longest_first, tokens, 0)), []
+        yield from (Batch.of(group, is_tree=False) for group in rows)
         yield from (Batch.of(run, is_tree=True) for run in partition(rest, nodes=tokens))
 
 
 def is_plainly_causal(config: PreTrainedConfig, length: int) -> bool:
-    """Whether a fused causal kernel, with no mask, gives a row of that length its attention."""
+    """Tells whether a fused causal kernel, with no mask, is exact for a row of that length."""
     return config._attn_implementation != "eager" and length <= (sliding_window(config) or length)
 
 
-def _set_rows_apart(
+def _split_off_rows(
     passes: Sequence[Pass], config: PreTrainedConfig, tokens: int
 ) -> tuple[list[Sequence[Pass]], list[Pass]]:
-    """Batches of rows that share nothing, and the passes that are left for trees."""
+    """Returns batches of rows that share nothing, and the passes that are left for trees."""
     rest, alone = split_by_sharing(passes)
     causal: list[Pass] = []
-    for one in alone:
-        (causal if is_plainly_causal(config, len(one.tokens)) else rest).append(one)
+    for forward_pass in alone:
+        is_causal = is_plainly_causal(config, len(forward_pass.tokens))
+        (causal if is_causal else rest).append(forward_pass)
     full: list[Sequence[Pass]] = []
     thin: list[Sequence[Pass]] = []
-    for rows in _in_rows(causal, tokens, LEAST_FILL):
+    for rows in _row_batches(causal, tokens, MIN_FILL):
         (full if 2 * len(rows) * len(rows[0].tokens) >= tokens else thin).append(rows)
     # Each batch reads all the weights, so thin ones join a tree, unless that saves no batch.
     if len(thin) == 1 and not rest:
         return full + thin, []
-    return full, in_prefix_order([*rest, *(one for rows in thin for one in rows)])
+    return full, in_prefix_order([*rest, *(p for rows in thin for p in rows)])
 
 
-def _in_rows(passes: Sequence[Pass], tokens: int, least_fill: float) -> Iterator[Sequence[Pass]]:
+def _row_batches(passes: Sequence[Pass], tokens: int, min_fill: float) -> Iterator[Sequence[Pass]]:
     """Cuts passes, longest first, into batches of which at least that share is not padding."""
     start = 0
     while start < len(passes):
         length = len(passes[start].tokens)
         rows = passes[start : start + max(1, tokens // length)]
-        fills = np.cumsum([len(one.tokens) for one in rows]) / np.arange(1, len(rows) + 1) / length
-        count = int((fills >= least_fill).sum())
+        fills = np.cumsum([len(p.tokens) for p in rows]) / np.arange(1, len(rows) + 1) / length
+        count = int((fills >= min_fill).sum())
         yield rows[:count]
         start += count
 
 
 def _edits(paths: Paths) -> list[tuple[Edit, Nodes]]:
     targets: dict[str, tuple[Edit, set[int]]] = {}
-    for one, path in paths:
-        if one.edit and one.edited:
-            _, nodes = targets.setdefault(one.edit.key, (one.edit, set()))
-            nodes.update(path[index] for index in one.edited)
+    for forward_pass, path in paths:
+        if forward_pass.edit and forward_pass.edited:
+            _, nodes = targets.setdefault(forward_pass.edit.key, (forward_pass.edit, set()))
+            nodes.update(path[index] for index in forward_pass.edited)
     return [(edit, _array(sorted(nodes))) for edit, nodes in targets.values()]
 
 

@@ -13,8 +13,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from farm.models.backends.hf.attention import Heads, Mixed, causal_attention
-from farm.models.devices import send
+from farm.models.backends.hf.attention import Attended, Heads, causal_attention
+from farm.models.devices import to_device
 from farm.models.trie import Tree
 
 # Fused attention kernels want lengths that are multiples of this.
@@ -22,14 +22,14 @@ ALIGNMENT = 16
 # Runs are taken a few at a time, so that a mask has at most about so many entries.
 MASK_ENTRIES = 2**22
 # A first path of at least so many nodes is worth a call of its own, which needs no mask.
-LEAST_TRUNK = 1024
+MIN_TRUNK = 1024
 
 Keys = Int[Tensor, "run key"]
 Mask = Float[Tensor, "run 1 query key"]
 
 
 def run_length(tree: Tree) -> int:
-    """Shorter runs waste less on siblings, and longer ones copy their ancestors less often."""
+    """Picks a run's length. Short runs waste less on siblings; long ones copy ancestors less."""
     depth = int(tree.depths.max()) + 1
     return _aligned(max(32, min(depth // 4, MASK_ENTRIES // depth)))
 
@@ -38,34 +38,34 @@ class RunAttention:
     def __init__(
         self, tree: Tree, window: int | None, device: torch.device, dtype: torch.dtype, eager: bool
     ) -> None:
-        """The tree is padded to a whole number of runs."""
+        """Plans the attention over a tree that is padded to a whole number of runs."""
         self._length = length = run_length(tree)
         self._window, self._dtype, self._is_eager = window, dtype, eager
-        self._depths, self._ends = send(tree.depths, device), send(tree.ends, device)
+        self._depths, self._ends = to_device(tree.depths, device), to_device(tree.ends, device)
         depths = tree.depths.reshape(-1, length)
         # No query of a run sees an ancestor of less depth than this.
         floors = (depths.min(axis=1) - (window or len(tree)) + 1).clip(0)
-        self._floors, self._ancestors = send(floors, device), depths[:, 0] - floors
+        self._floors, self._ancestors = to_device(floors, device), depths[:, 0] - floors
 
         trunk = min(int((tree.depths == np.arange(len(tree))).sum()), window or len(tree))
-        first = trunk // length if trunk >= LEAST_TRUNK and not eager else 0
+        first = trunk // length if trunk >= MIN_TRUNK and not eager else 0
         self._trunk = first * length
         count = max(1, MASK_ENTRIES // (length * (length + int(self._ancestors.max()))))
         starts = range(first, len(depths), count)
         self._groups = [slice(start, min(start + count, len(depths))) for start in starts]
         # More than one mask would take quadratic memory, so then each layer builds them anew.
-        self._only = self._keys_and_mask(self._groups[0]) if len(self._groups) == 1 else None
+        self._cached_mask = self._keys_and_mask(self._groups[0]) if len(self._groups) == 1 else None
 
     def __call__(
         self, module: nn.Module, query: Heads, key: Heads, value: Heads, options: Mapping[str, Any]
-    ) -> Mixed:
+    ) -> Attended:
         parts = []
         if self._trunk:
-            on_trunk = [each[:, :, : self._trunk] for each in (query, key, value)]
+            on_trunk = [heads[:, :, : self._trunk] for heads in (query, key, value)]
             parts.append(causal_attention(module, on_trunk[0], on_trunk[1], on_trunk[2], options))
         queries = query[0].transpose(0, 1).unflatten(0, (-1, self._length)).transpose(1, 2)
         for runs in self._groups:
-            keys, mask = self._only or self._keys_and_mask(runs)
+            keys, mask = self._cached_mask or self._keys_and_mask(runs)
             inputs = queries[runs], _gather(key, keys), _gather(value, keys), mask
             if self._is_eager:
                 eager = sys.modules[type(module).__module__].eager_attention_forward
@@ -75,7 +75,7 @@ class RunAttention:
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
     def _keys_and_mask(self, runs: slice) -> tuple[Keys, Mask]:
-        """A run's keys are its first node's ancestors, by depth, and then its own nodes."""
+        """Returns each run's keys (its first node's ancestors by depth, then itself) and mask."""
         nodes = torch.arange(runs.stop * self._length, device=self._depths.device)
         depths, ends = self._depths[: len(nodes)], self._ends[: len(nodes)]
         queries = nodes.view(-1, self._length)[runs]
@@ -100,15 +100,15 @@ def _gather(heads: Heads, keys: Keys) -> Heads:
     return torch.unflatten(by_node, 0, keys.shape).transpose(1, 2)
 
 
-def _fused(queries: Heads, key: Heads, value: Heads, mask: Mask, scale: float | None) -> Mixed:
+def _fused(queries: Heads, key: Heads, value: Heads, mask: Mask, scale: float | None) -> Attended:
     # Heads that share their keys become more queries of one head, so the keys are not repeated.
     runs, heads, length, _ = queries.shape
     group = heads // key.shape[1]
     queries = queries.unflatten(1, (-1, group)).flatten(2, 3)
     mask = mask.tile(group, 1) if group > 1 else mask
-    mixed = nn.functional.scaled_dot_product_attention(queries, key, value, mask, scale=scale)
-    mixed = torch.unflatten(mixed, 2, (group, length)).permute(0, 3, 1, 2, 4)
-    return mixed.reshape(1, runs * length, heads, -1)
+    attended = nn.functional.scaled_dot_product_attention(queries, key, value, mask, scale=scale)
+    attended = torch.unflatten(attended, 2, (group, length)).permute(0, 3, 1, 2, 4)
+    return attended.reshape(1, runs * length, heads, -1)
 
 
 def _aligned(length: int) -> int:

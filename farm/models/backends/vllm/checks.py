@@ -1,4 +1,4 @@
-"""What an engine is checked on, beyond the prompts that any back end is."""
+"""The extra parity checks for a vLLM engine: edited passes, and agreement between ranks."""
 
 import math
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from farm.models.reference import TOLERANCE
 
 
 def edited_passes(passes: Sequence[Pass], width: int, blocks: int) -> list[Pass]:
-    """The longest pass, with its second half edited at layer 0, at layer 1, or at the last."""
-    longest = max(passes, key=lambda each: len(each.tokens))
+    """Copies the longest pass, with its second half edited at layer 0, layer 1, or the last."""
+    longest = max(passes, key=lambda p: len(p.tokens))
     end = max(stop for _, stop in longest.answers or [(0, len(longest.tokens))])
     generator, edited = np.random.default_rng(0), []
     for layer in sorted({0, 1, blocks}):

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from pydantic import ValidationError
 
 from farm.errors import FarmError, first_line
-from farm.models.backends.vllm.install import INSTEAD
+from farm.models.backends.vllm.install import REMEDY
 
 POINTS_TO_LOG = re.compile(r"stack trace|check the logs")
 LAST_EXCEPTION = re.compile(r"Traceback \(most recent call last\).*\n  [^\n]*\n(\S[^\n]*)", re.S)
@@ -33,12 +33,12 @@ def explaining_failure(label: str) -> Iterator[str]:
                 # When one rank fails, the others fail after it.
                 cause = next(filter(None, causes.read_text().splitlines()), cause)
             is_memory = re.search(r"memory|KV cache", cause, re.I)
-            remedy = "Raise `gpus`, or use `backend: transformers`." if is_memory else INSTEAD
+            remedy = "Raise `gpus`, or use `backend: transformers`." if is_memory else REMEDY
             raise FarmError(f"vLLM does not start with {label} ({cause}). {remedy}") from error
 
 
 def describe(error: BaseException) -> str:
-    """An error and the first of the chain that led to it, in one line."""
+    """Describes, in one line, an error and the first of the chain that led to it."""
     chain = [error]
     while (earlier := _earlier(chain[-1])) and earlier not in chain:
         chain.append(earlier)
@@ -66,12 +66,10 @@ class CauseFormatter(logging.Formatter):
 
 
 def _logging_config(causes: Path) -> dict[str, object]:
-    """Every process logs to stderr, and adds a line to `causes` for each exception."""
+    """Makes every process log to stderr, and add a line to `causes` for each exception."""
     to_file = {"class": "logging.FileHandler", "filename": str(causes), "level": "ERROR"}
-    handlers = {
-        "stderr": {"class": "logging.StreamHandler"},
-        "causes": to_file | {"formatter": "cause"},
-    }
+    to_stderr = {"class": "logging.StreamHandler"}
+    handlers = {"stderr": to_stderr, "causes": to_file | {"formatter": "cause"}}
     level = os.environ.get("VLLM_LOGGING_LEVEL", "ERROR").upper()
     return {
         "version": 1,

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from farm.errors import FarmError
 
 SUPPORTED = "0.32"
-INSTEAD = "Use `backend: transformers`."
+REMEDY = "Use `backend: transformers`."
 
 
 def check_install(label: str, gpus: int | None) -> None:
@@ -28,7 +28,7 @@ def check_install(label: str, gpus: int | None) -> None:
 
 
 def is_cpu_build() -> bool:
-    """The build alone decides where vLLM runs, whatever GPUs the node has."""
+    """Tells whether vLLM runs on a CPU, which its build alone decides, whatever the node has."""
     return "cpu" in _installed_version()
 
 

@@ -11,14 +11,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from farm.models.architectures import blocks_within
+from farm.models.architectures import find_block_list
 from farm.models.edits import Edit
 from farm.models.passes import Pass
 from farm.models.trie import build_trie
 from farm.prompts import tokens_of
 
 Rows = Float[Tensor, "token width"]
-Taken = tuple[Float[np.ndarray, "layer read width"], Float[np.ndarray, " answer"]]
+RankOutputs = tuple[Float[np.ndarray, "layer read width"], Float[np.ndarray, " answer"]]
 
 
 class Extension:
@@ -28,14 +28,14 @@ class Extension:
     rank: int
 
     def farm_begin(self, *hook_args: Any) -> None:
-        self._farm_taps = Taps(self.model_runner, *hook_args)
+        self._farm_hooks = Hooks(self.model_runner, *hook_args)
 
-    def farm_end(self, every_rank: bool) -> Taken | None:
-        taken = self._farm_taps.close()
-        return taken if every_rank or self.rank == 0 else None
+    def farm_end(self, every_rank: bool) -> RankOutputs | None:
+        outputs = self._farm_hooks.close()
+        return outputs if every_rank or self.rank == 0 else None
 
 
-class Taps:
+class Hooks:
     """Takes each wanted node of the passes' tree from whichever request computes it first.
 
     The head is given the stream after the first `blocks` of the model's `depth`.
@@ -58,14 +58,14 @@ class Taps:
         self._answers: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._lengths: list[int] = []
         answers = 0
-        for one, path in zip(passes, self._paths, strict=True):
-            for read in map(tokens_of, one.reads):
+        for forward_pass, path in zip(passes, self._paths, strict=True):
+            for read in map(tokens_of, forward_pass.reads):
                 for at in read:
                     self._reads[path[at]].append(len(self._lengths))
                 self._lengths.append(len(read))
-            for start, stop in one.answers:
+            for start, stop in forward_pass.answers:
                 for index in range(start, stop):
-                    self._answers[path[index - 1]].append((answers, one.tokens[index]))
+                    self._answers[path[index - 1]].append((answers, forward_pass.tokens[index]))
                 answers += 1
         self._sums = torch.zeros(len(layers), len(self._lengths), width, device=runner.device)
         self._log_probs = np.zeros(answers)
@@ -73,7 +73,7 @@ class Taps:
         network = runner.get_model()
         # A wrapper's tower can have as many blocks as its language model.
         is_wrapper = hasattr(network, "get_language_model")
-        stack = blocks_within(network.get_language_model() if is_wrapper else network, depth)
+        stack = find_block_list(network.get_language_model() if is_wrapper else network, depth)
         self._hooks = hooks = ExitStack()
         hooks.enter_context(stack[0].register_forward_pre_hook(self._enter, with_kwargs=True))
         for layer, block in enumerate(stack, start=1):
@@ -89,7 +89,7 @@ class Taps:
         runner.prepare_inputs = prepare_inputs
         hooks.callback(setattr, runner, "prepare_inputs", prepare)
 
-    def close(self) -> Taken:
+    def close(self) -> RankOutputs:
         self._hooks.close()
         if self._reads or self._answers:
             raise RuntimeError("Some wanted tokens never reached a hook in vLLM.")
@@ -97,20 +97,20 @@ class Taps:
         return self._sums.cpu().numpy() / lengths, self._log_probs
 
     def _find_rows(self, batch: Any) -> None:
-        """What this step's rows are. Prefill comes in chunks, with requests end to end."""
+        """Maps this step's rows to nodes. Prefill comes in chunks, with requests end to end."""
         starts = batch.query_start_loc_np
         reads: list[tuple[int, int]] = []
         edits: dict[Edit, list[int]] = defaultdict(list)
         self._steps: list[tuple[int, int, int]] = []
         for slot, request in enumerate(batch.req_ids):
             number, done = int(request.partition("-")[0]), int(batch.num_computed_tokens_np[slot])
-            one, first, stop = self._passes[number], int(starts[slot]), int(starts[slot + 1])
+            forward_pass, (first, stop) = self._passes[number], map(int, starts[slot : slot + 2])
             for row, node in zip(range(first, stop), self._paths[number][done:], strict=False):
                 reads += ((row, read) for read in self._reads.pop(node, ()))
                 self._steps += ((row, *step) for step in self._answers.pop(node, ()))
-            if one.edit:
-                rows = (first + index - done for index in one.edited)
-                edits[one.edit] += (row for row in rows if first <= row < stop)
+            if forward_pass.edit:
+                rows = (first + index - done for index in forward_pass.edited)
+                edits[forward_pass.edit] += (row for row in rows if first <= row < stop)
         self._read_rows, self._read_slots = self._indices(reads).view(-1, 2).T
         self._edits = [(edit, self._indices(rows)) for edit, rows in edits.items() if rows]
 
@@ -121,7 +121,7 @@ class Taps:
         self._visit(layer, self._streams(output if isinstance(output, tuple) else [output]))
 
     def _visit(self, layer: int, parts: Sequence[Rows]) -> None:
-        """Many blocks hand on the stream as two parts, which the next block adds."""
+        """Edits and reads a layer. Many blocks output two parts, which the next block adds."""
 
         def stream(rows: Tensor | slice) -> Rows:
             return torch.stack([part[rows].float() for part in parts]).sum(dim=0)
@@ -136,8 +136,8 @@ class Taps:
                 write(rows, edit(stream(rows).to(parts[0].dtype)))
         if layer in self._slots:
             # Rounded as the next block will round it, which also keeps 16-bit vectors compact.
-            wanted = stream(self._read_rows).to(parts[0].dtype).float()
-            self._sums[self._slots[layer]].index_add_(0, self._read_slots, wanted)
+            vectors = stream(self._read_rows).to(parts[0].dtype).float()
+            self._sums[self._slots[layer]].index_add_(0, self._read_slots, vectors)
         if self._blocks == layer < self._depth:
             self._for_head = stream(slice(None))
         elif self._blocks < layer == self._depth:
@@ -150,8 +150,8 @@ class Taps:
         distinct, row_of_step = rows.unique(return_inverse=True)
         logits = network.compute_logits(normed[distinct])
         if logits is not None:  # Only some ranks get them.
-            each = logits[row_of_step, tokens].double() - logits.float().logsumexp(1)[row_of_step]
-            np.add.at(self._log_probs, answers.tolist(), each.tolist())
+            steps = logits[row_of_step, tokens].double() - logits.float().logsumexp(1)[row_of_step]
+            np.add.at(self._log_probs, answers.tolist(), steps.tolist())
 
     def _streams(self, values: Sequence[Any]) -> list[Rows]:
         floats = (v for v in values if isinstance(v, Tensor) and v.is_floating_point())
