@@ -95,7 +95,7 @@ def _run(network: Any, tuned: Any, forward_pass: Pass, rng: torch.Generator | No
             stream[0, edited] = edit(stream[0, edited])
         layers[layer] = torch.stack([stream[0, slice(*span)].mean(0) for span in reads]).cpu()
         if rng:
-            noise = torch.randn(stream.shape, rng=rng).to(stream.device)
+            noise = torch.randn(stream.shape, generator=rng).to(stream.device)
             stream += stream * noise * torch.finfo(torch.float32).eps
 
     def before(_block: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:

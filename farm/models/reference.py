@@ -27,9 +27,8 @@ def pick_check_prompts(encodings: Iterable[Encoding]) -> list[Encoding]:
     """Picks the shortest prompt, the longest, and the two that share the longest prefix."""
     ordered = sorted({e.tokens: e for e in encodings}.values(), key=lambda e: e.tokens)
     by_length = sorted(ordered, key=lambda e: len(e.tokens))
-    closest = max(
-        pairwise(ordered), key=lambda p: shared_length(p[0].tokens, p[1].tokens), default=()
-    )
+    pairs = pairwise(ordered)
+    closest = max(pairs, key=lambda p: shared_length(p[0].tokens, p[1].tokens), default=())
     return list(dict.fromkeys([by_length[0], by_length[-1], *closest]))
 
 
@@ -80,9 +79,8 @@ class Reference:
     @cached_property
     def tolerance(self) -> float:
         """Scales the tolerance to how far float32's rounding moves this model. It loads again."""
-        perturbed = run_reference(
-            self.model, self.device, list(self.expected), self.blocks, perturbed=True
-        )
+        passes = list(self.expected)
+        perturbed = run_reference(self.model, self.device, passes, self.blocks, perturbed=True)
         noise = max(_error(perturbed[p], expected) for p, expected in self.expected.items())
         return min(max(TOLERANCE, NOISE_MULTIPLE * noise), MAX_TOLERANCE)
 

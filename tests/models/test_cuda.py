@@ -66,17 +66,8 @@ def test_flex_and_compiled_blocks_agree_and_never_fall_back(case, compiled):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_launch_never_waits_and_reads_arrive_pinned_in_the_models_dtype(dtype, compiled):
     edit, lines = Edit("", "reflect", (1,), np.ones(64, np.float32)), []
-    passes = [
-        Pass(
-            forward_pass.name,
-            forward_pass.tokens,
-            forward_pass.reads[:1],
-            forward_pass.reads[:1],
-            edit,
-            (0,),
-        )
-        for forward_pass in (*deep_passes(), *unshared_passes([250] * 20))
-    ]
+    plain = [*deep_passes(), *unshared_passes([250] * 20)]
+    passes = [Pass(p.name, p.tokens, p.reads[:1], p.reads[:1], edit, (0,)) for p in plain]
     backend = TransformersBackend(wide_head_network("llama").to("cuda", dtype), log=lines.append)
     batches = backend.prepare(passes)
     first = backend.launch(batches, LAYERS, compiled=compiled)()

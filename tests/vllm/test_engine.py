@@ -78,16 +78,9 @@ def assert_agrees(model, network, gpus):
     # Before the engine, which patches the classes of architectures that it takes from transformers.
     passes, alone = passes_of(model.checkpoint), {}
     for forward_pass in passes:
-        edit = (
-            (
-                lambda v, e=forward_pass.edit: e(v[None])[0],
-                forward_pass.edit.layers,
-                forward_pass.edited,
-            )
-            if forward_pass.edit
-            else ()
-        )
-        alone[forward_pass] = literal.run_alone(network, forward_pass.tokens, *edit)
+        edit, at = forward_pass.edit, forward_pass.edited
+        change = (lambda v, e=edit: e(v[None])[0], edit.layers, at) if edit else ()
+        alone[forward_pass] = literal.run_alone(network, forward_pass.tokens, *change)
     engine = VllmBackend(model, gpus=gpus, longest=500)
     for _ in range(2):
         outputs = engine.run(passes, range(model.checkpoint.layers + 1))

@@ -30,7 +30,7 @@ def hook_layers(
     stop_after: int | None,
     is_one_pass: bool = True,
 ) -> Iterator[None]:
-    """Calls `visitors` on the residual stream at each layer, and ends the pass at `stop_after`.
+    """Calls `visitors` on the residual stream at each layer, and ends the pass after `stop_after`.
 
     Layer 0 enters the first block and layer ℓ leaves block ℓ, so none has had the final norm.
     Each layer is shown once and in order, or it is an error: no read or edit is ever left out.
