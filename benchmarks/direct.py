@@ -66,7 +66,11 @@ def run_directly(sweep: Sweep, store: Path) -> None:
     placement = Placement(Resources(0, CORES), CORES, CORES, 1, 1)
     jobs = [
         StudyJob(
-            resolved.study, model, m.tokenizer, placement, CheckPrompts.of(m.samples, m.checkpoint)
+            resolved.study,
+            model,
+            m.tokenizer,
+            placement,
+            CheckPrompts.of(m.check_encodings, m.checkpoint),
         )
         for resolved in resolve_models(sweep)
         for m in resolved.models

@@ -48,6 +48,8 @@ EVERY_TOKEN = parse_position("all")
 
 
 class Probe:
+    """An exported probe with its model, which is loaded on first use. Get one from `load`."""
+
     def __init__(
         self,
         card: Card,
@@ -66,9 +68,8 @@ class Probe:
         self._position = replace(parse_position(card.position), with_first=self._is_format_1)
         self._spans = [self._position.span] if self._position.span else []
         terms = card.model_dump(include={"bias", "neg_bias", "combine", "scale"})
-        self._frozen = frozen.Probe.from_columns(
-            terms | {k: w.tolist() for k, w in weights.items()}
-        )
+        directions = {name: direction.tolist() for name, direction in weights.items()}
+        self._frozen = frozen.Probe.from_columns(terms | directions)
 
     @classmethod
     def load(
@@ -79,7 +80,11 @@ class Probe:
         trust_remote_code: bool = False,
         truncate: bool = False,
     ) -> Self:
-        """`model` is where the probe's model is now, if its folder has moved."""
+        """Returns the probe that `farm export` wrote to `folder`.
+
+        `model` is where its model is now, if that folder has moved. `trust_remote_code` runs the
+        model's own code, and `truncate` drops the start of texts that are too long.
+        """
         moved = str(Path(model).expanduser().resolve()) if model else None
         return cls(*Card.read(Path(folder).expanduser()), moved, trust_remote_code, truncate)
 
@@ -88,23 +93,26 @@ class Probe:
         return f"<Probe {card.method} of {card.trained_on}: {card.model.name}, layer {card.layer}>"
 
     def __call__(self, *sides: Float[np.ndarray, "row width"]) -> Scores:
-        """The log-odds of vectors, or of the pos and neg sides of pairs."""
+        """Returns the log-odds of each row of vectors, given one array or a pair's pos and neg."""
         return self._frozen(*(torch.tensor(np.atleast_2d(side)) for side in sides)).numpy()
 
     def score(self, inputs: str | Mapping[str, Any] | Iterable[Input] | pl.DataFrame) -> Scores:
-        """The log-odds of label 1. With a template, a plain text stands for all of it."""
+        """Returns the log-odds of label 1 for each of `inputs`: texts, chats or rows.
+
+        For a probe with a template, a plain text stands for the whole filled template.
+        """
         if is_frame := isinstance(inputs, pl.DataFrame):
             inputs = inputs.to_dicts()
         elif hasattr(inputs, "columns"):
             raise FarmError("Give a Polars frame, or a list of texts, chats or rows.")
         inputs = [inputs] if isinstance(inputs, str | Mapping) else inputs
         prompts: list[Prompt] = []
-        for number, given in enumerate(inputs, start=1):
-            if isinstance(given, Mapping):
-                form, cells = self.card.form, dict(given)
+        for number, item in enumerate(inputs, start=1):
+            if isinstance(item, Mapping):
+                form, cells = self.card.form, dict(item)
             else:
-                form = self._form_for("text" if isinstance(given, str) else "messages")
-                cells = {form.source: given}
+                form = self._form_for("text" if isinstance(item, str) else "messages")
+                cells = {form.source: item}
             table = Table.of(f"Input {number}", [Record(f"Input {number}", cells, is_frame)])
             prompts += build_prompts(table, form, self._spans, dataset=str(number))
         return self._score(prompts) if prompts else np.empty(0)
@@ -118,17 +126,13 @@ class Probe:
         encoding: str | None = None,
         tokens: bool = False,
     ) -> pl.DataFrame:
-        """The file's rows and columns with `score`, and `flagged` if the probe has a threshold.
+        """Returns the file's rows with `score`, and `flagged` if the probe has a threshold.
 
-        `column` holds the texts, if its name is neither the probe's own nor a usual one. `tokens`
-        adds each row's `tokens` and `token_scores`.
+        `column` holds the texts, if its name is neither the probe's own nor a usual one. `sheet` is
+        for workbooks, and `encoding` for text files. `tokens` adds `tokens` and `token_scores`.
         """
         own = self.card.form
-        form = (
-            PromptFormat("messages" if own.kind == "messages" else "text", column, own.format)
-            if column
-            else own
-        )
+        form = self._form_for(own.kind, column) if column else own
         needs = columns_for(form, self._spans)
         if is_flexible := not column and own.kind != "template":
             needs = [[*needs[0], *columns_for(None, ())[0]], *needs[1:]]
@@ -143,39 +147,41 @@ class Probe:
         if self.card.threshold is not None:
             added["flagged"] = added["score"] > self.card.threshold
         if tokens:
-            self._need_single("score tokens")
+            self._refuse_pairs("score tokens")
             encodings = self._tokenizer.encode(prompts)
-            added["tokens"] = [each.pieces() for each in encodings]
+            added["tokens"] = [e.pieces() for e in encodings]
             scores = self._scores_at(encodings, replace(EVERY_TOKEN, with_first=self._is_format_1))
             # With no BOS before it, a text's first token is the attention sink, and has no score.
             added["token_scores"] = [
-                [None] * (len(pieces) - len(each)) + each.tolist()
-                for pieces, each in zip(added["tokens"], scores, strict=True)
+                [None] * (len(pieces) - len(row)) + row.tolist()
+                for pieces, row in zip(added["tokens"], scores, strict=True)
             ]
         return frame_with(table, added)
 
     def steer(self, prompt: str, strength: float, *, max_tokens: int = 60) -> str:
-        """Continues greedily. A strength of 1 moves each token by the gap between the labels."""
-        self._need_single("steer")
+        """Returns up to `max_tokens` that follow `prompt` greedily, steered along the probe.
+
+        A `strength` of 1 moves each token by the gap between the labels.
+        """
+        self._refuse_pairs("steer")
         if not np.isfinite(strength) or max_tokens < 1 or not prompt.strip():
             raise FarmError("Steering needs a prompt, a finite strength and 1 token or more.")
         direction = self._frozen.direction.double()
         step = direction * self.card.label_gap / (self.card.scale * direction.square().sum())
         edit = Edit("steer", "add", (self.card.layer,), step.float().numpy(), strength)
         is_chat = self.card.form.kind == "messages"
-        encoding = self._tokenizer.opening(prompt, is_chat=is_chat, room=max_tokens)
+        encoding = self._tokenizer.encode_prompt(prompt, is_chat=is_chat, room=max_tokens)
         new = generate(self._network, encoding, edit, max_tokens, self._tokenizer.stops)
         return self._tokenizer.decode(new)
 
     def _form_for(self, kind: str, source: str = "input") -> PromptFormat:
-        if (kind == "messages") != (self.card.form.kind == "messages"):
-            trained_on = "chats" if kind != "messages" else "plain texts"
+        is_chat = kind == "messages"
+        if is_chat != (self.card.form.kind == "messages"):
+            trained_on = "plain texts" if is_chat else "chats"
             raise FarmError(f"This probe was trained on {trained_on}. Give it those.")
-        return PromptFormat(
-            "messages" if kind == "messages" else "text", source, self.card.form.format
-        )
+        return PromptFormat("messages" if is_chat else "text", source, self.card.form.format)
 
-    def _need_single(self, purpose: str) -> None:
+    def _refuse_pairs(self, purpose: str) -> None:
         if self.card.answer_template:
             raise FarmError(f"A probe of pairs cannot {purpose}. Export lr, mean-diff or lda.")
 
@@ -183,10 +189,11 @@ class Probe:
         if not (template := self.card.answer_template):
             if self._position.name == PROMPT_END.name:
                 prompts = [*map(before_answer, prompts)]
-            each = self._scores_at(self._tokenizer.encode(prompts), self._position)
-            return np.array([scores.mean() for scores in each])
+            by_prompt = self._scores_at(self._tokenizer.encode(prompts), self._position)
+            return np.array([scores.mean() for scores in by_prompt])
+        answers = self.card.answers
         pairs = [
-            with_answer(p, template, self.card.answers, s) for p in prompts for s in ("pos", "neg")
+            with_answer(p, template, answers, side) for p in prompts for side in ("pos", "neg")
         ]
         vectors = np.concatenate([*self._vectors(self._tokenizer.encode(pairs), PAIR_END)])
         return self(vectors[::2], vectors[1::2])
@@ -195,27 +202,21 @@ class Probe:
         return [self(vectors) for vectors in self._vectors(encodings, position)]
 
     def _vectors(self, encodings: Sequence[Encoding], position: Position) -> Iterable[np.ndarray]:
-        backend = self._backend = self._backend or self._checked_backend(encodings)
+        backend = self._backend = self._backend or self._open_backend(encodings)
         for start in range(0, len(encodings), ROWS_AT_ONCE):
-            passes = [
-                Pass(each.name, each.tokens, tuple(each.locate(position)))
-                for each in encodings[start : start + ROWS_AT_ONCE]
-            ]
-            outputs = backend.run(passes, [self.card.layer])
-            ends = np.cumsum([len(one.reads) for one in outputs.passes])
-            found = dict(zip(outputs.passes, np.split(outputs.vectors[0], ends[:-1]), strict=True))
-            yield from (found[one] for one in passes)
+            chunk = encodings[start : start + ROWS_AT_ONCE]
+            passes = [Pass(e.name, e.tokens, tuple(e.locate(position))) for e in chunk]
+            outputs = backend.run(passes, [self.card.layer]).by_pass()
+            yield from (outputs[p].vectors[0] for p in passes)
 
-    def _checked_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
+    def _open_backend(self, encodings: Sequence[Encoding]) -> TransformersBackend:
         # As in a run, the attention is checked with no adapter.
         model = self._model.without_adapter()
-        trees, _ = trees_are_safe(
-            model, self._device, CheckPrompts.of(encodings, model.checkpoint).passes
-        )
+        check_prompts = CheckPrompts.of(encodings, model.checkpoint)
+        trees, _ = trees_are_safe(model, self._device, check_prompts.passes)
+        is_tf32 = model.dtype == "tf32"
         # Compiling flex attention would take longer than most calls do.
-        return TransformersBackend(
-            self._network, trees=trees, tf32=model.dtype == "tf32", fast=False
-        )
+        return TransformersBackend(self._network, trees=trees, tf32=is_tf32, fast=False)
 
     @cached_property
     def _model(self) -> Model:
@@ -223,10 +224,8 @@ class Probe:
         is_folder = Path(name).is_absolute()
         if is_folder and not Path(name).is_dir():
             raise FarmError(f"The probe's model was in {name}. Say where it is now with --model.")
-        checkpoint = find_checkpoint(
-            name, None if is_folder else card.commit, trust_remote_code=self._trust
-        )
-        tuning = None
+        revision = None if is_folder else card.commit
+        checkpoint, tuning = find_checkpoint(name, revision, trust_remote_code=self._trust), None
         if card.adapter:
             tuning = find_tuning(
                 card.adapter, checkpoint, card.adapter_commit, is_format_1=self._is_format_1
@@ -241,10 +240,8 @@ class Probe:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        model = self._model
-        return Tokenizer(
-            model.checkpoint, model.tuning, truncate=self._truncate, is_format_1=self._is_format_1
-        )
+        checkpoint, tuning = self._model.checkpoint, self._model.tuning
+        return Tokenizer(checkpoint, tuning, truncate=self._truncate, is_format_1=self._is_format_1)
 
     @cached_property
     def _network(self) -> PreTrainedModel:

@@ -17,9 +17,9 @@ from farm.util.hashing import digest
 
 
 def fit_key(fit: Fit) -> str | None:
-    """None for a fitter that cannot be told apart from every other, which is fitted each time."""
+    """Returns a fit's cache key, or None if its fitter has no sure identity and is always refit."""
     try:
-        return digest(_hash(fit.fitter), _objectives(), fit.labels)
+        return digest(_hash(fit.fitter), _probes_source(), fit.labels)
     except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
         return None
 
@@ -43,7 +43,8 @@ class _ByValue(pickle.Pickler):
             case torch.Tensor():
                 dense = value.detach().cpu().to_dense().resolve_conj()
                 data = dense.flatten().clone(memory_format=torch.contiguous_format)
-                return "tensor", str(dense.dtype), tuple(dense.shape), _bytes_of(data)
+                raw = data.view(torch.uint8).numpy().tobytes()  # numpy has no bfloat16.
+                return "tensor", str(dense.dtype), tuple(dense.shape), raw
             case np.ndarray() if type(value) is np.ndarray and not value.dtype.hasobject:
                 return "array", value.dtype.descr, value.shape, value.tobytes()
             case set() | frozenset():
@@ -51,7 +52,7 @@ class _ByValue(pickle.Pickler):
             case ModuleType():
                 return "module", value.__name__, _source(value.__name__)
             case type():
-                return "class", [_class(each) for each in value.__mro__]
+                return "class", [_class(base) for base in value.__mro__]
             case FunctionType():
                 cells = [cell.cell_contents for cell in value.__closure__ or ()]
                 held = value.__defaults__, value.__kwdefaults__, cells
@@ -59,11 +60,6 @@ class _ByValue(pickle.Pickler):
             case CodeType():
                 return "code", value.co_qualname, value.co_code, value.co_consts, value.co_names
         return None
-
-
-def _bytes_of(flat: torch.Tensor) -> bytes:
-    # numpy has no bfloat16.
-    return bytes(flat.view(torch.uint8).numpy().tobytes())
 
 
 def _class(kind: type) -> tuple[object, ...]:
@@ -79,7 +75,7 @@ def _is_bookkeeping(name: str) -> bool:
 
 @cache
 def _source(module: str) -> str:
-    """A hash of a module's file, so that a mended fitter is fitted again."""
+    """Hashes a module's file, so that a fitter whose code has changed is fitted again."""
     if module == "__main__" or module not in sys.modules:
         raise pickle.PicklingError(f"A worker does not have the source of {module}.")
     file = getattr(sys.modules[module], "__file__", None)
@@ -87,7 +83,7 @@ def _source(module: str) -> str:
 
 
 @cache
-def _objectives() -> str:
+def _probes_source() -> str:
     return _hash_files(sorted(Path(probes.__file__).parent.glob("*.py")))
 
 

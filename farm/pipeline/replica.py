@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -11,13 +12,14 @@ from transformers import PreTrainedModel
 from farm.errors import FarmError
 from farm.models.adapters import attach, checksums, share_weights
 from farm.models.backends.hf.backend import TransformersBackend
+from farm.models.devices import CPU
 from farm.models.model import Model
 from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import open_vllm, trees_are_safe
 from farm.models.passes import Backend
 from farm.models.reference import CheckPrompts
 from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
-from farm.pipeline.tuning import TuningJob, TuningPlan, on_this_node
+from farm.pipeline.tuning import TuningJob, TuningPlan, fetch_fine_tune
 from farm.pipeline.writers import Writers, writer_count
 from farm.store.storage import Storage
 
@@ -33,7 +35,15 @@ class _Base:
     trees: bool | None = None
     """Whether prefix trees are safe, once that has been checked."""
     sums: list[int] | None = None
-    """Taken before they were first lent to an adapter or a fine-tune."""
+    """The weights' checksums, from before they were first shared with an adapter or a fine-tune."""
+
+    def can_serve(self, model: Model) -> bool:
+        is_same = self.load_key == model.load_key
+        return is_same and (self.sums is None or self.sums == checksums(self.network))
+
+    def share(self) -> PreTrainedModel:
+        self.sums = self.sums or checksums(self.network)
+        return share_weights(self.network)
 
 
 class Replica:
@@ -44,7 +54,7 @@ class Replica:
 
     def __init__(self, gpus: int) -> None:
         self._gpus, self._device = gpus, best_device(gpus)
-        self._is_on_gpu = self._device != torch.device("cpu")
+        self._is_on_gpu = self._device != CPU
         self._thread = ThreadPoolExecutor(1, "model")
         self._writers = Writers(1)
         self._base: _Base | None = None
@@ -59,42 +69,41 @@ class Replica:
         self._thread.submit(lambda: self._base or self._load(model))
 
     def open(
-        self, folder: Storage, model: Model, samples: CheckPrompts, cores: int
+        self, storage: Storage, model: Model, check_prompts: CheckPrompts, cores: int
     ) -> tuple[int, str]:
         """Checks the model and makes it the one that runs.
 
         Returns the loads of whole weights since the last call, and what it runs on, in words.
         """
-        self._folder = folder.require_visible()
+        self._storage = storage.require_visible()
         # A model on a CPU computes on all its cores. Beside a GPU, they are the writers'.
         count = writer_count(cores) if self._is_on_gpu else 1
         if count != self._writers.count:
             self._writers = Writers(count)
-        device = self._on_thread(lambda: self._take_device(cores))
-        remark = self._on_thread(lambda: self._open(model, samples))
+        device = self._on_thread(lambda: self._set_up_device(cores))
+        remark = self._on_thread(lambda: self._open(model, check_prompts))
         loads, self._loads = self._loads, 0
         return loads, f"{device}.{remark}"
 
     def extract(self, task: ShardTask) -> Future[ShardReceipt]:
         """Returns once the passes are launched. The caller's thread lays them out."""
-        backend, model, folder = self._backend, self._model, self._folder
+        backend, model, storage = self._backend, self._model, self._storage
         assert backend and model, "No model is open."
-        laid_out = backend.lay_out(task.passes)
+        prepared = backend.prepare(task.passes)
+        launch_passes = partial(backend.launch, prepared, task.layers, compiled=task.compiled)
 
         def launch() -> Callable[[], ShardReceipt]:
-            outputs = self._on_thread(
-                lambda: backend.launch(laid_out, task.layers, compiled=task.compiled)
-            )
-            return lambda: commit_shard(folder, model.key, task.layers, outputs())
+            outputs = self._on_thread(launch_passes)
+            return lambda: commit_shard(storage, model.key, task.layers, outputs())
 
         return self._writers.submit(4 * model.checkpoint.width * task.vectors, launch)
 
     def notes(self) -> list[str]:
-        """What a user should know, such as a fast path that fell back."""
+        """Returns what a user should know, such as a fast path that fell back."""
         return list(self._notes)
 
     def start_tuning(self, plan: TuningPlan) -> None:
-        """The open model is the plan's base."""
+        """Starts or resumes a fine-tune. The open model must be the plan's base."""
         self._while_tuning(lambda: self._start_tuning(plan))
 
     def train(self) -> int:
@@ -110,7 +119,7 @@ class Replica:
     def _on_thread(self, work: Callable[[], Result]) -> Result:
         return self._thread.submit(work).result()
 
-    def _take_device(self, cores: int) -> str:
+    def _set_up_device(self, cores: int) -> str:
         if self._is_on_gpu:
             # Or else each writer would widen its vectors on a team of threads.
             torch.set_num_threads(1)
@@ -120,31 +129,29 @@ class Replica:
         because = ", as this torch cannot use the GPU that Ray gave" if self._gpus else ""
         return f"{torch.get_num_threads()} CPU thread(s){because}"
 
-    def _open(self, model: Model, samples: CheckPrompts) -> str:
+    def _open(self, model: Model, check_prompts: CheckPrompts) -> str:
         if self._model and self._model.key == model.key:
             return ""
         self._model = self._backend = self._job = None
-        local, remark = on_this_node(self._folder, model), ""
+        local, passes, remark = fetch_fine_tune(self._storage, model), check_prompts.passes, ""
         if model.backend == "vllm":
-            self._backend = open_vllm(local, samples.passes, self._gpus, samples.longest)
+            self._backend = open_vllm(local, passes, self._gpus, check_prompts.longest)
             self._loads += 1
         else:
             base = self._load(local)
             if base.trees is None:
-                base.trees, remark = trees_are_safe(
-                    local.without_adapter(), self._device, samples.passes
-                )
+                base.trees, remark = trees_are_safe(local.without_adapter(), self._device, passes)
             network = base.network
             if local.adapter:
-                network = attach(self._lend(base), local.adapter, is_shared=True)
+                network = attach(base.share(), local.adapter, is_shared=True)
             self._backend = TransformersBackend(
-                network, trees=base.trees, tf32=model.dtype == "tf32", say=self._notes.append
+                network, trees=base.trees, tf32=model.dtype == "tf32", log=self._notes.append
             )
         self._model = model
         return remark
 
     def _load(self, model: Model) -> _Base:
-        if self._base and not self._can_serve(self._base, model):
+        if self._base and not self._base.can_serve(model):
             self._base = None
             torch.compiler.reset()
             free_memory()
@@ -153,16 +160,6 @@ class Replica:
             self._loads += 1
         return self._base
 
-    @staticmethod
-    def _can_serve(base: _Base, model: Model) -> bool:
-        is_same = base.load_key == model.load_key
-        return is_same and (base.sums is None or base.sums == checksums(base.network))
-
-    @staticmethod
-    def _lend(base: _Base) -> PreTrainedModel:
-        base.sums = base.sums or checksums(base.network)
-        return share_weights(base.network)
-
     def _start_tuning(self, plan: TuningPlan) -> None:
         assert self._base, "No model is open."
         self._model = self._backend = None
@@ -170,8 +167,8 @@ class Replica:
         if plan.schedule.method == "full":
             network, self._base = self._base.network, None
         else:
-            network = self._lend(self._base)
-        self._job = TuningJob(self._folder, plan, network, trees=trees)
+            network = self._base.share()
+        self._job = TuningJob(self._storage, plan, network, trees=trees)
 
     def _train(self) -> int:
         assert self._job, "No fine-tune has started."
