@@ -63,5 +63,24 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def anchors(page):
+    """Lists the anchors that GitHub gives to a page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)$", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_anchors_lead_to_headings(page):
+    links = re.findall(r"\]\(([^)#]*)#([^)]+)\)", page.read_text())
+    broken = [(to, at) for to, at in links if at not in anchors(page.parent / (to or page.name))]
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [p.name for p in ROOT.glob("docs/*.md") if f"](docs/{p.name})" not in readme] == []
+
+
 def test_the_json_schema_is_current():
     assert (ROOT / "schemas/sweep.schema.json").read_text() == json_schema() + "\n"
