@@ -20,7 +20,7 @@ def normalise_name(cell: object) -> str:
 def normalise_label(cell: object) -> str:
     """Normalises as a name, and drops zeros after a point, which in a name could be thousands."""
     word = normalise_name(cell)
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0+(e[-+]0+)?", word)) else word
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)([.,]0+)?(e[-+]0+)?", word)) else word
 
 
 def parse_labels(cells: Sequence[tuple[Record, str]], positive: str | None) -> Iterator[int]:

@@ -100,5 +100,5 @@ def no_header_error(
 def missing_column_error(
     source: str, names: Sequence[str], columns: Sequence[str], remedy: str
 ) -> FarmError:
-    wanted = " or ".join(f'"{name}"' for name in names[:3])
+    wanted = " or ".join(f'"{name}"' for name in list(dict.fromkeys(names))[:3])
     return FarmError(f"{source} has no column {wanted}; it has {', '.join(columns):.300}. {remedy}")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -59,6 +60,8 @@ class Card(_Part):
     fpr: float | None
     threshold: FiniteFloat | None
     test_metrics: dict[str, float | None]
+    weights_sha256: str | None = None
+    """Of probe.safetensors. Format 1 has none."""
 
     @field_validator("form", mode="before")
     @classmethod
@@ -69,8 +72,9 @@ class Card(_Part):
     def write(self, folder: Path, weights: Weights) -> None:
         if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
             raise FarmError(f"{folder} exists, and is not an empty folder. Name a new one.")
-        Storage(folder).write_bytes(WEIGHTS, save(dict(weights)))
-        Storage(folder).write_bytes(CARD, self.model_dump_json(indent=2).encode() + b"\n")
+        Storage(folder).write_bytes(WEIGHTS, data := save(dict(weights)))
+        card = self.model_copy(update={"weights_sha256": sha256(data).hexdigest()})
+        Storage(folder).write_bytes(CARD, card.model_dump_json(indent=2).encode() + b"\n")
 
     @classmethod
     def read(cls, folder: Path) -> tuple[Self, Weights]:
@@ -82,7 +86,10 @@ class Card(_Part):
                     f"{folder} has format {fields['format']}, and this release reads up to "
                     f"{FORMAT}. Upgrade probe-farm."
                 )
-            card, weights = cls.model_validate(fields), load((folder / WEIGHTS).read_bytes())
+            card, data = cls.model_validate(fields), (folder / WEIGHTS).read_bytes()
+            if card.weights_sha256 not in (None, sha256(data).hexdigest()):
+                raise FarmError(f"{folder / WEIGHTS} is damaged. Export the probe again.")
+            weights = load(data)
         except ValidationError as error:
             raise FarmError(f"{folder / CARD}: {describe(error)}") from error
         except (OSError, ValueError, KeyError, RecursionError, SafetensorError) as error:

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 # How PEFT names a whole matrix that it saves beside an adapter's own.
 FULL_MATRIX_KEY = re.compile(r"base_model\.model\.(.+?)(\.token_adapter)?(\.base_layer)?\.weight")
+# For an adapter that was trained on a vision wrapper, of which only the language model is loaded.
+UNWRAPPED = {
+    r"^(model\.)?language_model\.(model\.)?(?!lm_head)": "model.",
+    r"^language_model\.": "",
+}
+TOWER = re.compile(r"\.(vis|audio|embed_vision|embed_audio|multi_modal_projector)")
 
 
 def share_weights(network: "PreTrainedModel") -> "PreTrainedModel":
@@ -79,7 +85,9 @@ def _load(network: "PreTrainedModel", tuning: Tuning, *, is_whole: bool) -> Any:
     parts = "modules_to_save", "original_module", "token_adapter"
     copies = tuple(f"base_model.model.{path}.{p}." for path in _embeddings(network) for p in parts)
     options: Any = {"revision": tuning.pinned_revision, "strict_adapter_check": "ignore"}
-    options["key_mapping"] = getattr(network, "_checkpoint_conversion_mapping", {})
+    is_wrapper = any(path.endswith("language_model") for path, _ in network.named_modules())
+    renamed = getattr(network, "_checkpoint_conversion_mapping", {})
+    options["key_mapping"] = renamed if is_wrapper else renamed | UNWRAPPED
     with warnings.catch_warnings(action="ignore"):
         tuned: Any = PeftModel.from_pretrained(network, tuning.source, **options)
         if is_whole:
@@ -87,7 +95,8 @@ def _load(network: "PreTrainedModel", tuning: Tuning, *, is_whole: bool) -> Any:
             keys = tuned.load_adapter(tuning.source, tuned.active_adapter, **options)
             if keys.missing_keys:
                 raise ValueError(f"missing adapter keys, such as {keys.missing_keys[0]}")
-            if unexpected := [key for key in keys.unexpected_keys if not key.startswith(copies)]:
+            of_text = (key for key in keys.unexpected_keys if not TOWER.search(key))
+            if unexpected := [key for key in of_text if not key.startswith(copies)]:
                 raise ValueError(f"unexpected adapter keys, such as {unexpected[0]}")
     return tuned
 

@@ -106,7 +106,7 @@ def find_tuning(
     whole = find_checkpoint(name, revision, trust_remote_code=base.trust_remote_code)
     if any(getattr(whole, key) != getattr(base, key) for key in ("model_type", "layers", "width")):
         raise refusal
-    tuning = Tuning("full", name, whole.commit)
+    tuning = Tuning("full", name, whole.commit, is_dequantised=whole.is_dequantised)
     tuning = tuning if is_format_1 else _with_tokenizer(tuning, base)
     if whole.vocab_size != base.vocab_size and not tuning.has_tokenizer:
         raise refusal
@@ -157,6 +157,11 @@ def _read_adapter(folder: Path) -> tuple[str, bool]:
     """Returns the name of an adapter's base model, and whether it changes embeddings."""
     try:
         config = json.loads((folder / ADAPTER).read_bytes())
+        # Hooks on the base's blocks would miss what these change.
+        for key in filter(config.get, ["alora_invocation_tokens", "layer_replication"]):
+            raise FarmError(
+                f"{folder / ADAPTER} sets {key}, which is not supported. Use a plain LoRA."
+            )
         made_from = str(config.get("base_model_name_or_path") or "")
         return made_from, targets_embeddings(config.get("target_modules"))
     except (OSError, ValueError, AttributeError, TypeError, re.error) as error:

@@ -73,6 +73,7 @@ class Tuning:
     """Whether it was saved with a tokenizer, which takes the place of the checkpoint's."""
     chat_template: str | None = None
     """A chat template that it was saved with in place of a whole tokenizer."""
+    is_dequantised: bool = False
 
     @property
     def pinned_revision(self) -> str:
@@ -81,7 +82,9 @@ class Tuning:
 
 def targets_embeddings(targets: str | Iterable[str] | None) -> bool:
     """Tells whether PEFT's `targets`, module names or a pattern, take in embeddings or the head."""
-    paths = ("lm_head", "embed_out", "model.embed_tokens", "gpt_neox.embed_in", "transformer.wte")
+    paths = ["lm_head", "embed_out", "model.embed_tokens", "gpt_neox.embed_in", "transformer.wte"]
+    paths += ["transformer.word_embeddings", "model.tok_embeddings", "backbone.embeddings"]
+    paths += ["transformer.tokens_embed", "transformer.token_embeddings", "output_projection"]
     if isinstance(targets, str):
         return any(re.fullmatch(targets, path) for path in paths)
     names = {path.rpartition(".")[2] for path in paths}
@@ -161,7 +164,7 @@ class Model:
         tags = {
             "unmerged": was_merged,
             "every block": family == "mllama",
-            "dequantised": self.checkpoint.is_dequantised and not is_vllm,
+            "dequantised": self.weights.is_dequantised and not is_vllm,
             "ranks checked": is_vllm and re.match(SPLIT_ACROSS_RANKS, family),
         }
         return [name for name, applies in tags.items() if applies]

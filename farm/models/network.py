@@ -63,7 +63,7 @@ def load_network(model: Model, device: Device, *, blocks: int | None = None) -> 
     if device == "balanced" and not all(weight.is_cuda for weight in network.parameters()):
         raise _too_large(source)
     if model.adapter:
-        network = attach(network, model.adapter, is_whole=not blocks)
+        network = attach(network, model.adapter, is_whole=blocks in (None, model.checkpoint.layers))
     if network.device.type == "cpu":
         keep_freed_memory()
         if model.weights_dtype == "float32":

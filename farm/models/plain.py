@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import AutoModelForImageTextToText
 from transformers.utils import logging
 
 from farm.errors import FarmError, first_line
@@ -53,7 +54,16 @@ def _load(model: Model, device: Device, blocks: int) -> Any:
     if blocks < model.checkpoint.layers:
         keep_first_blocks(config, blocks)
     drop_config_kernels(config)
-    network = auto_class(config, trust).from_pretrained(
+    loader = auto_class(config, trust)
+    if model.adapter and config.get_text_config() is not config:
+        from peft import load_peft_weights
+
+        weights = load_peft_weights(
+            model.adapter.source, "cpu", revision=model.adapter.pinned_revision
+        )
+        if any("language_model" in key for key in weights):
+            loader = AutoModelForImageTextToText  # The adapter was trained on the whole wrapper.
+    network = loader.from_pretrained(
         model.weights.source,
         config=config,
         dtype=torch.float32,

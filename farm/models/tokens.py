@@ -113,7 +113,7 @@ def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
     """Loads the tokenizer that was saved with the checkpoint, or with a fine-tune of it."""
     source = saved.source
     try:
-        tokenizer = AutoTokenizer.from_pretrained(
+        tokenizer: Any = AutoTokenizer.from_pretrained(
             source,
             # It chooses the tokenizer's class, and an adapter has none of its own.
             config=read_config(checkpoint),
@@ -124,6 +124,13 @@ def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
         )
     except Exception as error:  # Each kind of tokenizer file has its own error type.
         raise FarmError(f"{source}: its tokenizer does not load ({first_line(error)}).") from error
+    if (
+        str(getattr(tokenizer, "vocab_file", "")).endswith("tekken.json")
+        and not tokenizer.bos_token
+    ):
+        # Converted from that file alone, it does not know the BOS that Mistral's models expect.
+        tokenizer.bos_token, tokenizer.eos_token = "<s>", "</s>"
+        tokenizer.add_bos_token = True
     if not tokenizer.is_fast:
         raise FarmError(f"{source}: its tokenizer gives no offsets. Use another.")
     # Where a tokenizer's files are absent, transformers makes an empty one.

@@ -105,6 +105,8 @@ def read_runs(storage: Storage) -> list[Run]:
 
 def _read_run(storage: Storage, run: str) -> Run | None:
     record = RequiredFile(storage, _record_of(run), "")
+    if storage.exists(f"runs/{run}"):
+        return None  # It is a file that someone has left there.
     # A record comes before its run's tables, so tables with no record have lost it.
     if not (storage.exists(record.name) or present_parts(storage, run)):
         return None

@@ -12,6 +12,7 @@ from farm.data.positions import parse_position
 from farm.data.prompt_format import PromptFormat, before_answer, build_prompts
 from farm.data.readers import read_table
 from farm.models.checkpoints import find_checkpoint
+from farm.models.edits import Edit
 from farm.models.tokens import Tokenizer
 from farm.prompts import tokens_of
 from tests import literal, tiny
@@ -352,6 +353,19 @@ def test_assistant_is_one_mean_over_all_its_turns_and_all_is_each_token(tmp_path
         positions, [stream.mean(0)[None], stream, stream[-1:]], strict=True
     ):
         assert literal.relative_error(done.vectors(position.name)[:, 0], expected) < 1e-4
+
+
+def test_a_chat_templates_bos_is_not_averaged_truncated_or_steered(tmp_path):
+    folder = tiny.save(tmp_path, tiny.network(max_position_embeddings=24))
+    (folder / "chat_template.jinja").write_text(TEMPLATES["gemma"])
+    tokenizer = Tokenizer(find_checkpoint(str(folder)), truncate=True)
+    short, long = (tokenizer.encode_prompt(text, is_chat=True, room=0) for text in ("x", "x" * 50))
+    assert (long.tokens.count(0), long.tokens[0], len(long.tokens)) == (1, 0, 24)
+    assert short.tokens[0] == 0
+    after_bos = list(range(1, len(short.tokens)))
+    for position in map(parse_position, ["mean", "all"]):
+        assert [at for read in short.locate(position) for at in tokens_of(read)] == after_bos
+    assert list(short.edited(Edit("steer", "add", (1,), np.ones(tiny.WIDTH)))) == after_bos
 
 
 def test_a_text_with_its_own_bos_gets_one_which_truncation_keeps(tmp_path):

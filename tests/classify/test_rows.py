@@ -35,6 +35,7 @@ def relabelled(false, true):
         ("no", " YES ", None),
         (0.0, "1,0", None),
         ("0.000000000000000000e+00", "1.000000000000000000e+00", None),
+        ("0E+00", "1E+00", None),
         ("ham", "Spam", "spam"),
         (1, -1, -1),
         (True, False, False),

@@ -214,6 +214,11 @@ def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):
         (out / "probe.json").write_text(json.dumps(card | change))
         with pytest.raises(farm.FarmError, match=message):
             farm.Probe.load(out)
+    (out / "probe.json").write_text(json.dumps(card))
+    data = (out / "probe.safetensors").read_bytes()
+    (out / "probe.safetensors").write_bytes(data[:-2] + bytes([data[-2] ^ 1, data[-1]]))
+    with pytest.raises(farm.FarmError, match="safetensors is damaged"):
+        farm.Probe.load(out)
     with pytest.raises(farm.FarmError, match="does not read as a probe"):
         farm.Probe.load(tmp_path)
 

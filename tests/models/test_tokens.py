@@ -102,3 +102,12 @@ def test_a_mistral_repository_gives_offsets_where_mistral_common_is_installed(tm
     (encoding,) = Tokenizer(find_checkpoint(str(tmp_path))).encode([prompt("The city is")])
     assert list(encoding.tokens) == tiny.tokenizer()("The city is").input_ids
     assert "".join(encoding.pieces()) == "The city is"
+
+
+def test_a_mistral_repository_with_only_tekken_gets_mistrals_own_tokens(tmp_path):
+    tiny.config("mistral", vocab_size=131072).save_pretrained(tmp_path)
+    shutil.copy(files("mistral_common") / "data/tekken_240911.json", tmp_path / "tekken.json")
+    tokenizer = Tokenizer(find_checkpoint(str(tmp_path), planning=True))
+    (encoding,) = tokenizer.encode([prompt("The city")])
+    assert list(encoding.tokens) == AutoTokenizer.from_pretrained(tmp_path)("The city").input_ids
+    assert encoding.body.start == 1

@@ -233,3 +233,12 @@ def test_a_run_does_not_finish_with_a_damaged_table(store):
     cut_short(path := in_run(store, "scores/000003.parquet"))
     with pytest.raises(farm.FarmError, match=f"^{path} {RUN_AGAIN}"):
         run.end(storage, Counts())
+
+
+def test_a_file_that_is_left_among_the_runs_changes_nothing(tmp_path):
+    storage = Storage.create(tmp_path)
+    Run.start(storage, "s", "{}").end(storage, Counts())
+    (tmp_path / "runs/notes.txt").write_text("mine")
+    store = farm.Store(tmp_path)
+    assert store.sql("SELECT status FROM runs").rows() == [("finished",)]
+    assert store.verify().is_empty()
