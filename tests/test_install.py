@@ -18,7 +18,8 @@ def test_the_installed_package_runs_the_demo(tmp_path, source):
         (package,) = tmp_path.glob("*.whl")
     installed = command("pip", "install", "--no-deps", "--target", site, package)
     assert installed.returncode == 0, installed.stderr
-    assert list(site.glob("*.dist-info/licenses/LICENSE"))
+    licences = {file.name for file in site.glob("*.dist-info/licenses/*")}
+    assert licences == {"LICENSE", "LICENSE-THIRD-PARTY", "NOTICE"}
     tiny.save(
         hub_snapshot(tmp_path / "hub", "HuggingFaceTB/SmolLM2-135M-Instruct", "main", "a" * 40)
     )

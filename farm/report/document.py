@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
+from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
 import jinja2
-import vl_convert
 
 from farm.report.charts import lay_out
 from farm.report.default import default_chapter
@@ -75,7 +75,7 @@ class Report:
 
 @cache
 def _vega() -> str:
-    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return (Path(__file__).parent / "page" / "vega.js").read_bytes().decode()
 
 
 def _shown(value: object) -> object:
