@@ -3,12 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 WEED := .venv-s3/bin/weed
 VLLM := .venv-vllm/.installed
+OLDEST := .venv-oldest/.installed
 PEERS := .venv-nnsight/.installed .venv-lens/.installed
 # Two at once, as most of a Ray test is one core importing. Idle threads must then sleep, not spin.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup
+PYTEST = OMP_WAIT_POLICY=passive $(TESTED)/pytest --numprocesses 2 --dist loadgroup
+TESTED := $(BIN)
 # uv does not read pip's settings.
-UV := $(BIN)/uv pip install --quiet --system-certs --constraint constraints.txt \
+UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs \
 	$(if $(PIP_FIND_LINKS),--find-links $(PIP_FIND_LINKS))
+UV := $(UV_INSTALL) --constraint constraints.txt
 # Adds a package for one command, without installing it in the environment.
 WITH := $(BIN)/uv run --quiet --system-certs --no-project --python $(BIN)/python --with
 
@@ -19,7 +22,7 @@ else
 VLLM_PACKAGES := --editable '.[vllm]'
 endif
 
-.PHONY: install demo test test-all test-vllm test-gpu lint bench schema cities vega
+.PHONY: install demo test test-all test-oldest test-vllm test-gpu lint bench schema cities vega
 
 install: $(INSTALLED)
 
@@ -38,6 +41,14 @@ $(VLLM): $(INSTALLED)
 	$(UV) --python $(@D) $(VLLM_PACKAGES) pytest
 	touch $@
 
+# The test tools have no floors, so they come second, and leave what is installed as it is.
+$(OLDEST): pyproject.toml | $(INSTALLED)
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(UV_INSTALL) --python $(@D) --resolution lowest-direct --editable .
+	$(BIN)/uv pip freeze --quiet --python $(@D) --exclude-editable > $(@D)/oldest.txt
+	$(UV_INSTALL) --python $(@D) --constraint $(@D)/oldest.txt --editable '.[dev]'
+	touch $@
+
 .venv-nnsight/.installed: PACKAGE := nnsight==0.8.1 accelerate
 .venv-lens/.installed: PACKAGE := transformer-lens==4.5.0
 $(PEERS): | $(INSTALLED)
@@ -53,6 +64,12 @@ test: $(INSTALLED) $(WEED)
 
 test-all: $(INSTALLED) $(WEED)
 	$(PYTEST) $(ARGS)
+
+# The oldest transformers lacks two architectures, and its LongRoPE waits for the device.
+test-oldest: TESTED := .venv-oldest/bin
+test-oldest: $(OLDEST) $(WEED)
+	$(PYTEST) -m 'not slow and not slowest' \
+		-k 'not (qwen4 or dory or (launched and longrope))' $(ARGS)
 
 test-vllm: $(VLLM)
 	.venv-vllm/bin/pytest tests/vllm $(ARGS)
