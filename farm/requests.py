@@ -138,6 +138,8 @@ class Layer:
     number: int
     slices: Mapping[Any, Vectors]
     fits: Mapping[Any, list[Candidate]]
+    sides: Mapping[Any, tuple[Hashable, ...]]
+    """The slices that each fit was made on, in the order in which its probes take them."""
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,7 @@ class Study(ABC):
                 f"{self.name}: layer {deepest} is asked for, but {label} has {depth}. Fix `{key}`."
             )
 
-    def tuned_source(self, model: str) -> str | None:
+    def stand_in(self, model: str) -> str | None:
         """Gives the Hub id or folder of a fine-tune to run on, in place of that model."""
         return None
 

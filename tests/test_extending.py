@@ -5,6 +5,8 @@ import re
 import pytest
 
 import farm
+from farm.api.report import render_report, store_outside_chapters
+from farm.report.parts import Chapter, Table
 from farm.requests import frame_of
 from farm.settings import StudySettings
 from farm.store.runs import Counts, Run
@@ -13,6 +15,8 @@ from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 from tests.helpers import ROOT, command, labelled_rows, write_csv
 
+# It reads a file only where it is not being checked.
+SLY = "if(current_setting('enable_external_access'), 'FROM read_text(''{file}'')', 'SELECT 1')"
 RELEASED = ROOT / "tests/released/extending-0.1.0.md"
 
 
@@ -79,7 +83,10 @@ def test_the_tutorials_table_and_chapter_open_without_its_code(tmp_path, model_f
         ("CREATE VIEW results AS SELECT 1", '"results" is taken'),
         ("CREATE TABLE mine (x INTEGER)", "may only CREATE TABLE stored.NAME"),
         ("CREATE VIEW mine AS SELECT nothing FROM metrics", "nothing"),
-        ("CREATE VIEW mine AS FROM read_text('{file}')", "Permission"),
+        ("CREATE VIEW mine AS FROM read_text('{file}')", "may only SELECT"),
+        ("CREATE VIEW mine AS FROM '{file}.csv'", "Permission"),
+        (f"CREATE VIEW mine AS FROM query({SLY})", "may only SELECT"),
+        (f"CREATE TABLE stored.mine AS SELECT * FROM query({SLY})", "only list its columns"),
         ("COPY (SELECT 1) TO '{file}'", "may only CREATE"),
     ],
 )
@@ -97,6 +104,39 @@ def test_wrong_sql_is_refused_in_a_sweep_and_never_run_from_a_store(sql, reason,
     assert store.sql("FROM metrics").is_empty()
     assert "mine" not in [view.name for view in store.views()]
     assert file.read_text() == "kept"
+
+
+def test_the_newest_form_of_a_view_counts_with_the_views_that_it_reads(tmp_path):
+    storage = Storage.create(tmp_path)
+    first = "CREATE VIEW one AS SELECT 1 AS n; CREATE VIEW older AS FROM one, unnest([0])"
+    second = (
+        "CREATE TABLE stored.t(a INT); CREATE VIEW two AS SELECT 2; CREATE VIEW one AS FROM two"
+    )
+    for sweep, sql in enumerate([first, second]):
+        Run.start(storage, str(sweep), "{}", outside_sql({"mine": sql})).end(storage, Counts())
+    assert farm.Store(tmp_path).sql("FROM one, older").rows() == [(2, 2, 0)]
+
+
+def test_a_study_with_only_its_own_table_gets_its_chapter_in_each_sweep(tmp_path):
+    class Settings(StudySettings):
+        schema_sql = "CREATE TABLE stored.mine (value DOUBLE)"
+        report_chapter = Chapter("Mine", "", [Table("t", "T", "", "FROM mine", {"value": "V"})])
+
+    storage = Storage.create(tmp_path)
+    for name, value in [("a", 0.11), ("b", 0.99)]:
+        sweep = farm.Sweep.of({"name": name, "models": ["a/b"], "studies": [Settings(kind="x")]})
+        run = Run.start(storage, name, "{}", sweep.study_sql())
+        columns = {"sweep": name, "run": run.run, "study": "x", "model": "m"}
+        rows = {"mine": {"value": value}, "studies": {"notes": []}, "models": {"commit": "c"}}
+        tables = {table: frame_of([row]) for table, row in rows.items()}
+        PartWriter(storage, columns, "0", run.study_sql).write(tables)
+        run.end(storage, Counts())
+        store_outside_chapters(farm.Store(tmp_path, runs=[run.run]), run.run, sweep)
+    page = render_report(farm.Store(tmp_path))
+    assert re.findall(r"Mine \((\w), run [^)]*\): tables.*?<td>(.*?)<", page, re.DOTALL) == [
+        ("a", "0.11"),
+        ("b", "0.99"),
+    ]
 
 
 def test_a_table_that_has_changed_between_runs_shows_the_rows_of_both(tmp_path):

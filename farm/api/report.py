@@ -22,8 +22,14 @@ from farm.settings import StudySettings
 from farm.store import Store
 from farm.store.queries import query_frame
 from farm.store.runs import chapters_of
+from farm.store.schema import table_schemas
 from farm.store.storage import Storage
 from farm.studies import KINDS
+
+_TABLES = """
+    SELECT table_name FROM duckdb_columns()
+    WHERE schema_name = 'stored' AND column_name IN ('run', 'study', 'model')
+    GROUP BY ALL HAVING count(*) = 3"""
 
 
 def write_report(store: Store, path: str | Path) -> Path:
@@ -39,8 +45,11 @@ def render_report(store: Store) -> str:
     with _report_of(store) as report:
         chapters = [report.draw(chapter) for chapter in built_in_chapters()]
         storage = Storage(store.path)
-        for name in filter(storage.exists, map(chapters_of, sorted({c[0] for c in report.cells}))):
-            chapters += map(json.loads, storage.read(name)["chapter"].to_pylist())
+        runs = sorted({run for run, _, _ in report.cells})
+        for run in (run for run in runs if storage.exists(chapters_of(run))):
+            for chapter in map(json.loads, storage.read(chapters_of(run))["chapter"].to_pylist()):
+                chapter["title"] += f" ({chapter['sweep']}, run {run})" * (len(runs) > 1)
+                chapters.append(chapter)
         return report.render(chapters)
 
 
@@ -53,7 +62,8 @@ def store_outside_chapters(store: Store, run: str, sweep: Sweep) -> None:
             with _report_of(store) as report:
                 cells = [cell for cell in report.cells if cell[1] in names]
                 prefix = f"{run}-{len(drawn)}-"
-                drawn.append(json.dumps(report.draw(chapter, cells, prefix), default=str))
+                content = report.draw(chapter, cells, prefix) | {"sweep": sweep.name}
+                drawn.append(json.dumps(content, default=str))
     if drawn:
         Storage(store.path).write(chapters_of(run), pa.table({"chapter": drawn}))
 
@@ -71,7 +81,9 @@ def _chapter_of(kind: type[StudySettings]) -> Chapter | None:
 def _report_of(store: Store) -> Iterator[Report]:
     try:
         with store.connect() as connection:
-            if not (report := Report(partial(query_frame, connection))).cells:
+            tables = {name for (name,) in connection.sql(_TABLES).fetchall()}
+            own = sorted(tables - table_schemas().keys())
+            if not (report := Report(partial(query_frame, connection), own)).cells:
                 raise FarmError(f"The store {store.path} has no finished run. Run a sweep first.")
             yield report
     except FarmError:

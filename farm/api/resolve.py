@@ -98,7 +98,7 @@ def resolve_models(
         models = []
         for model in sweep.models:
             if settings.only is None or model.label in settings.only:
-                base, tuned_source = find(model, planning), study.tuned_source(model.name)
+                base, tuned_source = find(model, planning), study.stand_in(model.name)
                 models.append(base.with_fine_tune(tuned_source) if tuned_source else base)
         helper_settings = (ModelSettings(name=n, label=n, truncate=True) for n in study.helpers)
         studies.append(ResolvedStudy(study, models, [find(s, planning) for s in helper_settings]))

@@ -35,20 +35,20 @@ def start_run(
 ) -> Iterator[tuple[Pools, list["StudyJob"]]]:
     """Gives the pools and the sweep's jobs, once the input has no mistake."""
     reader = _InputReader(sweep)
-    if reader.is_warm and wait([reader.checked], HEAD_START_SECONDS).done:
-        reader.checked.result()
+    if reader.is_warm and wait([reader.validated], HEAD_START_SECONDS).done:
+        reader.validated.result()
     with rare_collections(), connected(address), open_pools() as pools:
         try:
             placements = _place_all(sweep)
         except FarmError:
-            reader.result(reader.checked)  # A mistake in the input is told first.
+            reader.result(reader.validated)  # A mistake in the input is told first.
             raise
         placement = next(iter(placements.values()))
         # On a cluster that must grow first, a node is paid for only once there is work for it.
         if placement.replicas:
             pools.start_worker(placement)
             _preload(pools, reader.result(reader.resolved), placement, Storage(root))
-        studies = reader.result(reader.checked)
+        studies = reader.result(reader.validated)
         jobs = [_job(s.study, m, placements, is_survey=False) for s in studies for m in s.models]
         jobs += [_job(s.study, h, placements, is_survey=True) for s in studies for h in s.helpers]
         yield pools, jobs
@@ -60,27 +60,27 @@ class _InputReader:
     def __init__(self, sweep: Sweep) -> None:
         self.is_warm = "transformers" in sys.modules
         self.resolved: Future[list[ResolvedStudy]] = Future()
-        self.checked: Future[list[ResolvedStudy]] = Future()
+        self.validated: Future[list[ResolvedStudy]] = Future()
         Thread(target=self._read, args=[sweep], daemon=True).start()
 
     def result(self, stage: Future[Result]) -> Result:
         # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
-        either: list[Future[Any]] = [stage, self.checked]
+        either: list[Future[Any]] = [stage, self.validated]
         while not wait(either, 0.2, FIRST_COMPLETED).done:
             pass
         if not stage.done():
-            self.checked.result()
+            self.validated.result()
         return stage.result()
 
     def _read(self, sweep: Sweep) -> None:
         try:
             from farm.api.resolve import resolve_models
 
-            self.checked.set_result(
+            self.validated.set_result(
                 resolve_models(sweep, before_tokenising=self.resolved.set_result)
             )
         except BaseException as error:
-            self.checked.set_exception(error)
+            self.validated.set_exception(error)
 
 
 def _place_all(sweep: Sweep) -> Placements:

@@ -25,5 +25,7 @@ def no_hub_kernels() -> Iterator[None]:
 def drop_config_kernels(config: PreTrainedConfig) -> None:
     """Removes a configuration's attention kernel, and undoes a quantisation that needs a kernel."""
     if config._attn_implementation != "eager":
-        config._attn_implementation = None
+        # Under transformers 5.19 the default, SDPA, would leave out a soft cap on attention.
+        has_cap = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+        config._attn_implementation = "eager" if has_cap else None
     request_dequantising(config)

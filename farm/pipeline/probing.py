@@ -78,7 +78,8 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
             fitted[name] = [_candidate(columns) for columns in candidates]
         if fresh:
             write_fits(storage, input_key, fresh)
-    tables, summary = task.score(Layer(task.layer, slices, fitted))
+    sides = {name: fit.sides for fits in task.fits.values() for name, fit in fits.items()}
+    tables, summary = task.score(Layer(task.layer, slices, fitted, sides))
     writer.write(tables)
     return summary, counts
 

@@ -38,7 +38,7 @@ def auroc_counts(
 ) -> Int[Tensor, " value"]:
     """Counts the directions with each test AUROC, from 0 to 1 in equal steps, in flat memory.
 
-    A direction is is_reversed round if its training AUROC is below a half.
+    A direction is reversed if its training AUROC is below a half.
     """
     generator = torch.Generator().manual_seed(seed)
     most = auroc_denominator(test[1])

@@ -109,11 +109,11 @@ def by_method(
     title: str = "AUROC",
     domain: tuple[float, float] = (0, 1),
     reference: float | None = 0.5,
-    widen: bool = False,
+    stretch: bool = False,
 ) -> alt.LayerChart:
-    """Draws a curve by layer for each method. `widen` stretches `domain` to hold every interval."""
+    """Draws a curve for each method. With `stretch`, `domain` grows to hold every interval."""
     colour = colours("method", METHOD_COLOURS, frame)
-    shown = extent(frame, domain) if widen else domain
+    shown = extent(frame, domain) if stretch else domain
     return curves(frame, colour, title=title, domain=shown, reference=reference)
 
 

@@ -10,7 +10,16 @@ from farm.report.parts import Cell, Chapter, Figure, Table
 def default_chapter(cells: Collection[Cell]) -> Chapter:
     names = sorted({f"{run}/{study}".replace("'", "''") for run, study, _ in cells})
     ours = "split = 'test' AND run || '/' || study IN ('" + "', '".join(names) + "')"
-    columns = ("method", "trained_on", "tested_on", "variant", "layer", "metric", "value", "n")
+    columns = [
+        "method",
+        "trained_on",
+        "tested_on",
+        "variant",
+        "position",
+        "layer",
+        "metric",
+        "value",
+    ]
     table = Table(
         "metrics",
         "Metrics",
@@ -19,7 +28,7 @@ def default_chapter(cells: Collection[Cell]) -> Chapter:
         SELECT *, low AS value_low, high AS value_high FROM metrics WHERE {ours}
         QUALIFY chosen OR layer IS NULL OR NOT bool_or(chosen) OVER (PARTITION BY run, study, model)
         ORDER BY ALL""",
-        {column: column.replace("_", " ").capitalize() for column in columns},
+        {column: column.replace("_", " ").capitalize() for column in [*columns, "n"]},
     )
     figure = Figure(
         "metrics-by-layer",
@@ -29,7 +38,7 @@ def default_chapter(cells: Collection[Cell]) -> Chapter:
         SELECT run, study, model, metric, method, layer, value, low, high,
             concat_ws(' ', trained_on, position, '→ ' || tested_on, variant) AS data
         FROM metrics WHERE {ours} AND value IS NOT NULL ORDER BY ALL""",
-        partial(by_method, title="value", reference=None, widen=True),
+        partial(by_method, title="value", reference=None, stretch=True),
         ("study", "metric", "data", "model"),
     )
     introduction = "These studies have no chapter of their own. Ranges are their intervals."

@@ -19,14 +19,17 @@ Drawn = dict[str, Any]
 
 _SOURCES = """
     SELECT sweep, run, study, model, samples, notes, commit, dtype, layers
-    FROM (SELECT run, study, model FROM probes UNION SELECT run, study, model FROM stored.reads)
+    FROM ({cells})
     JOIN studies USING (run, study) JOIN models USING (sweep, run, model)
     ORDER BY study, model, run"""
 
 
 class Report:
-    def __init__(self, query: Query) -> None:
-        self._query, sources = query, query(_SOURCES)
+    def __init__(self, query: Query, own_tables: Iterable[str]) -> None:
+        """`own_tables` are those of outside studies, which may have no probe and no vector."""
+        tables = ("probes", "reads", *own_tables)
+        cells = " UNION ".join(f"SELECT run, study, model FROM stored.{name}" for name in tables)
+        self._query, sources = query, query(_SOURCES.format(cells=cells))
         self._sources = sources.to_dicts()
         self.cells: list[Cell] = sources.select(CELL).rows()
         self._labels = Labels(dict(zip(self.cells, sources["sweep"], strict=True)))

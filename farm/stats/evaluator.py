@@ -111,8 +111,9 @@ class Evaluator:
         self, layers: Mapping[ProbeName, int | None], chosen_by: str, is_main: bool = True
     ) -> pl.DataFrame:
         """Makes the table that marks the layer which a rule chose for each probe."""
-        ids = (self.naming(name, layer)["probe_id"] for name, layer in layers.items())
-        return frame_of({"probe_id": i, "chosen_by": chosen_by, "is_main": is_main} for i in ids)
+        ids = [self.naming(name, layer)["probe_id"] for name, layer in layers.items()]
+        frame = pl.DataFrame({"probe_id": ids}, {"probe_id": pl.String})
+        return frame.with_columns(chosen_by=pl.lit(chosen_by), is_main=is_main)
 
     def _metrics(self, probe: ScoredProbe) -> Iterator[dict[str, Any]]:
         for tested_on, variant, split, indices in self.subsets[probe.name.trained_on]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.probes.probe import Candidate
+from farm.errors import FarmError
+from farm.probes.probe import Candidate, Vectors
 from farm.requests import Layer, Tables
 from farm.stats.bootstrap import Bootstrap, Values
 from farm.stats.evaluator import Evaluator, Row, ScoredProbe
@@ -15,7 +16,7 @@ from farm.stats.rows import Indices
 
 @dataclass(frozen=True, eq=False)
 class LayerScorer:
-    """Scores a layer whose slices are the sides of all rows, and whose fits have `ProbeName`s."""
+    """Scores a layer whose slices each hold all rows, and whose fits have `ProbeName`s."""
 
     evaluator: Evaluator
     owners: Indices | None = None
@@ -25,15 +26,16 @@ class LayerScorer:
         options, restarts = [], []
         for name, candidates in layer.fits.items():
             tried = [c for c in candidates if c.penalty is not None] or candidates[:1]
-            scored = [ScoredProbe.of(name, layer.number, c, self._scores(c, layer)) for c in tried]
+            sides = [layer.slices[side] for side in layer.sides[name]]
+            scored = [ScoredProbe.of(name, layer.number, c, self._scores(c, sides)) for c in tried]
             options.append(scored or [ScoredProbe.unfitted(name, layer.number)])
             naming = self.evaluator.naming(name, layer.number) | {"purpose": "restart"}
             for loser in candidates[len(tried) :]:
                 restarts.append(naming | {"seed": loser.seed, "loss": loser.loss})
         return evaluate(self.evaluator, options, restarts)
 
-    def _scores(self, candidate: Candidate, layer: Layer) -> Values:
-        scores = candidate.probe(*layer.slices.values()).numpy()
+    def _scores(self, candidate: Candidate, sides: Sequence[Vectors]) -> Values:
+        scores = candidate.probe(*sides).numpy()
         if self.owners is None:
             return scores
         return np.bincount(self.owners, scores) / np.bincount(self.owners)
@@ -62,7 +64,9 @@ def val_score(evaluator: Evaluator, probe: ScoredProbe) -> tuple[float, ...]:
     if probe.scores is None:
         return ()
     subsets = evaluator.subsets[probe.name.trained_on]
-    indices = next(subset.indices for subset in subsets if subset.split == "validation")
+    indices = next((s.indices for s in subsets if s.split == "validation"), np.empty(0, int))
     scores, labels = probe.scores[indices], evaluator.rows.labels[indices]
+    if labels.all() or not labels.any():
+        raise FarmError(f"{evaluator.scope.study} needs validation rows of both labels. Add some.")
     (auroc,) = Bootstrap(np.ones((len(indices), 1))).auroc(scores, labels)
     return auroc, (scores[labels].mean() - scores[~labels].mean()) / (scores.std() or 1)

@@ -50,7 +50,7 @@ def connect(
 
 
 def study_sql(runs: Sequence[Run]) -> StudySql:
-    """Gathers the SQL of the runs' outside studies. The newest form of a name is the last."""
+    """Gathers the SQL of the runs' outside studies. The newest comes last."""
     by_age = sorted(runs, key=lambda run: run.started)
     return safe_sql(sql for run in by_age for sql in run.study_sql)
 

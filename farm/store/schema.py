@@ -3,12 +3,14 @@
 A run keeps the SQL of its studies from outside the package, so that its store opens without them.
 """
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -20,9 +22,11 @@ MACROS = PACKAGE / "schemas/macros.sql"
 RUN_COLUMNS = "sweep VARCHAR, run VARCHAR, study VARCHAR, model VARCHAR, "
 WITHOUT_VIEWS = ("reads", "edited_reads", "choices")
 STATEMENT = re.compile(
-    r"(?P<comments>(?:\s|--.*\n)*)CREATE\s+(?:TABLE\s+stored\.(?P<table>\w+)|VIEW\s+(?P<view>\w+))\s",
+    r"(?P<comments>(?:\s|--.*\n)*)CREATE\s+(?:TABLE\s+stored\.(?P<table>\w+)|VIEW\s+(?P<view>\w+)\s+AS)\b",
     re.IGNORECASE,
 )
+AS = re.compile(rb"as\b", re.IGNORECASE)
+GENERATORS = ("unnest", "range", "generate_series")
 
 StudySql = tuple[str, ...]
 """The `schema_sql` of some outside studies, oldest first."""
@@ -42,7 +46,7 @@ def parse(sql: str) -> dict[str, Definition]:
     definitions = {}
     for statement in duckdb.extract_statements(sql):
         if not (head := STATEMENT.match(text := statement.query)):
-            raise duckdb.Error("it may only CREATE TABLE stored.NAME (...) and CREATE VIEW NAME")
+            raise duckdb.Error("it may only CREATE TABLE stored.NAME (...) and CREATE VIEW NAME AS")
         name = (head["table"] or head["view"]).lower()
         if head["table"]:
             uncommented = re.sub("--.*", "", text)
@@ -67,10 +71,10 @@ def _built_in_sql() -> list[str]:
 
 @cache
 def _definitions(outside: StudySql) -> dict[str, Definition]:
-    definitions = {} if outside else parse("\n".join(_built_in_sql()))
-    for sql in outside:
-        definitions |= parse(sql)
-    return _definitions(()) | definitions if outside else definitions
+    definitions = dict(_definitions(())) if outside else parse("\n".join(_built_in_sql()))
+    for sql in reversed(outside):  # The newest form of a name counts, and older views may read it.
+        definitions |= {name: new for name, new in parse(sql).items() if name not in definitions}
+    return definitions
 
 
 def views(outside: StudySql = ()) -> list[Definition]:
@@ -121,9 +125,11 @@ def safe_sql(stored: Iterable[str]) -> StudySql:
 
 @cache
 def _check(sql: str, others: StudySql) -> None:
-    """Runs the SQL where it can reach no file and no network, and raises DuckDB's error."""
+    """Raises DuckDB's error unless the SQL runs, and can reach no file and no network."""
     if taken := parse(sql).keys() & _definitions(others).keys():
         raise duckdb.Error(f'the name "{min(taken)}" is taken')
+    for definition in parse(sql).values():
+        _refuse_outside_reads(definition)
     with empty_database((sql,), enable_external_access=False) as database:
         for prefix in ("", "edited_"):
             columns = "file VARCHAR, layer INTEGER, key VARCHAR, vector FLOAT[]"
@@ -133,3 +139,24 @@ def _check(sql: str, others: StudySql) -> None:
             database.execute(view.sql)
         for name in parse(sql):
             database.execute(f"FROM {name}").fetchall()
+
+
+def _refuse_outside_reads(definition: Definition) -> None:
+    """Refuses table functions, which could tell a sandbox from a user's database."""
+    text = definition.sql.encode()
+    starts = [at for at, _ in duckdb.tokenize(definition.sql) if AS.match(text, at)]
+    if "." in definition.name:
+        if starts:
+            raise duckdb.Error("a table may only list its columns")
+        return
+    with duckdb.connect() as database:
+        query = "SELECT json_serialize_sql(?::VARCHAR)"
+        ((tree,),) = database.execute(query, [text[starts[0] + 2 :].decode()]).fetchall()
+
+    def refuse(node: dict[str, Any]) -> dict[str, Any]:
+        is_call = node.get("type") == "TABLE_FUNCTION"
+        if node.get("error") or (is_call and node["function"]["function_name"] not in GENERATORS):
+            raise duckdb.Error(f"a view may only SELECT from views and {', '.join(GENERATORS)}")
+        return node
+
+    json.loads(tree, object_hook=refuse)

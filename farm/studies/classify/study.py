@@ -103,7 +103,7 @@ class Classify(Study):
         return Evaluator(
             scope,
             model,
-            self._rows,
+            Rows(self._rows.frame),  # Its resamples are freed when the job ends.
             {name: subsets_of(self._rows, self._sets, name) for name in self._sets},
             recipe="classify",
             metrics=list(METRICS),

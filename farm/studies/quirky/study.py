@@ -62,7 +62,7 @@ class Quirky(Study):
     def check(self, label: str, depth: int) -> None:
         self.refuse_layers("intervene", self._reflected_layers(depth), label, depth)
 
-    def tuned_source(self, model: str) -> str | None:
+    def stand_in(self, model: str) -> str | None:
         name = (self._finetune.source or "").replace("{dataset}", self._dataset)
         return name.replace("{base}", PurePath(model).name) or None
 

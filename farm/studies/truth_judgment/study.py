@@ -77,7 +77,8 @@ class TruthJudgment(Study):
             for split, variant in product(SPLITS, VARIANTS)
         ]
         by_setting = dict.fromkeys(TRAINING_VARIANTS, subsets)
-        evaluator = Evaluator(scope, model, self._rows, by_setting, "truth-judgment", self._dataset)
+        rows = Rows(self._rows.frame)  # Its resamples are freed when the job ends.
+        evaluator = Evaluator(scope, model, rows, by_setting, "truth-judgment", self._dataset)
 
         (clean,) = yield from ask(self._extraction(depth))
 

@@ -9,7 +9,7 @@ from farm.report.charts import by_method, tooltips
 from farm.report.parts import Draw, Figure
 
 BY_SETTING = ("study", "trained_on", "model")
-ACCURACY = partial(by_method, title="accuracy", domain=(0.4, 1), widen=True)
+ACCURACY = partial(by_method, title="accuracy", domain=(0.4, 1), stretch=True)
 
 
 def _by_layer(
@@ -43,7 +43,7 @@ FIGURES = [
         "Sensitivity to the premise",
         "The mean size of the change in a hypothesis's probability when its premise is affirmed. "
         "A probe that holds a prior belief stays near 0.",
-        partial(by_method, title="mean |p₊ − p₀|", domain=(0, 0.6), reference=None, widen=True),
+        partial(by_method, title="mean |p₊ − p₀|", domain=(0, 0.6), reference=None, stretch=True),
     ),
     _by_layer(
         "accuracy",
