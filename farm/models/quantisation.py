@@ -83,9 +83,12 @@ def finish_dequantising(network: "PreTrainedModel", config: PreTrainedConfig) ->
     # Under transformers 5.19, a fine-tune would be quantised again as it is saved.
     vars(network).pop("_weight_conversions", None)
     for module in network.modules():
-        # Under transformers 5.19, compressed-tensors would go on rounding activations.
+        # Under transformers 5.19, compressed-tensors would go on rounding activations,
+        # and a fine-tune would be saved with scales that it has no use for.
         if hasattr(module, "quantization_scheme"):
             vars(module).update(quantization_enabled=False)
+            for name in module._parameters.keys() - {"weight", "bias"}:
+                delattr(module, name)
     # transformers leaves some weights in the dtype that they were saved or unpacked in.
     exempt = network._keep_in_fp32_modules_strict or ()
     for name, weight in network.named_parameters():
