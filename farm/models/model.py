@@ -164,6 +164,7 @@ class Model:
         tags = {
             "unmerged": was_merged,
             "every block": family == "mllama",
+            "soft cap": family in ("gemma2", "vaultgemma") and not is_vllm,
             "dequantised": self.weights.is_dequantised and not is_vllm,
             "ranks checked": is_vllm and re.match(SPLIT_ACROSS_RANKS, family),
         }

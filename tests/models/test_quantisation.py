@@ -190,6 +190,7 @@ def test_vectors_that_the_first_release_may_have_got_wrong_are_not_reused(tmp_pa
     plain = replace(quantised, is_dequantised=False)
     split = replace(plain, model_type="glm_moe_dsa")
     assert [is_reused(c, "transformers") for c in (plain, quantised, split)] == [True, False, True]
+    assert not is_reused(replace(plain, model_type="gemma2"), "transformers")
     assert [is_reused(c, "vllm") for c in (plain, quantised, split)] == [True, True, False]
 
 
