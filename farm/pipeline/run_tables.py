@@ -14,8 +14,11 @@ from farm.prompts import Prompt
 from farm.requests import Extract, Extracted, Scope, Study, Tables, frame_of
 from farm.store.shards import Index
 
-_Read = tuple[str, str, int | None, str | None]
-"""A prompt's id, a position, a token and an edit's id."""
+_Read = tuple[str, str, int | None, str | None, str]
+"""A prompt's id, a position's name, a token, an edit's id and the vector's key.
+
+Two positions of one name may pool other tokens, at other layers.
+"""
 
 
 def model_tables(models: Sequence[Model]) -> Tables:
@@ -58,7 +61,7 @@ class Reads:
     ) -> None:
         self._scope, self._model = scope, model
         self._edits: dict[str, Edit] = {}
-        self._reads: dict[_Read, tuple[Prompt, str, set[int]]] = {}
+        self._reads: dict[_Read, tuple[Prompt, set[int]]] = {}
         for request, extracted in done:
             self._add(request, extracted)
 
@@ -72,13 +75,13 @@ class Reads:
                 edit_id = ids[request.edits[row]] if request.edits else None
                 for n, _ in enumerate(tokens):
                     token = n if position.pool == "each" else None
-                    read = self._scope.prompt_id(prompt), position.name, token, edit_id
-                    *_, layers = self._reads.setdefault(read, (prompt, next(keys), set()))
+                    read = self._scope.prompt_id(prompt), position.name, token, edit_id, next(keys)
+                    _, layers = self._reads.setdefault(read, (prompt, set()))
                     layers.update(request.layers)
 
     def tables(self, index: Index) -> Tables:
         clean, edited = [], []
-        for (_, position, token, edit_id), (prompt, key, layers_read) in self._reads.items():
+        for (_, position, token, edit_id, key), (prompt, layers_read) in self._reads.items():
             for shard, layers in index.sources(key, layers_read).items():
                 row = _naming(self._scope, prompt) | {"position": position, "token": token}
                 row |= {"key": key, "shard": shard, "layers": layers}

@@ -58,10 +58,11 @@ def study_sql(runs: Sequence[Run]) -> StudySql:
 def _replace_table(database: duckdb.DuckDBPyConnection, table: str, scans: Sequence[str]) -> None:
     """Puts a view in the empty table's place. A column that a run's files lack is null there."""
     declared = database.sql(f"FROM stored.{table}")
+    names = [name.replace('"', '""') for name in declared.columns]
     # Parquet holds JSON as text, and the views cast it.
     nulls = ", ".join(
         f'NULL::{str(kind).replace("JSON", "VARCHAR")} AS "{name}"'
-        for name, kind in zip(declared.columns, declared.types, strict=True)
+        for name, kind in zip(names, declared.types, strict=True)
     )
     union = " UNION ALL BY NAME FROM ".join([f"SELECT {nulls} WHERE false", *scans])
     database.execute(f"DROP TABLE stored.{table}; CREATE VIEW stored.{table} AS {union}")
