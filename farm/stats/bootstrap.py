@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from farm.util.hashing import seed
 
@@ -19,7 +19,7 @@ Draws = Float[np.ndarray, " draw"]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its 95% percentile interval."""
+    """A value and its 95% interval. Too few rows give a value with no interval."""
 
     value: float | None
     low: float | None
@@ -27,6 +27,7 @@ class Estimate:
 
     @classmethod
     def of(cls, draws: Draws) -> Self:
+        """Gives the percentile interval. For a rate or an AUROC, use `intervals` instead."""
         resampled = draws[1:][~np.isnan(draws[1:])]
         if np.isnan(draws[0]) or not len(resampled):
             return cls(None, None, None)
@@ -44,6 +45,7 @@ class Estimate:
 class Bootstrap:
     counts: Float[np.ndarray, "row draw"]
     """How often each row is in each draw. The first draw holds every row once."""
+    groups: Int[np.ndarray, " row"]
 
     @classmethod
     def over(cls, groups: Sequence[str]) -> Self:
@@ -51,10 +53,18 @@ class Bootstrap:
         names, group_of_row = np.unique(groups, return_inverse=True)
         generator = np.random.default_rng(seed(names.tolist()))
         drawn = generator.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
-        return cls(np.column_stack([np.ones(len(names)), drawn.T])[group_of_row])
+        return cls(np.column_stack([np.ones(len(names)), drawn.T])[group_of_row], group_of_row)
+
+    @classmethod
+    def without_resamples(cls, rows: int) -> Self:
+        return cls(np.ones((rows, 1)), np.arange(rows))
 
     def where(self, mask: Mask) -> Self:
-        return type(self)(self.counts[mask])
+        return type(self)(self.counts[mask], self.groups[mask])
+
+    def group_count(self, mask: Mask | slice = slice(None)) -> int:
+        """Counts the groups that have any of these rows."""
+        return np.count_nonzero(np.bincount(self.groups[mask]))
 
     def mean(self, values: Values) -> Draws:
         return _ratio(values @ self.counts, self.counts.sum(axis=0))
@@ -77,15 +87,6 @@ class Bootstrap:
         positives = self.counts[labels]
         wins = np.einsum("rd,rd->d", positives, beaten) / 2
         return _ratio(wins, positives.sum(axis=0) * below[-1])
-
-    def recall(self, scores: Values, labels: Mask, false_positive_rate: float) -> Draws:
-        """Gives the share of positive rows above the lowest threshold within that rate."""
-        order = np.argsort(-scores[~labels])
-        above = _running(self.counts[~labels][order])
-        false = above[(-scores[~labels][order]).searchsorted(-scores[labels], "right")]
-        positives = self.counts[labels]
-        caught = (positives * (false <= false_positive_rate * above[-1] + 1e-9)).sum(axis=0)
-        return _ratio(caught, positives.sum(axis=0) * (above[-1] > 0))
 
 
 def _running(counts: Float[np.ndarray, "row draw"]) -> Float[np.ndarray, "row+1 draw"]:

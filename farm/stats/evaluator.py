@@ -79,7 +79,7 @@ class Evaluator:
             return Estimate(None, None, None)
         labels = self.rows.labels if labels is None else labels
         bootstrap = self.rows.bootstrap(indices)
-        return Estimate.of(METRICS[metric](bootstrap, scores[indices], labels[indices]))
+        return METRICS[metric](bootstrap, scores[indices], labels[indices])
 
     def tables(
         self, probes: Iterable[ScoredProbe], /, **more: Iterable[Row]

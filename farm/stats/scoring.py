@@ -68,5 +68,5 @@ def val_score(evaluator: Evaluator, probe: ScoredProbe) -> tuple[float, ...]:
     scores, labels = probe.scores[indices], evaluator.rows.labels[indices]
     if labels.all() or not labels.any():
         raise FarmError(f"{evaluator.scope.study} needs validation rows of both labels. Add some.")
-    (auroc,) = Bootstrap(np.ones((len(indices), 1))).auroc(scores, labels)
+    (auroc,) = Bootstrap.without_resamples(len(indices)).auroc(scores, labels)
     return auroc, (scores[labels].mean() - scores[~labels].mean()) / (scores.std() or 1)
