@@ -104,6 +104,8 @@ def probe(
     answer_template: str | None = None,
     answers: tuple[str, str] | None = None,
     controls: bool = True,
+    cross_validate: bool = True,
+    by: str | Sequence[str] | None = None,
     store: str | Path | None = None,
     name: str | None = None,
     address: str | None = None,

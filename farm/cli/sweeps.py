@@ -78,6 +78,8 @@ def probe(
     answer_template: Annotated[str | None, _option("Probes", _ANSWER_TEMPLATE)] = None,
     answers: Annotated[tuple[str, str] | None, _option("Probes", "Answers for 0 and 1.")] = None,
     controls: Annotated[bool, _option("Probes", "Fit the five controls too.")] = True,
+    cross_validate: Annotated[bool, _option("Probes", "Test small data in five folds.")] = True,
+    by: Annotated[Strings, _option("Probes", "A column to break the results down by.")] = None,
     revision: Annotated[Strings, _option("Model", "A branch, tag or commit. Repeatable.")] = None,
     adapter: Annotated[str | None, _option("Model", "A LoRA adapter's Hub id or folder.")] = None,
     dtype: Annotated[str | None, _option("Model", "float32, tf32, bfloat16 or float16.")] = None,

@@ -60,4 +60,6 @@ def ranged(row: Mapping[str, Any], name: str) -> str:
     """Words a column with its interval, for a finding."""
     if row[name] is None:
         return "undefined"
+    if row[f"{name}_low"] is None:
+        return f"{row[name]:.2f}"
     return f"{row[name]:.2f} ({row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})"

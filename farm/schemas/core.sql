@@ -132,7 +132,7 @@ CREATE TABLE stored.metrics (
     split VARCHAR,
     metric VARCHAR,
     value DOUBLE,
-    low DOUBLE,                -- low and high bound a 95% bootstrap interval over groups
+    low DOUBLE,                -- low and high bound a 95% interval; null below 20 groups
     high DOUBLE,
     n INTEGER
 );

@@ -64,7 +64,7 @@ class Bootstrap:
 
     def group_count(self, mask: Mask | slice = slice(None)) -> int:
         """Counts the groups that have any of these rows."""
-        return np.count_nonzero(np.bincount(self.groups[mask]))
+        return int(np.count_nonzero(np.bincount(self.groups[mask])))
 
     def mean(self, values: Values) -> Draws:
         return _ratio(values @ self.counts, self.counts.sum(axis=0))

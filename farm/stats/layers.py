@@ -16,6 +16,8 @@ class LayerResult:
     val_score: tuple[float, ...]
     """On validation rows. Higher is better, and later entries break ties."""
     test_scores: Values | None = None
+    threshold: float = 0.0
+    """Midway between the two labels' mean scores on validation rows."""
 
 
 def best_result(results: Iterable[LayerResult]) -> LayerResult:

@@ -8,8 +8,8 @@ import numpy as np
 from farm.errors import FarmError
 from farm.probes.probe import Candidate, Vectors
 from farm.requests import Layer, Tables
-from farm.stats.bootstrap import Bootstrap, Values
-from farm.stats.evaluator import Evaluator, Row, ScoredProbe
+from farm.stats.bootstrap import Bootstrap, Mask, Values
+from farm.stats.evaluator import Evaluator, ProbeName, Row, ScoredProbe
 from farm.stats.layers import LayerResult
 from farm.stats.rows import Indices
 
@@ -52,7 +52,9 @@ def evaluate(
         probes.append(best)
         if best.scores is not None:
             test_scores = best.scores[evaluator.rows.where(split="test")]
-            results.append(LayerResult(best.name, best.layer, val[best], test_scores))
+            scores, labels = _on_validation(evaluator, best.name, best.scores)
+            threshold = (scores[labels].mean() + scores[~labels].mean()) / 2
+            results.append(LayerResult(best.name, best.layer, val[best], test_scores, threshold))
         naming = evaluator.naming(best.name, best.layer) | {"purpose": "penalty"}
         for loser in losers:
             trials += [naming | {"penalty": loser.columns["penalty"], "auroc": val[loser][0]}]
@@ -63,10 +65,15 @@ def val_score(evaluator: Evaluator, probe: ScoredProbe) -> tuple[float, ...]:
     """Gives the validation AUROC and, as that is often 1, the labels' standardised gap."""
     if probe.scores is None:
         return ()
-    subsets = evaluator.subsets[probe.name.trained_on]
+    scores, labels = _on_validation(evaluator, probe.name, probe.scores)
+    (auroc,) = Bootstrap.without_resamples(len(scores)).auroc(scores, labels)
+    return auroc, (scores[labels].mean() - scores[~labels].mean()) / (scores.std() or 1)
+
+
+def _on_validation(evaluator: Evaluator, name: ProbeName, scores: Values) -> tuple[Values, Mask]:
+    subsets = evaluator.subsets[name.trained_on]
     indices = next((s.indices for s in subsets if s.split == "validation"), np.empty(0, int))
-    scores, labels = probe.scores[indices], evaluator.rows.labels[indices]
+    labels = evaluator.rows.labels[indices]
     if labels.all() or not labels.any():
         raise FarmError(f"{evaluator.scope.study} needs validation rows of both labels. Add some.")
-    (auroc,) = Bootstrap.without_resamples(len(indices)).auroc(scores, labels)
-    return auroc, (scores[labels].mean() - scores[~labels].mean()) / (scores.std() or 1)
+    return scores[indices], labels

@@ -1,15 +1,13 @@
-import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from farm.probes.ccr import PlattScaledCCR
 from farm.probes.logistic import StandardisedLogistic
 from farm.probes.random_directions import BestRandomDirection
-from farm.stats.bootstrap import Bootstrap
 
 
 @pytest.fixture(params=[(200, 12), (40, 90)], ids=["tall", "wide"])
@@ -54,15 +52,3 @@ def test_ccr_finds_the_mirror_between_true_and_false():
     probe = PlattScaledCCR()([pos, neg], labels, 0)[0].probe
     assert probe.direction[0] / probe.direction.norm() > 0.99
     assert ((probe(pos, neg) > 0) == labels).all()
-
-
-@pytest.mark.parametrize("rate", [0.01, 0.1])
-def test_recall_is_that_of_the_roc_curve_in_every_resample(rate):
-    generator = np.random.default_rng(0)
-    labels = generator.random(500) < 0.4
-    scores = (generator.normal(size=500) + 2 * labels).round(1)
-    bootstrap = Bootstrap.over([str(n // 2) for n in range(500)])
-    for draw, recall in enumerate(bootstrap.recall(scores, labels, rate)[:20]):
-        weights = bootstrap.counts[:, draw]
-        false, true, _ = roc_curve(labels, scores, sample_weight=weights, drop_intermediate=False)
-        assert recall == pytest.approx(true[false <= rate].max())

@@ -1,20 +1,21 @@
-"""Controls that read the text alone, and the comparison of each chosen probe with every control."""
+"""The controls that no fitter covers: those of the text alone, and single random directions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from typing import Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from farm.requests import Layer, Tables
-from farm.stats.bootstrap import Draws, Estimate
+from farm.probes.auroc import auroc
+from farm.probes.standardise import Standardised
+from farm.requests import Layer, Tables, frame_of
+from farm.stats.bootstrap import Estimate
 from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
 from farm.stats.layers import LayerResult
+from farm.stats.rows import Indices, Rows
 from farm.stats.scoring import evaluate
 from farm.studies.classify.sets import Sets
 
@@ -27,6 +28,7 @@ WORD = r"[^\W\u2e80-\u9fff]+|\S"
 WHOLE = (None, "mean")
 """The positions of the controls that read whole rows."""
 TEXT_PENALTIES = (0.1, 0.01, 0.001, 0.0001)
+RANDOM_DIRECTIONS = 200
 
 
 @dataclass(frozen=True)
@@ -56,29 +58,24 @@ class TextScorer:
         return evaluate(self.evaluator, options)
 
 
-def comparisons(
-    evaluator: Evaluator, chosen: Mapping[ProbeName, LayerResult]
-) -> Iterator[dict[str, Any]]:
-    """Compares each probe with each control. A margin's interval resamples the two together."""
-    rows = evaluator.rows
+@dataclass(frozen=True, eq=False)
+class RandomSpread:
+    """Measures random directions one by one, each turned the way that training rows favour."""
 
-    @cache
-    def auroc(name: ProbeName, subset: int) -> Draws:
-        indices = evaluator.subsets[name.trained_on][subset].indices
-        scores = np.zeros(len(rows.labels))
-        scores[rows.where(split="test")] = chosen[name].test_scores
-        return rows.bootstrap(indices).auroc(scores[indices], rows.labels[indices])
+    rows: Rows
+    files: tuple[str, ...]
+    position: str
+    owners: Indices
 
-    for name, control in product(chosen, CONTROLS):
-        fitted = [n for n in chosen if (n.method, n.trained_on) == (control, name.trained_on)]
-        if name.method in NOT_PROBES or not fitted:
-            continue
-        # The position's own control, or else the one that reads whole rows.
-        nearest = min(fitted, key=lambda n: (n.position != name.position, n.position not in WHOLE))
-        for number, subset in enumerate(evaluator.subsets[name.trained_on]):
-            if subset.split == "test" and len(subset.indices):
-                ours, theirs = auroc(name, number), auroc(nearest, number)
-                row = {"probe_id": evaluator.naming(name, chosen[name].layer)["probe_id"]}
-                row |= {"tested_on": subset.tested_on, "control": control}
-                margin = Estimate.of(ours - theirs).columns("margin")
-                yield row | margin | {"control_auroc": Estimate.of(theirs).value}
+    def __call__(self, layer: Layer) -> tuple[Tables, None]:
+        vectors = Standardised([layer.slices["single"]]).vectors
+        generator = torch.Generator().manual_seed(0)
+        directions = torch.randn(RANDOM_DIRECTIONS, vectors.shape[1], generator=generator)
+        owners, labels = torch.tensor(self.owners), torch.tensor(self.rows.labels).long()
+        scores = torch.zeros(RANDOM_DIRECTIONS, len(labels))
+        scores = scores.index_add(1, owners, directions @ vectors.T) / owners.bincount()
+        splits = (self.rows.where(dataset=self.files, split=split) for split in ("train", "test"))
+        train, test = (auroc(scores[:, list(rows)], labels[list(rows)]) for rows in splits)
+        ends = np.quantile(test.where(train >= 0.5, 1 - test), [0.5, 0.025, 0.975])
+        row = {"position": self.position, "layer": layer.number}
+        return {"random_directions": frame_of([row | Estimate(*ends).columns("auroc")])}, None

@@ -8,7 +8,8 @@ CREATE TABLE stored.files (
     label_column VARCHAR,
     form JSON,                 -- the column or template that gave its texts
     answer_template VARCHAR,
-    answers VARCHAR[]
+    answers VARCHAR[],
+    straddling VARCHAR[]       -- columns that look like groups, and that the splits cut through
 );
 
 CREATE TABLE stored.controls (
@@ -16,8 +17,35 @@ CREATE TABLE stored.controls (
     tested_on VARCHAR,
     control VARCHAR,
     control_auroc DOUBLE,
-    -- the probe's test AUROC less the control's, with a paired 95% bootstrap interval
+    -- the probe's test AUROC less the control's, with a paired 95% interval
     margin DOUBLE, margin_low DOUBLE, margin_high DOUBLE
+);
+
+CREATE TABLE stored.held_out (
+    probe_id VARCHAR,          -- the probe that was fitted on `train` and chosen on `validation`
+    method VARCHAR,            -- or best: the method and position are chosen inside each fold too
+    tested_on VARCHAR,
+    by_column VARCHAR,         -- null for all of the rows
+    by_value VARCHAR,
+    folds INTEGER,             -- 1 if only the test split is measured
+    layers INTEGER[],          -- the one that each fold chose
+    positives INTEGER,
+    negatives INTEGER,
+    auroc DOUBLE, auroc_low DOUBLE, auroc_high DOUBLE,
+    p_value DOUBLE,            -- of the two-sided test that the AUROC is a half
+    threshold DOUBLE,          -- midway between the labels' mean scores on validation rows
+    balanced_accuracy DOUBLE, balanced_accuracy_low DOUBLE, balanced_accuracy_high DOUBLE,
+    recall DOUBLE, recall_low DOUBLE, recall_high DOUBLE,
+    false_positive_rate DOUBLE, false_positive_rate_low DOUBLE, false_positive_rate_high DOUBLE,
+    compared STRUCT(control VARCHAR, auroc DOUBLE, beats BOOLEAN)[]
+);
+
+-- Classify: the median and the middle 95% of random directions' test AUROCs, at each chosen layer.
+-- Key: run, study, model, position, layer
+CREATE TABLE stored.random_directions (
+    position VARCHAR,
+    layer INTEGER,
+    auroc DOUBLE, auroc_low DOUBLE, auroc_high DOUBLE
 );
 
 -- Classify: rows on the first two principal components of a chosen layer.
@@ -93,3 +121,12 @@ SELECT
 FROM judged c
 LEFT JOIN compared USING (probe_id, tested_on)
 LEFT JOIN files f ON (f.run, f.study, f.dataset) = (c.run, c.study, c.tested_on);
+
+-- Classify: what the findings rest on. Small data is cross-validated, and `by` breaks it down.
+-- Key: probe_id, method, tested_on, by_column, by_value
+CREATE VIEW held_out AS
+SELECT
+    h.*, r.trained_on, r.position, r.layer, r.is_control, r.is_test_file,
+    [c.control FOR c IN compared IF NOT c.beats] AS unbeaten
+FROM stored.held_out h
+JOIN results r USING (probe_id, tested_on);

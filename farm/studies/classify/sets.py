@@ -22,7 +22,7 @@ def training_sets(rows: Rows, files: Sequence[str], notes: list[str]) -> Sets:
     if len(files) > 2:
         sets |= {f"{POOLED}-but-{name}": tuple(f for f in files if f != name) for name in files}
     for number, name in enumerate(list(sets)):
-        if shortage := _shortage(rows, sets[name]):
+        if shortage := shortage_of(rows, sets[name]):
             if number == 0:
                 raise FarmError(
                     f"{', '.join(files)}: too few samples, as there are {shortage}. "
@@ -43,7 +43,8 @@ def subsets_of(rows: Rows, sets: Sets, trained_on: str) -> list[Subset]:
     ]
 
 
-def _shortage(rows: Rows, files: tuple[str, ...]) -> str | None:
+def shortage_of(rows: Rows, files: tuple[str, ...]) -> str | None:
+    """Words what some files lack, if a split has too few rows of a label to fit or choose on."""
     for split in SPLITS:
         counts = np.bincount(rows.labels[rows.where(dataset=files, split=split)], minlength=2)
         if counts.min() < FEWEST_WITH_EACH_LABEL[split]:

@@ -117,21 +117,16 @@ class ClassifySettings(StudySettings, Columns):
     answers: tuple[Name, Name] = ("false", "true")
     """What fills {answer} for label 0 and for label 1."""
     controls: bool = True
+    cross_validate: bool = True
+    """Whether small data without its own splits is tested in five folds, which take longer."""
+    by: OneOrMore[Name] | None = None
+    """Columns whose values each get their own results."""
 
     study_class = "farm.studies.classify.study:Classify"
     schema_sql = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
     report_chapter = "farm.studies.classify.report:CHAPTER"
-    headline = """
-        SELECT study, model, trained_on, tested_on, method, position, layer,
-            printf('%.2f (%.2f-%.2f)', auroc, auroc_low, auroc_high) AS auroc,
-            accuracy, recall_at_1pct_fpr,
-            if(unbeaten = [], 'beats all', 'DOES NOT BEAT ' || array_to_string(unbeaten, ', '))
-                AS controls
-        FROM results
-        WHERE NOT is_control AND (tested_on = trained_on AND trained_on NOT LIKE 'all-but-%'
-            OR trained_on = 'all-but-' || tested_on OR is_test_file)
-        ORDER BY study, model, trained_on, is_test_file, tested_on, method, position"""
-    headline_title = "Test rows, at the layers chosen on validation rows"
+    headline = Path(__file__).with_name("headline.sql").read_text(encoding="utf-8")
+    headline_title = "Held-out rows, at the layers chosen on validation rows"
     query_to_try = "SELECT trained_on, tested_on, method, layer, auroc FROM results ORDER BY ALL"
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -27,16 +27,19 @@ from farm.requests import (
 )
 from farm.settings import layers_among
 from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
-from farm.stats.layers import LayerResult, best_layers, best_result
+from farm.stats.layers import LayerResult, best_result
 from farm.stats.metrics import METRICS
 from farm.stats.rows import Indices, Rows
 from farm.stats.scoring import LayerScorer, evaluate
-from farm.studies.classify.controls import LAYER_CONTROLS, NOT_PROBES, TextScorer, comparisons
+from farm.studies.classify.breakdown import breakdown
+from farm.studies.classify.controls import LAYER_CONTROLS, NOT_PROBES, RandomSpread, TextScorer
 from farm.studies.classify.corpus import Corpus
+from farm.studies.classify.folds import FOLDS, Fold, FoldEvaluator, other_folds
 from farm.studies.classify.projection import Projector
 from farm.studies.classify.recipe import fitter_of
-from farm.studies.classify.sets import subsets_of, training_sets
+from farm.studies.classify.sets import Sets, shortage_of, subsets_of, training_sets
 from farm.studies.classify.settings import PAIRED, ClassifySettings
+from farm.studies.classify.summary import Summary
 
 # Embeddings have no sink, and the first word may be the one that gives the label away.
 MEAN = replace(parse_position("mean"), with_first=True)
@@ -50,6 +53,13 @@ class Classify(Study):
         self.notes: list[str] = list(corpus.notes)
         self._singles, self._rows = corpus.prompts, Rows.of(corpus.prompts)
         self._sets = training_sets(self._rows, [f.dataset for f in settings.files], self.notes)
+        self._widest = next(iter(self._sets.values()))
+        self._other_folds = other_folds(self._rows, self._widest) * settings.cross_validate
+        if self._other_folds:
+            self.notes.append(
+                f"The data is small, so results are cross-validated in {FOLDS} folds."
+            )
+        self._breakdown = breakdown(corpus, settings.by or ())
         self._files = [
             {
                 "dataset": file.settings.dataset,
@@ -82,25 +92,32 @@ class Classify(Study):
 
     def rounds(self, scope: Scope, model: Model) -> Rounds[Tables]:
         layers = layers_among(self._settings.layers, model.checkpoint.layers)
-        evaluator, requests = self._evaluator(scope, model), self._extractions(layers)
+        requests = self._extractions(layers)
         extracted = dict(zip(requests, (yield from ask(*requests.values())), strict=True))
 
-        by_layer = yield from ask(*self._probe_requests(evaluator, extracted, layers))
+        evaluators = [*self._evaluators(scope, model)]
+        by_fold = [[*self._probe_requests(e, sets, extracted, layers)] for e, sets in evaluators]
+        results = iter((yield from ask(*chain(*by_fold))))
 
-        sets = self._sets if self._pairs else ()
-        baselines = ([ScoredProbe.lm_head(name, extracted["pairs"].log_odds)] for name in sets)
-        tables, own_answers = evaluate(evaluator, baselines)
-        chosen = best_layers(chain(*by_layer, own_answers))
+        folds, baselines = [], []
+        for (evaluator, sets), asked in zip(evaluators, by_fold, strict=True):
+            answered = sets if self._pairs else ()
+            lm_heads = ([ScoredProbe.lm_head(n, extracted["pairs"].log_odds)] for n in answered)
+            tables, own_answers = evaluate(evaluator, lm_heads)
+            folds.append(Fold(evaluator.rows, [*chain(*islice(results, len(asked)), own_answers)]))
+            baselines.append(tables)
 
-        yield from ask(*self._projections(chosen, extracted))
+        evaluator, chosen = evaluators[0][0], folds[0].chosen
+        yield from ask(*self._at_chosen_layers(chosen, extracted))
         choices = evaluator.choices({name: best.layer for name, best in chosen.items()}, "auroc")
-        controls = frame_of(comparisons(evaluator, chosen))
-        return {**tables, "files": frame_of(self._files), "choices": choices, "controls": controls}
+        summary = Summary(evaluator, self._sets, folds, self._breakdown).tables()
+        return {**baselines[0], **summary, "files": frame_of(self._files), "choices": choices}
 
-    def _evaluator(self, scope: Scope, model: Model) -> Evaluator:
+    def _evaluators(self, scope: Scope, model: Model) -> Iterator[tuple[Evaluator, Sets]]:
+        """Gives each fold's evaluator and training sets. The study's own split comes first."""
         columns = ("dataset", "form", "answer_template", "answers")
         formats = {file["dataset"]: {c: file[c] for c in columns} for file in self._files}
-        return Evaluator(
+        evaluator = Evaluator(
             scope,
             model,
             Rows(self._rows.frame),  # Its resamples are freed when the job ends.
@@ -111,6 +128,13 @@ class Classify(Study):
             controls=NOT_PROBES,
             without_scores=LAYER_CONTROLS,
         )
+        yield evaluator, self._sets
+        for rows in self._other_folds:
+            if sets := {
+                n: files for n, files in self._sets.items() if not shortage_of(rows, files)
+            }:
+                subsets = {name: subsets_of(rows, sets, name) for name in sets}
+                yield FoldEvaluator(scope, model, rows, subsets), sets
 
     def _extractions(self, layers: Sequence[int]) -> dict[str, Extract]:
         requests = {}
@@ -141,7 +165,11 @@ class Classify(Study):
         return views
 
     def _probe_requests(
-        self, evaluator: Evaluator, extracted: Mapping[str, Extracted], layers: Sequence[int]
+        self,
+        evaluator: Evaluator,
+        sets: Sets,
+        extracted: Mapping[str, Extracted],
+        layers: Sequence[int],
     ) -> Iterator[ProbeLayer[list[LayerResult]]]:
         def requests(
             position: str,
@@ -151,8 +179,8 @@ class Classify(Study):
             owners: Indices | None = None,
         ) -> Iterator[ProbeLayer[list[LayerResult]]]:
             fits = {}
-            for trained_on, files in self._sets.items():
-                train = self._rows.where(dataset=files, split="train")
+            for trained_on, files in sets.items():
+                train = evaluator.rows.where(dataset=files, split="train")
                 for method in methods:
                     fit = self._rows.fit(self._fitters[method], list(slices), train, owners)
                     fits[ProbeName(method, trained_on, position)] = fit
@@ -171,12 +199,15 @@ class Classify(Study):
             means = {"single": extracted[mean.name].vectors[mean.name]}
             yield from requests(own or MEAN.name, means, ["embeddings"], [0])
             texts = [visible_text(row, view) for row in self._singles]
-            yield ProbeLayer(0, {}, TextScorer(evaluator, self._sets, texts, own))
+            yield ProbeLayer(0, {}, TextScorer(evaluator, sets, texts, own))
 
-    def _projections(
+    def _at_chosen_layers(
         self, chosen: Mapping[ProbeName, LayerResult], extracted: Mapping[str, Extracted]
     ) -> Iterator[ProbeLayer[Any]]:
-        """Projects each position at the layer of its best probe on the widest training set."""
+        """Looks closer at the layers that were chosen on the widest training set.
+
+        Each position is projected at its best probe's layer, and gets random directions at all.
+        """
         widest = next(iter(self._sets))
         names = [n for n in chosen if n.trained_on == widest and n.method not in NOT_PROBES]
         for position, vectors, owners in _single_vectors(extracted):
@@ -184,6 +215,11 @@ class Classify(Study):
             if results and (layer := best_result(results).layer):
                 projector = Projector(self._rows, position, owners)
                 yield ProbeLayer(layer, {"single": vectors}, projector)
+            spread = RandomSpread(self._rows, self._widest, position, owners)
+            for layer in (
+                sorted({result.layer or 0 for result in results}) * self._settings.controls
+            ):
+                yield ProbeLayer(layer, {"single": vectors}, spread)
 
 
 def _single_vectors(extracted: Mapping[str, Extracted]) -> Iterator[tuple[str, Slice, Indices]]:

@@ -4,25 +4,44 @@ from farm.report.parts import Chapter, Table
 from farm.studies.classify.report.figures import FIGURES
 from farm.studies.classify.report.findings import findings
 
+_MEASURES = {
+    "auroc": "AUROC",
+    "balanced_accuracy": "Balanced accuracy",
+    "positives": "Positives",
+    "negatives": "Negatives",
+}
 RESULTS = Table(
     "results",
     "Probes and controls",
-    "Each on test rows of the data that it was trained on, at the layer chosen on validation rows. "
-    "With under 100 negative rows, recall at 1% false positives is recall with none.",
+    "Each on held-out rows of the data that it was trained on. With 5 folds, every row is tested "
+    "once, and each fold chooses its own layer. Recall at 1% false positives is on the test split, "
+    "and needs 100 negative groups there.",
     """
-    SELECT run, study, model, trained_on, method, position, layer, n, COLUMNS('^(auroc|acc|recall)')
-    FROM results WHERE tested_on = trained_on AND trained_on NOT LIKE 'all-but-%'
+    SELECT run, study, model, trained_on, method, position, layer, folds, positives, negatives,
+        COLUMNS('^(auroc|balanced|recall_at)')
+    FROM (SELECT probe_id, tested_on, COLUMNS('^recall_at') FROM results)
+    JOIN held_out USING (probe_id, tested_on)
+    WHERE tested_on = trained_on AND trained_on NOT LIKE 'all-but-%'
+        AND method != 'best' AND by_column IS NULL
     ORDER BY study, model, run, trained_on, is_control, method, position""",
-    {
-        "trained_on": "Data",
-        "method": "Method",
-        "position": "Position",
-        "layer": "Layer",
-        "auroc": "AUROC",
-        "accuracy": "Accuracy",
-        "recall_at_1pct_fpr": "Recall at 1% FPR",
-        "n": "n",
-    },
+    {"trained_on": "Data", "method": "Method", "position": "Position", "layer": "Layer"}
+    | _MEASURES
+    | {"recall_at_1pct_fpr": "Recall at 1% FPR", "folds": "Folds"},
+)
+BREAKDOWN = Table(
+    "breakdown",
+    "By your columns",
+    "The best probe on the held-out rows that have each value. Recall and false positives are at "
+    "the threshold that was set on validation rows.",
+    """
+    SELECT run, study, model, tested_on, by_column, by_value, positives, negatives,
+        COLUMNS('^(auroc|balanced|recall|false)')
+    FROM held_out
+    WHERE method = 'best' AND by_column IS NOT NULL AND (tested_on = trained_on OR is_test_file)
+    ORDER BY study, model, run, is_test_file, tested_on, by_column, by_value""",
+    {"tested_on": "Data", "by_column": "Column", "by_value": "Value"}
+    | _MEASURES
+    | {"recall": "Recall", "false_positive_rate": "False positives"},
 )
 ERRORS = Table(
     "errors",
@@ -45,9 +64,9 @@ ERRORS = Table(
 CHAPTER = Chapter(
     "Probes on your data",
     "Does the model represent the label, where, and does that hold on other data? Layers and "
-    "penalties are chosen on validation rows, and numbers are from test rows. Ranges and bands are "
-    "95% bootstrap intervals over groups.",
-    [RESULTS, ERRORS],
+    "penalties are chosen on validation rows, and numbers are from other rows. Ranges and bands "
+    "are 95% intervals over groups, and are left out below 20 groups of either label.",
+    [RESULTS, BREAKDOWN, ERRORS],
     FIGURES,
     findings,
 )

@@ -6,71 +6,150 @@ from typing import Any
 import polars as pl
 
 from farm.report.parts import CELL, Cell, Finding, Query, ranged
+from farm.stats.intervals import FEWEST_GROUPS
 
 LISTED = 6
 
-_RESULTS = """
-    FROM results WHERE auroc IS NOT NULL
-    ORDER BY study, model, run, method, position, trained_on, tested_on"""
+Row = Mapping[str, Any]
+
+_CELLS = """
+    SELECT run, study, model, any_value(auroc) AS auroc,
+        list_sort(list_distinct(flatten(list(straddling)))) AS straddling
+    FROM stored.files
+    LEFT JOIN (FROM results WHERE is_best AND tested_on = trained_on) USING (run, study, model)
+    GROUP BY ALL ORDER BY study, model, run"""
+_HELD_OUT = """
+    SELECT h.*, p.method AS stored_method, r.auroc_low AS random_low, r.auroc_high AS random_high
+    FROM held_out h JOIN probes p USING (probe_id)
+    LEFT JOIN random_directions r
+        ON (r.run, r.study, r.model, r.position, r.layer)
+        = (h.run, h.study, h.model, h.position, h.layer)
+    WHERE by_column IS NULL AND NOT is_control
+    ORDER BY h.trained_on, tested_on"""
 
 
 def findings(query: Query) -> dict[Cell, list[Finding]]:
-    unfitted = Finding("No probe could be fitted.", "The vectors are the same for every row.")
-    cells = query("SELECT DISTINCT run, study, model FROM stored.files ORDER BY 2, 3, 1").rows()
-    by_cell = {cell: [unfitted] for cell in cells}
-    margins = query("FROM controls WHERE tested_on = trained_on ORDER BY control")
-    for cell, rows in query(_RESULTS).group_by(CELL, maintain_order=True):
-        own = rows.filter(pl.col("tested_on") == pl.col("trained_on"))
-        for best in own.filter("is_best").to_dicts():
-            controls = margins.filter(probe_id=best["probe_id"])
-            same_probe = rows.filter(method=best["method"], position=best["position"])
-            by_cell[cell] = [_works(best), *_controls(best, controls), *_transfer(best, same_probe)]
+    held_out = dict(query(_HELD_OUT).group_by(CELL))
+    by_cell: dict[Cell, list[Finding]] = {}
+    for run, study, model, auroc, straddling in query(_CELLS).rows():
+        rows = held_out.get(cell := (run, study, model))
+        by_cell[cell] = [*_leaks(straddling), *(_of_probes(rows) if rows is not None else ())]
+        if rows is None:
+            by_cell[cell].append(_without_findings(auroc))
     return by_cell
 
 
-def _works(best: Mapping[str, Any]) -> Finding:
+def _without_findings(auroc: float | None) -> Finding:
+    if auroc is None:
+        return Finding("No probe could be fitted.", "The vectors are the same for every row.")
     return Finding(
-        f"A probe reads the label, best at layer {best['layer']}."
-        if best["auroc_low"] > 0.5
-        else "No probe clearly reads the label.",
-        f"Trained on {best['trained_on']}, {best['method']} at position {best['position']} has an "
-        f"AUROC of {ranged(best, 'auroc')} and an accuracy of {ranged(best, 'accuracy')} on "
-        f"{best['n']:,} rows.",
+        "This run is from an earlier release, whose intervals could be too narrow.",
+        f"Its best probe has a test AUROC of {auroc:.2f}. Run it again to get findings.",
     )
 
 
-def _controls(best: Mapping[str, Any], controls: pl.DataFrame) -> Iterator[Finding]:
-    if (unbeaten := best["unbeaten"]) is not None:
-        aurocs = (f"{row['control']} {row['control_auroc']:.2f}" for row in controls.to_dicts())
+def _leaks(columns: list[str]) -> Iterator[Finding]:
+    if columns:
         yield Finding(
-            f"It does not clearly beat {', '.join(unbeaten)}, so it may read no more than that."
-            if unbeaten
-            else "It beats every control.",
-            f"Their AUROC: {'; '.join(aurocs)}.",
+            f"These results may be too good: rows with the same {' or '.join(columns)} are on both "
+            "sides of a split.",
+            "If such rows are related, name the column with --group and run again.",
         )
 
 
-def _transfer(best: Mapping[str, Any], same_probe: pl.DataFrame) -> Iterator[Finding]:
+def _of_probes(rows: pl.DataFrame) -> Iterator[Finding]:
+    best = rows.filter(method="best")
+    for own in best.filter(pl.col("tested_on") == pl.col("trained_on")).to_dicts():
+        yield _works(own)
+        yield from _controls(own)
+        same_probe = rows.filter(method=own["stored_method"], position=own["position"])
+        for words, tested in _transfers(same_probe, best.filter("is_test_file")).items():
+            yield from _transfer(words, tested.drop_nulls("auroc"))
+    one_label = (pl.col("positives") == 0) | (pl.col("negatives") == 0)
+    yield from map(_flagged, best.filter("is_test_file", one_label).to_dicts())
+
+
+def _works(best: Row) -> Finding:
+    if best["auroc_low"] is None:
+        claim = (
+            "There is too little data to tell whether a probe reads the label. That takes "
+            f"{FEWEST_GROUPS} held-out groups of each label."
+        )
+    elif best["auroc_low"] > 0.5:
+        claim = "A probe reads the label."
+    else:
+        claim = "No probe clearly reads the label."
+    probe = f"{best['stored_method']} at position {best['position']} and layer {best['layer']}"
+    measures = (
+        f"an AUROC of {ranged(best, 'auroc')} and a balanced accuracy of "
+        f"{ranged(best, 'balanced_accuracy')}, on {best['positives']:,} positive and "
+        f"{best['negatives']:,} negative rows"
+    )
+    if best["folds"] == 1:
+        return Finding(claim, f"Trained on {best['trained_on']}, {probe} has {measures}.")
+    return Finding(
+        claim,
+        f"Cross-validated on {best['trained_on']}, the probes that {best['folds']} folds chose "
+        f"have {measures}. Their layers are {', '.join(map(str, sorted(best['layers'])))}. The one "
+        f"to export is {probe}.",
+    )
+
+
+def _controls(best: Row) -> Iterator[Finding]:
+    if best["compared"] is None or best["auroc_low"] <= 0.5:
+        return
+    aurocs = (f"{row['control']} {row['auroc']:.2f}" for row in best["compared"])
+    evidence = f"Their AUROC: {'; '.join(aurocs)}."
+    if best["random_low"] is not None:
+        evidence += (
+            f" On the test split, 95% of single random directions at layer {best['layer']} have "
+            f"{best['random_low']:.2f} to {best['random_high']:.2f}."
+        )
+    yield Finding(
+        f"It does not clearly beat {', '.join(best['unbeaten'])}, so it may read no more than that."
+        if best["unbeaten"]
+        else "On its own data, it beats every control.",
+        evidence,
+    )
+
+
+def _transfers(same_probe: pl.DataFrame, test_files: pl.DataFrame) -> dict[str, pl.DataFrame]:
     trained, tested = pl.col("trained_on"), pl.col("tested_on")
     is_file = trained.is_in(same_probe.filter(trained != tested)["tested_on"].implode())
-    sets = {
-        "From one file to another": same_probe.filter(
-            is_file, trained != tested, is_test_file=False
-        ),
-        "From all other files to the one left out": same_probe.filter(
-            trained == "all-but-" + tested
-        ),
-        "On the test files": same_probe.filter(trained_on=best["trained_on"], is_test_file=True),
+    between = same_probe.filter(is_file, trained != tested, is_test_file=False)
+    left_out = same_probe.filter(trained == "all-but-" + tested)
+    return {
+        "From one file to another": between,
+        "From all other files to the one left out": left_out,
+        "On the test files": test_files,
     }
-    for words, rows in sets.items():
-        if not rows.is_empty():
-            holds, inverts = (rows["auroc_low"] > 0.5).sum(), (rows["auroc_high"] < 0.5).sum()
-            worst = (
-                f"{row['trained_on']} → {row['tested_on']} {ranged(row, 'auroc')}"
-                for row in rows.sort("auroc", maintain_order=True).head(LISTED).to_dicts()
-            )
-            yield Finding(
-                f"{words}, it stays above chance in {holds} of {len(rows)} cases, and is reversed "
-                f"in {inverts}.",
-                f"The lowest AUROC: {'; '.join(worst)}.",
-            )
+
+
+def _transfer(words: str, rows: pl.DataFrame) -> Iterator[Finding]:
+    if rows.is_empty():
+        return
+    # Each case is another try, so they share the 5%.
+    tested = rows.drop_nulls("p_value")
+    clear = tested.filter(pl.col("p_value") * len(tested) < 0.05)["auroc"]
+    worst = (
+        f"{row['trained_on']} → {row['tested_on']} {ranged(row, 'auroc')}"
+        for row in rows.sort("auroc", maintain_order=True).head(LISTED).to_dicts()
+    )
+    yield Finding(
+        f"{words}, it is clearly above chance in {(clear > 0.5).sum()} of {len(tested)} cases, and "
+        f"clearly reversed in {(clear < 0.5).sum()}."
+        if len(tested)
+        else f"{words}, there is too little data to tell how it does.",
+        f"The lowest AUROC: {'; '.join(worst)}.",
+    )
+
+
+def _flagged(row: Row) -> Finding:
+    label, rate = (
+        ("positive", "recall") if row["positives"] else ("negative", "false_positive_rate")
+    )
+    return Finding(
+        f"It flags {row[rate]:.0%} of {row['tested_on']}, whose rows are all {label}.",
+        f"That is {ranged(row, rate)} of {row['positives'] + row['negatives']:,} rows, at the "
+        f"threshold of {row['threshold']:.2f} that was set on validation rows.",
+    )

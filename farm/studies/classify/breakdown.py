@@ -1,0 +1,39 @@
+"""Finds the rows that have each value of the columns that results are broken down by."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from farm.errors import FarmError
+from farm.stats.rows import Indices
+from farm.studies.classify.corpus import Corpus
+from farm.studies.classify.summary import Breakdown
+
+MOST_VALUES = 100
+
+
+def breakdown(corpus: Corpus, columns: Sequence[str]) -> Breakdown:
+    """The rows of a file that lacks a column have none of its values."""
+    parts = dict[tuple[str, str], Indices]()
+    for name in columns:
+        if not any(file.table.find(name) for file in corpus.files):
+            corpus.files[0].table.column([name], "Fix --by.")
+        rows, start = defaultdict(list), 0
+        for file in corpus.files:
+            column = file.table.find(name)
+            for number, record in enumerate(file.table.records if column else (), start):
+                rows[_word(record.cells.get(str(column)))].append(number)
+            start += len(file.prompts)
+        if len(rows) > MOST_VALUES:
+            raise FarmError(
+                f'"{name}" has {len(rows):,} values, and results can be broken down by at most '
+                f"{MOST_VALUES}. Name a coarser column with --by."
+            )
+        parts |= {(name, value): np.array(rows[value]) for value in sorted(rows)}
+    return parts
+
+
+def _word(cell: object) -> str:
+    return "" if cell is None else cell if isinstance(cell, str) else json.dumps(cell, default=str)
