@@ -3,11 +3,11 @@
 from farm.probes.ccr import PlattScaledCCR
 from farm.probes.ccs import ErasedCCS
 from farm.probes.crc import CRC
-from farm.probes.lda import LDA
 from farm.probes.logistic import StandardisedLogistic
 from farm.probes.mean_difference import MeanDifference
 from farm.probes.probe import Fitter
 from farm.probes.random_directions import BestRandomDirection
+from farm.studies.classify.shrunk_lda import ShrunkLDA
 from farm.util.plugins import load_class
 
 
@@ -18,7 +18,7 @@ def fitter_of(method: str, penalties: tuple[float, ...]) -> Fitter:
         "lr-pair": StandardisedLogistic(penalties),
         "mean-diff": MeanDifference(),
         "mean-diff-pair": MeanDifference(),
-        "lda": LDA(),
+        "lda": ShrunkLDA(),
         "ccs": ErasedCCS(),
         "ccr": PlattScaledCCR(),
         "crc": CRC(),
