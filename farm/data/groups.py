@@ -1,10 +1,12 @@
 """Splits by group, across all of a study's files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from farm.data.near_copies import near_copies
 from farm.data.splits import split_of
 from farm.data.table import fold_case
 from farm.errors import FarmError
@@ -18,6 +20,8 @@ SPLIT_NAMES: dict[str, Split] = {
     "testing": "test",
 }
 
+Link = tuple[int, str]
+
 
 @dataclass(frozen=True)
 class GroupMember:
@@ -28,35 +32,69 @@ class GroupMember:
     """The split that the user gave it, if any."""
 
     @property
-    def links(self) -> list[tuple[int, str]]:
+    def links(self) -> list[Link]:
         """Returns keys that relate the rows which share one. A group's name sorts before a text."""
         text = (1, digest(fold_case(self.text).split())[:16])
         return [text] if self.group is None else [text, (0, self.group)]
 
 
-def assign_splits(
-    fitted: Sequence[GroupMember], tested: Sequence[GroupMember]
-) -> Iterator[tuple[str, Split]]:
-    """Yields the group and split of each row of the files, and then of the test files.
+class Placement(NamedTuple):
+    group: str
+    split: Split
+    is_joined: bool = False
+    """Whether the row shares its group with another only because they are near-copies."""
+    has_copy_in_training: bool = False
+    """Whether the user's groups or splits hold it out, though a near-copy of it is trained on."""
+
+
+def assign_splits(fitted: Sequence[GroupMember], tested: Sequence[GroupMember]) -> list[Placement]:
+    """Gives the group and split of each row of the files, and then of the test files.
+
+    Rows are related by an equal text or group, or as near-copies. Near-copies stay apart if the
+    user gave both a group, or gave them different splits.
 
     A test file's row never moves another. If it is related to a training row it takes that split,
     and so counts in no test metric.
     """
-    links = [member.links for member in fitted]
+    members = [*fitted, *tested]
+    links = [member.links for member in members]
+    name_of = _group_names(links[: len(fitted)])
+    exact = [name_of[row_links[0]] for row_links in links[: len(fitted)]]
+    given = _given_splits(fitted, exact)
+    named = {group for member, group in zip(fitted, exact, strict=True) if member.group is not None}
+
+    copies = near_copies([member.text for member in fitted])
+    moves = dict(move for rows in copies for move in _moves({exact[r] for r in rows}, named, given))
+    joined = {*moves, *moves.values()}
+    hosts = {name: moves.get(name, name) for name in exact}
+    splits = _splits(set(hosts.values()), given)
+    place_of = {name: Placement(host, splits[host], name in joined) for name, host in hosts.items()}
+    placed = [place_of[name] for name in exact]
+    _mark_leaks(copies, placed, 0)
+
+    for row_links in links[len(fitted) :]:
+        known = [place_of[name_of[link]] for link in row_links if link in name_of]
+        place = min(known, key=_training_first, default=Placement(row_links[-1][1], "test"))
+        placed.append(place._replace(is_joined=False))
+    # These sets are found anew, so that no test file has a say in the groups above.
+    copies = near_copies([member.text for member in members]) if tested else []
+    for rows in copies:
+        _join_tested(rows, members, placed, len(fitted))
+    _mark_leaks(copies, placed, len(fitted))
+    return placed
+
+
+def _group_names(links: Sequence[Sequence[Link]]) -> dict[Link, str]:
     related = DisjointSet(link for row_links in links for link in row_links)
     for row_links in links:
         related.merge(row_links[0], row_links[-1])
-    name_of = {link: min(group)[1] for group in related.subsets() for link in group}
-    groups = [name_of[row_links[0]] for row_links in links]
-    splits = _splits(fitted, groups)
-    yield from ((group, splits[group]) for group in groups)
-    for member in tested:
-        known = [name_of[link] for link in member.links if link in name_of]
-        group = min(known, key=lambda g: SPLITS.index(splits[g]), default=member.links[-1][1])
-        yield group, splits[group] if known else "test"
+    name_of: dict[Link, str] = {}
+    for group in related.subsets():
+        name_of |= dict.fromkeys(group, min(group)[1])
+    return name_of
 
 
-def _splits(members: Sequence[GroupMember], groups: Sequence[str]) -> dict[str, Split]:
+def _given_splits(members: Sequence[GroupMember], groups: Sequence[str]) -> dict[str, Split]:
     given: dict[str, GroupMember] = {}
     for member, group in zip(members, groups, strict=True):
         if member.split and (first := given.setdefault(group, member)).split != member.split:
@@ -64,10 +102,62 @@ def _splits(members: Sequence[GroupMember], groups: Sequence[str]) -> dict[str, 
                 f"{member.origin} is in {member.split}, but shares its text or group with "
                 f"{first.origin}, in {first.split}. Move one, or ignore your splits: --split none."
             )
+    return {group: member.split for group, member in given.items() if member.split}
+
+
+def _moves(
+    groups: set[str], named: set[str], given: Mapping[str, Split]
+) -> Iterator[tuple[str, str]]:
+    """Yields each of these groups of near-copies that can join another, and the one it joins."""
+    ranks = {split: rank for rank, split in enumerate([*SPLITS, None])}
+    first: dict[Split | None, str] = {}
+    for group in sorted(groups, key=lambda g: (ranks[given.get(g)], g not in named, g)):
+        first.setdefault(None, group)  # One that was given no split can join any.
+        host = first.setdefault(given.get(group), group)
+        if group != host and group not in named:
+            yield group, host
+
+
+def _splits(groups: set[str], given: Mapping[str, Split]) -> dict[str, Split]:
     # A split that the user's lack is taken from their training rows.
-    present = {member.split for member in given.values()}
-    splits = {group: split_of(group, train=0.6, validation=0.2) for group in set(groups)}
-    for group, member in given.items():
-        if member.split and (member.split != "train" or splits[group] in present):
-            splits[group] = member.split
+    present = set(given.values())
+    splits = {group: split_of(group, train=0.6, validation=0.2) for group in groups}
+    for group in groups & given.keys():
+        if given[group] != "train" or splits[group] in present:
+            splits[group] = given[group]
     return splits
+
+
+def _join_tested(
+    rows: Sequence[int], members: Sequence[GroupMember], placed: list[Placement], fitted: int
+) -> None:
+    """Moves the test files' rows in a set of near-copies to the group that is nearest training."""
+
+    def rank(row: int) -> tuple[int, bool, bool, str]:
+        group, split, *_ = placed[row]
+        return SPLITS.index(split), row >= fitted, members[row].group is None, group
+
+    ranked = sorted(rows, key=rank)
+    first = placed[ranked[0]]
+    unnamed = next((placed[row] for row in ranked if members[row].group is None), None)
+    for row in (row for row in rows if row >= fitted):
+        if members[row].group is None:
+            host = first
+        elif unnamed and unnamed.split != "test":
+            host = min(unnamed, placed[row], key=_training_first)
+        else:
+            continue
+        if host.group != placed[row].group:
+            placed[row] = Placement(host.group, host.split, is_joined=True)
+
+
+def _mark_leaks(copies: Sequence[Sequence[int]], placed: list[Placement], start: int) -> None:
+    for rows in copies:
+        if any(placed[row].split == "train" for row in rows):
+            for row in rows:
+                if row >= start and placed[row].split == "test":
+                    placed[row] = placed[row]._replace(has_copy_in_training=True)
+
+
+def _training_first(placement: Placement) -> int:
+    return SPLITS.index(placement.split)

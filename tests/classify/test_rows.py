@@ -1,12 +1,17 @@
 """From rows to labels, splits and the tokens that are read."""
 
+import random
+
 import pytest
 
 import farm
 from farm.data.positions import PAIR_END, parse_position
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
+from farm.prompts import LAST
+from farm.studies.classify.corpus import Corpus
 from tests import tiny
+from tests.data.copies import passage
 from tests.helpers import Extraction, labelled_rows, write_csv, write_jsonl
 
 ROWS = labelled_rows("City")
@@ -134,6 +139,48 @@ def test_a_test_files_row_counts_as_test_unless_training_has_seen_it(study):
     assert splits[:80] == [p.split for p in study().prompts]
     assert splits[80:] == splits[:30] + ["test"] * 30
     assert "count in no test metric" in built.notes[0]
+
+
+def test_the_notes_count_near_copies_that_are_joined_or_kept_apart(study):
+    texts = [passage(random.Random(n)) for n in range(80)]
+    rows = [{"text": text, "label": n % 2} for n, text in enumerate(texts)]
+    copies = [row | {"text": f"{row['text']}, I think"} for row in rows[:20]]
+    (note,) = study(rows + copies).notes
+    assert note.startswith("40 of 100 rows of rows are near-copies")
+    splits = {"train": rows[:60], "validation": rows[60:], "test": copies}
+    (note,) = study([row | {"split": s} for s, own in splits.items() for row in own]).notes
+    assert note.startswith("20 of 20 test rows of rows have a near-copy among the training rows")
+
+
+def corpus_of(path, **keys):
+    return Corpus.read(farm.Sweep.of_files(path, "a/b", **keys).studies[0], [LAST])
+
+
+def test_columns_that_look_like_groups_are_named_and_no_others(tmp_path):
+    rng = random.Random(0)
+    rows = [
+        row
+        | {"authorId": n % 15, "question": f"q{n // 3}", "item": n // 4, "id": n, "split_id": n % 3}
+        | {"genre": f"genre {n % 12}", "category_id": n % 40, "tags": [n // 2], "nothing": None}
+        | {"words": rng.randrange(200), "score": round(rng.random(), 2), "user_age": n % 50}
+        for n, row in enumerate(labelled_rows("City", 600))
+    ]
+    path = write_jsonl(tmp_path / "rows.jsonl", rows)
+    corpus = corpus_of(path)
+    assert corpus.files[0].straddling == ["authorId", "question", "item"]
+    assert corpus.notes[1].endswith("use --group question.")
+    assert corpus_of(path, group="question").files[0].straddling == ["authorId", "item"]
+
+
+def test_a_group_column_straddles_only_if_test_rows_share_it_with_training(tmp_path):
+    def file(name, first):
+        rows = labelled_rows(name, 200)
+        rows = [row | {"speaker": first + n // 10, "group": n} for n, row in enumerate(rows)]
+        return write_jsonl(tmp_path / f"{name}.jsonl", rows)
+
+    tested = [file("Town", 0), file("Port", 100)]
+    files = corpus_of(file("City", 0), test_files=tested, group="none").files
+    assert [file.straddling for file in files] == [["speaker"], ["speaker"], []]
 
 
 def chat(*contents):

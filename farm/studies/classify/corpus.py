@@ -1,19 +1,24 @@
 """A study's files as labelled, split prompts."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
-from farm.data.groups import SPLIT_NAMES, GroupMember, assign_splits
+from farm.data.group_columns import straddling_columns
+from farm.data.groups import SPLIT_NAMES, GroupMember, Placement, assign_splits
 from farm.data.labels import normalise_name, parse_labels
 from farm.data.positions import visible_text
 from farm.data.prompt_format import REMEDY, SYSTEM, TOOLS, PromptFormat, build_prompts, columns_for
 from farm.data.readers import read_table
-from farm.data.table import Record, Table
+from farm.data.table import Record, Table, fold_case
 from farm.errors import FarmError
 from farm.prompts import Position, Prompt
 from farm.studies.classify.settings import ClassifySettings, FileSettings
+
+GROUP_COLUMNS = ("group", "group_id")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class File:
     label: str
     prompts: Sequence[Prompt]
     has_own_group: bool
+    straddling: Sequence[str] = ()
+    """The columns that look like groups, and whose values its test rows share with training."""
 
     @classmethod
     def read(cls, given: FileSettings, study: ClassifySettings, spans: Sequence[str]) -> Self:
@@ -42,7 +49,7 @@ class File:
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
     def members(self, positions: Sequence[Position]) -> Iterator[GroupMember]:
-        groups = self._words(self.settings.group, ["group", "group_id"], "--group")
+        groups = self._words(self.settings.group, GROUP_COLUMNS, "--group")
         splits = self._words("none" if self.is_test else self.settings.split, ["split"], "--split")
         for prompt, group, split in zip(self.prompts, groups, splits, strict=True):
             if split is not None and split not in SPLIT_NAMES:
@@ -53,6 +60,19 @@ class File:
             # Rows that are alike up to where one is read have the same vector there.
             text = min((visible_text(prompt, position) for position in positions), key=len)
             yield GroupMember(prompt.origin, text, group, SPLIT_NAMES.get(split or ""))
+
+    def placed(self, places: Sequence[Placement], labels: Iterator[int]) -> Iterator[Prompt]:
+        for prompt, record, place in zip(self.prompts, self.table.records, places, strict=True):
+            group, split, label = place.group, place.split, next(labels)
+            yield replace(prompt, group_id=group, split=split, label=label, extra=record.cells)
+
+    def spare_columns(self) -> list[str]:
+        """Gives the columns that could be a group, but are neither used nor declined as one."""
+        group = self.settings.group
+        taken = [self.label, *(GROUP_COLUMNS if group in (None, "none") else [str(group)])]
+        if self.form.kind != "template":
+            taken += [*self.form.fields, SYSTEM, *TOOLS]
+        return [c for c in self.table.columns if fold_case(c) not in map(fold_case, taken)]
 
     def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
         column = None if named == "none" else self.table.find(*([named] if named else usual))
@@ -81,16 +101,18 @@ class Corpus:
         files = [File.read(file, settings, spans) for file in given]
         fitted = [row for file in files if not file.is_test for row in file.members(positions)]
         tested = [row for file in files if file.is_test for row in file.members(positions)]
-        placed, labels = assign_splits(fitted, tested), _labels(files)
-        prompts, notes = [], []
-        for file in files:
-            rows = []
-            for prompt, record in zip(file.prompts, file.table.records, strict=True):
-                (group, split), label = next(placed), next(labels[file.settings.positive])
-                extra = record.cells
-                rows.append(replace(prompt, group_id=group, split=split, label=label, extra=extra))
-            prompts += rows
-            notes += [*file.table.notes, *_notes(file, rows)]
+        placed, labels = iter(assign_splits(fitted, tested)), _labels(files)
+        places = [list(islice(placed, len(file.prompts))) for file in files]
+        rows = [
+            list(file.placed(own, labels[file.settings.positive]))
+            for file, own in zip(files, places, strict=True)
+        ]
+        prompts, notes = [row for own in rows for row in own], []
+        training = [prompt for prompt in prompts if prompt.split == "train"]
+        for n, file in enumerate(files):
+            straddling = list(straddling_columns(file.spare_columns(), rows[n], training))
+            files[n] = file = replace(file, straddling=straddling)
+            notes += [*file.table.notes, *_notes(file, rows[n]), *_leak_notes(file, places[n])]
         return cls(files, prompts, notes)
 
 
@@ -106,11 +128,31 @@ def _notes(file: File, rows: Sequence[Prompt]) -> Iterator[str]:
     if file.is_test and (related := sum(row.split != "test" for row in rows)):
         yield (
             f"{related:,} of {len(rows):,} rows of {name} share a text or a group with training or "
-            "validation rows. They are scored, but count in no test metric."
+            "validation rows, or nearly copy one. They are scored, but count in no test metric."
         )
     if (group := file.settings.group) and group != "none" and not file.table.find(group):
-        yield f'{name} has no "{group}", so only equal texts relate its rows to training rows.'
+        yield f'{name} has no "{group}", so only their texts relate its rows to training rows.'
     if spaced := sum(row.text[-1].isspace() for row in rows if not row.turns):
         yield f"{spaced:,} texts of {name} end in white space, which is kept as their last token."
     if repeats := len(rows) - len({row.text for row in rows}):
         yield f"{repeats:,} texts of {name} repeat another. All are kept, in the same split."
+
+
+def _leak_notes(file: File, places: Sequence[Placement]) -> Iterator[str]:
+    name = file.settings.dataset
+    if joined := sum(place.is_joined for place in places):
+        yield (
+            f"{joined:,} of {len(places):,} rows of {name} are near-copies of other rows, and were "
+            "joined to them in groups, which share a split."
+        )
+    if copied := sum(place.has_copy_in_training for place in places):
+        yield (
+            f"{copied:,} of {sum(place.split == 'test' for place in places):,} test rows of {name} "
+            "have a near-copy among the training rows, but your own groups or splits keep them "
+            "apart. If such rows are related, test results are too high: give them one group."
+        )
+    for column in file.straddling:
+        yield (
+            f'"{column}" in {name} looks like a group, and test rows share its values with '
+            f"training rows. If such rows are related, use --group {shlex.quote(column)}."
+        )
