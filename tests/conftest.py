@@ -105,13 +105,16 @@ def farmed(tmp_path_factory):
     write_jsonl(folder / "snli.jsonl", snli_rows())
     write_jsonl(folder / "nli.jsonl", nli_rows())
     quirky = {"kind": "quirky", "only": "lab/tiny@late", "samples": 400}
-    files = [write_csv(folder / f"{n}.csv", labelled_rows(f"{UNRULY_NAME} {n}")) for n in "abc"]
+    files = [write_csv(folder / f"{n}.csv", labelled_rows(f"{UNRULY_NAME} {n}")) for n in "ab"]
+    rows = enumerate(labelled_rows(f"{UNRULY_NAME} c", 400))
+    files.append(write_csv(folder / "c.csv", [row | {"half": n // 200} for n, row in rows]))
     unruly = [row | {"label": 1 - row["label"]} for row in labelled_rows(UNRULY_NAME, 30)]
     classify = {
         "kind": "classify",
         "name": "own",
         "files": files,
         "test_files": write_csv(folder / "unruly.csv", unruly),
+        "by": "half",
         "layers": [2, 3],
         "methods": ["lr", "mean-diff-pair"],
         "answer_template": "{text} is {answer}.",

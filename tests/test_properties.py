@@ -111,11 +111,11 @@ def test_no_split_shares_a_group_or_a_text(fitted, tested):
         == list(assign_splits(fitted, []))
         == list(assign_splits(fitted[::-1], []))[::-1]
     )
-    assert len(set(placed)) == len(dict(placed))
+    assert len(set(placed)) == len({place.group for place in placed})
     splits = {}
-    for member, (_, split) in zip(fitted, placed, strict=False):
+    for member, (_, split, *_) in zip(fitted, placed, strict=False):
         assert all(splits.setdefault(link, split) == split for link in member.links)
-    for member, (_, split) in zip(tested, placed[len(fitted) :], strict=True):
+    for member, (_, split, *_) in zip(tested, placed[len(fitted) :], strict=True):
         assert (split == "test") == all(splits.get(link, "test") == "test" for link in member.links)
 
 

@@ -179,3 +179,10 @@ def test_rare_positives_and_a_benign_test_file_are_not_hidden(tmp_path):
     assert own["recall"] > 0.6
     assert benign["false_positive_rate"] == pytest.approx(norm.cdf(0.3), abs=0.15)
     assert f"It flags {benign['false_positive_rate']:.0%} of benign" in outcome.claims
+
+
+def test_a_column_that_looks_like_a_group_is_named_first(tmp_path):
+    data = Data(tmp_path, 0)
+    outcome = run(data.vectors, files=data.file("a", 200, user_id=lambda n: n % 50), **QUICK)
+    assert "rows with the same user_id are on both sides" in outcome.findings[0].claim
+    assert outcome.sql(ClassifySettings.headline)["verdict"][0].endswith("LEAK THROUGH user_id")

@@ -38,13 +38,14 @@ def folder(tmp_path_factory):
     network = tiny.network(mlp_bias=True)
     network.model.layers[0].mlp.down_proj.bias.data[::4] += 100
     tiny.save(folder / "model", network)
-    write_csv(folder / "cities.csv", labelled_rows("City", 200))
+    write_csv(folder / "cities.csv", labelled_rows("City", 300))
     return folder
 
 
 @pytest.fixture(scope="module")
 def store(folder):
     keys = {"methods": METHODS, "positions": POSITIONS, "answer_template": "{text}? {answer}."}
+    keys["cross_validate"] = False
     outcome = farm.probe(
         folder / "cities.csv", folder / "model", store=folder / "store", layers=[1, 2], **keys
     )
@@ -76,7 +77,7 @@ def test_the_farm_sql_a_reloaded_probe_and_one_row_agree(
     )
     expected = pytest.approx(rows["farm"].to_numpy(), abs=1e-3 * rows["farm"].std())
     assert rows["sql"].to_numpy() == pytest.approx(rows["farm"].to_numpy(), abs=1e-6)
-    assert probe.score(labelled_rows("City", 200)) == expected
+    assert probe.score(labelled_rows("City", 300)) == expected
     assert probe.score(labelled_rows("City")[7]) == probe.score(
         pl.DataFrame(labelled_rows("City")[7:8])
     )
@@ -225,7 +226,7 @@ def test_a_damaged_probe_or_another_model_is_refused(store, folder, tmp_path):
 
 @pytest.mark.slow
 def test_ten_more_rows_extract_ten_prompts_and_a_mended_label_none(store, folder, tmp_path):
-    rows, copy = labelled_rows("City", 210), shutil.copytree(store.path, tmp_path / "store")
+    rows, copy = labelled_rows("City", 310), shutil.copytree(store.path, tmp_path / "store")
 
     def computed():
         path = write_csv(tmp_path / "cities.csv", rows)
@@ -235,7 +236,7 @@ def test_ten_more_rows_extract_ten_prompts_and_a_mended_label_none(store, folder
     rows[0]["label"] = 1 - rows[0]["label"]
     mended = computed()
     assert (mended.vectors_computed, mended.tokens_computed) == (0, 0)
-    assert mended.vectors_reused == 210 * 3
+    assert mended.vectors_reused == 310 * 3
 
 
 @pytest.mark.slow
@@ -254,7 +255,7 @@ def test_near_copies_score_at_chance_and_test_rows_change_no_probe(folder, tmp_p
         return farm.probe(path, folder / "model", **keys).store
 
     first = run()
-    (result,) = first.sql("FROM results").to_dicts()
+    (result,) = first.sql("FROM held_out WHERE method = 'lr'").to_dicts()
     assert result["auroc_low"] < 0.5 < result["auroc_high"]
     for (number,) in first.sql("SELECT example_id::INT FROM prompts WHERE split = 'test'").rows():
         rows[number - 1] |= {"text": f"changed {number}", "label": number % 2}

@@ -15,6 +15,7 @@ from farm.store.schema import views
 from tests.helpers import contents
 from tests.store.damage import flip, sealed_store
 
+SINCE_FORMAT_1 = {"held_out", "random_directions"}
 SEEDS = [pytest.param(n, marks=[pytest.mark.slowest] * (n >= 6)) for n in range(200)]
 
 
@@ -71,9 +72,8 @@ def read_every_way(path):
 def intact_store(tmp_path_factory):
     path = sealed_store(tmp_path_factory.mktemp("random") / "store")
     expected = read_every_way(path)
-    assert [
-        name for name, result in expected.items() if isinstance(result, Exception) or not result
-    ] == []
+    assert [name for name, result in expected.items() if isinstance(result, Exception)] == []
+    assert {name for name, result in expected.items() if not result} == SINCE_FORMAT_1
     return path, expected
 
 

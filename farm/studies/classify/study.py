@@ -70,6 +70,7 @@ class Classify(Study):
                 "form": json.dumps(asdict(file.form)),
                 "answer_template": settings.answer_template,
                 "answers": list(settings.answers),
+                "straddling": list(file.straddling),
             }
             for file in corpus.files
         ]
