@@ -50,7 +50,8 @@ def colours(column: str, palette: Mapping[str, str], frame: pl.DataFrame) -> alt
 
 def extent(frame: pl.DataFrame, at_least: tuple[float, float]) -> list[float]:
     """Finds a range that holds every interval, for all of a figure's panels."""
-    ends = pl.concat([frame["value"], frame["low"], frame["high"]]).drop_nulls().to_list()
+    columns = frame.select("value", "low", "high").cast(pl.Float64)
+    ends = pl.concat(columns.get_columns()).drop_nulls().to_list()
     return [min([at_least[0], *ends]), max([at_least[1], *ends])]
 
 

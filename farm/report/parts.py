@@ -57,7 +57,9 @@ class Chapter:
 
 
 def ranged(row: Mapping[str, Any], name: str) -> str:
-    """Words a column with its interval, for a finding."""
+    """Words a column for a finding, with its interval if it has one."""
     if row[name] is None:
         return "undefined"
-    return f"{row[name]:.2f} ({row[f'{name}_low']:.2f} to {row[f'{name}_high']:.2f})"
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    interval = "" if low is None or high is None else f" ({low:.2f} to {high:.2f})"
+    return f"{row[name]:.2f}{interval}"
