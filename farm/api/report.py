@@ -16,7 +16,8 @@ import pyarrow as pa
 
 from farm.api.sweep import Sweep
 from farm.errors import FarmError, first_line
-from farm.report.document import Report
+from farm.report.document import Drawn, Report
+from farm.report.figure_files import figure_files
 from farm.report.parts import Chapter
 from farm.settings import StudySettings
 from farm.store import Store
@@ -25,6 +26,7 @@ from farm.store.runs import chapters_of
 from farm.store.schema import table_schemas
 from farm.store.storage import Storage
 from farm.studies import KINDS
+from farm.util.folders import new_folder
 
 _TABLES = """
     SELECT table_name FROM duckdb_columns()
@@ -32,25 +34,39 @@ _TABLES = """
     GROUP BY ALL HAVING count(*) = 3"""
 
 
-def write_report(store: Store, path: str | Path) -> Path:
-    """Writes the report of the runs that `store` shows to an .html file, and returns its path."""
+def write_report(store: Store, path: str | Path, *, figures: str | Path | None = None) -> Path:
+    """Writes the report of the runs that `store` shows to an .html file, and returns its path.
+
+    `figures` names a new or empty folder. It gets each figure's rows as `NAME.csv`, and its
+    Vega-Lite specification as `NAME.vl.json`.
+    """
     path = Path(path).expanduser().resolve()
     if path.suffix.lower() not in (".html", ".htm"):
         raise FarmError(f"{path} is not named as a web page. Give a name that ends in .html.")
-    Storage(path.parent).write_bytes(path.name, render_report(store).encode())
+    folder = None if figures is None else new_folder(figures)
+    with _report_of(store) as report:
+        chapters = _chapters(store, report)
+        page = report.render(chapters)
+        files = {folder / n: t for n, t in figure_files(chapters, report.frames)} if folder else {}
+    for file, text in (files | {path: page}).items():
+        Storage(file.parent).write_bytes(file.name, text.encode())
     return path
 
 
 def render_report(store: Store) -> str:
     with _report_of(store) as report:
-        chapters = [report.draw(chapter) for chapter in built_in_chapters()]
-        storage = Storage(store.path)
-        runs = sorted({run for run, _, _ in report.cells})
-        for run in (run for run in runs if storage.exists(chapters_of(run))):
-            for chapter in map(json.loads, storage.read(chapters_of(run))["chapter"].to_pylist()):
-                chapter["title"] += f" ({chapter['sweep']}, run {run})" * (len(runs) > 1)
-                chapters.append(chapter)
-        return report.render(chapters)
+        return report.render(_chapters(store, report))
+
+
+def _chapters(store: Store, report: Report) -> list[Drawn]:
+    chapters = [report.draw(chapter) for chapter in built_in_chapters()]
+    storage = Storage(store.path)
+    runs = sorted({run for run, _, _ in report.cells})
+    for run in (run for run in runs if storage.exists(chapters_of(run))):
+        for chapter in map(json.loads, storage.read(chapters_of(run))["chapter"].to_pylist()):
+            chapter["title"] += f" ({chapter['sweep']}, run {run})" * (len(runs) > 1)
+            chapters.append(chapter)
+    return report.completed(chapters)
 
 
 def store_outside_chapters(store: Store, run: str, sweep: Sweep) -> None:

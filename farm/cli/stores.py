@@ -16,6 +16,7 @@ app = typer.Typer()
 maintenance = typer.Typer(help="Measure, verify or prune the store.", no_args_is_help=True)
 app.add_typer(maintenance, name="store")
 
+_FIGURES = "A new folder for each figure's data and Vega-Lite specification."
 _REPAIR = "Delete the damaged files that a run can compute again."
 QueryArgument = Annotated[str | None, typer.Argument(help="DuckDB SQL. Default: list the views.")]
 
@@ -42,13 +43,14 @@ def sql(
 @app.command()
 def report(
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("farm-report.html"),
+    figures: Annotated[Path | None, typer.Option(help=_FIGURES)] = None,
     store: StoreOption = None,
     runs: RunsOption = None,
 ) -> None:
     """Write the findings, tables and figures as one HTML file that works offline."""
     from farm.api.report import write_report
 
-    print(write_report(open_store(store, runs), out))
+    print(write_report(open_store(store, runs), out, figures=figures))
 
 
 @maintenance.command()

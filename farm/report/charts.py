@@ -1,13 +1,15 @@
 """Vega-Lite building blocks, and the layout of a figure's panels."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
 import altair as alt
 import polars as pl
 import polars.selectors as cs
 
 from farm.report.parts import Figure
+from farm.report.sizes import marks, sized
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#767676"
@@ -29,6 +31,11 @@ METHOD_COLOURS = {
     "lm-head": GREY,
     "lm-head-rescaled": "#111111",
 }
+CHANCE = ["random", "noise"]
+"""Series that are there for their bands, which therefore never fade."""
+MOST_BANDS = 3
+"""The most series whose bands can be told apart."""
+EVERY_SERIES = "all series"
 STYLE = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
@@ -73,36 +80,68 @@ def curves(
     apart: Sequence[str] = (),
     reference: float | None = None,
 ) -> alt.LayerChart:
-    """Draws `value` against `x`, in a band from `low` to `high`. Rows with no `x` are level."""
+    """Draws `value` against `x`, in a band from `low` to `high`. Rows with no `x` are level.
+
+    Rows that are true in a column `chosen` get a ring and a bar for their interval. The bands of
+    many series fade until the reader highlights one.
+    """
     y_scale = alt.Scale(domain=list(domain), clamp=True, nice=False, zero=False)
     y_axis = alt.Axis(title=title, grid=True, gridColor="#ececec")
     y = alt.Y("value:Q", axis=y_axis, scale=y_scale)
     band_y = alt.Y("low:Q", axis=y_axis, scale=y_scale), alt.Y2("high:Q")
-    whole = frame[x].dtype.is_integer()
-    ticks = min(6, max(1, frame[x].drop_nulls().n_unique() - 1)) if whole else 6
-    x_axis = alt.Axis(tickCount=ticks, format="~g")
-    along = alt.X(f"{x}:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False))
+    x_axis = alt.Axis(tickCount=6, format="~g")
+    if frame[x].dtype.is_integer():
+        x_axis.labelExpr = "datum.value % 1 ? '' : datum.label"
+        x_axis.tickOpacity = alt.ExprRef("datum.value % 1 ? 0 : 1")
+    along = alt.X(f"{x}:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False, padding=8))
     placed = alt.Chart().transform_filter(f"isValid(datum.{x})").encode(along, colour)
     level = alt.Chart().transform_filter(f"!isValid(datum.{x})").encode(colour)
     if detail := [alt.Detail(f"{column}:N") for column in (dash, *apart) if column]:
         placed = placed.encode(detail=detail)
-    line = placed.mark_line(strokeWidth=1.6).encode(y)
+    series = cast("dict[str, str]", colour.to_dict())["field"]
+    is_crowded = frame[series].n_unique() > MOST_BANDS
+    has_choices = "chosen" in frame and frame["chosen"].any()
+    faint = 0 if has_choices else 0.25 / frame[series].n_unique()
+    ink = _opacity(series, 1, highlighted=1, others=0.12)
+    band = _opacity(series, faint if is_crowded else 0.13, highlighted=0.2, others=0)
+    if not has_choices:
+        is_chance = f"highlight == '{EVERY_SERIES}' && indexof({CHANCE}, datum['{series}']) >= 0"
+        band = alt.ExprRef(f"{is_chance} ? 0.13 : {band.expr}")
+    line = placed.mark_line(strokeWidth=1.8, opacity=ink, style="series").encode(y)
     if dash:
         dashes = alt.Scale(domain=frame[dash].unique().sort().to_list(), range=[[1, 0], [3, 3]])
         line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None))
+    has_interval, tooltip = "isValid(datum.low) && isValid(datum.high)", tooltips(frame)
+    bounded = placed.transform_filter(has_interval)
     layers = [
-        level.mark_rect(opacity=0.1).encode(*band_y),
-        level.mark_rule(strokeDash=[6, 3]).encode(y, tooltip=tooltips(frame)),
-        placed.mark_area(opacity=0.13).encode(*band_y),
+        level.transform_filter(has_interval).mark_rect(opacity=band).encode(*band_y),
+        level.mark_rule(strokeDash=[6, 3], opacity=ink).encode(y, tooltip=tooltip),
+        placed.mark_area(opacity=band, invalid="break-paths-filter-domains").encode(*band_y),
         line,
-        placed.mark_circle(size=12, opacity=1).encode(y, tooltip=tooltips(frame)),
+        placed.mark_circle(size=12, opacity=ink).encode(y, tooltip=tooltip),
     ]
     if frame[x].n_unique() <= 8:
-        layers.append(placed.mark_rule(opacity=0.5).encode(*band_y))
+        # A band over one layer has no width.
+        bars = _opacity(series, 0 if is_crowded else 0.5, highlighted=0.5, others=0)
+        layers.append(bounded.mark_rule(opacity=bars).encode(*band_y))
+    if has_choices:
+        ring = placed.transform_filter("datum.chosen").mark_point(size=90, opacity=ink)
+        bar = (
+            bounded.transform_filter("datum.chosen")
+            .transform_window(place="row_number()", bars="count()", groupby=[x], frame=[None, None])
+            .mark_rule(opacity=ink, xOffset=alt.ExprRef("3 * (datum.place - (datum.bars + 1) / 2)"))
+        )
+        layers += [bar.encode(*band_y), ring.encode(y, tooltip=tooltip)]
     if reference is not None:
         once = alt.Chart().transform_aggregate(rows="count()")
         layers.insert(0, once.mark_rule(color="#bbb").encode(y=alt.datum(reference)))
     return alt.LayerChart(layer=layers)
+
+
+def _opacity(series: str, usual: float, *, highlighted: float, others: float) -> alt.ExprRef:
+    """Makes an opacity that follows the parameter `highlight`, which `lay_out` defines."""
+    picked = f"(highlight == datum['{series}'] ? {highlighted} : {others})"
+    return alt.ExprRef(f"highlight == '{EVERY_SERIES}' ? {usual} : {picked}")
 
 
 def by_method(
@@ -127,14 +166,15 @@ def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
     if "gap" in frame:
         shades = {"wide enough": BLUE, "too small": GREY}
         base = base.encode(colours("gap", shades, frame).title("gap"))
-    bars = base.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q"))
+    bounded = base.transform_filter("isValid(datum.low) && isValid(datum.high)")
+    bars = bounded.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q"))
     value = alt.Y("value:Q", scale=scale, axis=axis)
     points = base.mark_circle(size=60, opacity=1).encode(value, tooltip=tooltips(frame))
     return alt.LayerChart(layer=[bars, points])
 
 
 def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
-    """Stacks titled rows of panels. The page sets their size and wraps them to its width."""
+    """Stacks titled rows of panels. The page resizes them and wraps them to its width."""
     frame = frame.with_columns(cs.float().round_sig_figs(4))
     varying = [column for column in figure.panels if frame[column].n_unique() > 1]
     beside = (varying or figure.panels)[-1]
@@ -151,13 +191,27 @@ def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:
     row = faceted.resolve_scale(x="independent", y="shared").to_dict()
     schema = row.pop("$schema")
     del row["config"]
+    lines = (mark for mark in marks(row["spec"]) if mark["mark"].get("style") == "series")
+    columns = sorted({line["encoding"]["color"]["field"] for line in lines})
+    series = [name for column in columns for name in frame[column].unique().sort()]
+    is_crowded = len(series) > MOST_BANDS
+    highlight: dict[str, Any] = {"name": "highlight", "value": EVERY_SERIES}
+    if is_crowded:
+        options = [EVERY_SERIES, *series]
+        highlight["bind"] = {"input": "select", "name": "Highlight ", "options": options}
+    stacked, sizes = [], []
+    for names, section in sections.items():
+        for rows, size in sized(row["spec"], section, beside, is_crowded=is_crowded):
+            height = size.height or round(size.narrowest * figure.aspect)
+            panel = row["spec"] | {"width": size.narrowest, "height": height}
+            content = {"title": " · ".join(names), "data": {"values": rows.to_dicts()}}
+            stacked.append(row | content | {"spec": panel, "columns": 3, "align": "each"})
+            sizes.append(asdict(size))
     return {
         "$schema": schema,
         "config": STYLE,
         "background": "white",
-        "usermeta": {"aspect": figure.aspect},
-        "vconcat": [
-            row | {"title": " · ".join(names), "data": {"values": rows.to_dicts()}}
-            for names, rows in sections.items()
-        ],
+        "usermeta": {"aspect": figure.aspect, "sizes": sizes},
+        "params": [highlight],
+        "vconcat": stacked,
     }

@@ -33,9 +33,9 @@ def default_chapter(cells: Collection[Cell]) -> Chapter:
     figure = Figure(
         "metrics-by-layer",
         "Metrics by layer",
-        "Each metric on test rows, with a line for each method.",
+        "Each metric on test rows, with a line for each method. Rings mark any chosen layers.",
         f"""
-        SELECT run, study, model, metric, method, layer, value, low, high,
+        SELECT run, study, model, metric, method, layer, value, low, high, chosen,
             concat_ws(' ', trained_on, position, '→ ' || tested_on, variant) AS data
         FROM metrics WHERE {ours} AND value IS NOT NULL ORDER BY ALL""",
         partial(by_method, title="value", reference=None, stretch=True),

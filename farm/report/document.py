@@ -8,6 +8,7 @@ from textwrap import dedent
 from typing import Any
 
 import jinja2
+import polars as pl
 
 from farm.report.charts import lay_out
 from farm.report.default import default_chapter
@@ -32,6 +33,8 @@ class Report:
         self._query, sources = query, query(_SOURCES.format(cells=cells))
         self._sources = sources.to_dicts()
         self.cells: list[Cell] = sources.select(CELL).rows()
+        self.frames: dict[str, pl.DataFrame] = {}
+        """The unrounded rows of the figures that have been drawn, by their names."""
         self._labels = Labels(dict(zip(self.cells, sources["sweep"], strict=True)))
 
     def draw(self, chapter: Chapter, cells: Collection[Cell] = (), prefix: str = "") -> Drawn:
@@ -50,15 +53,20 @@ class Report:
             if isinstance(part, Table):
                 drawn["tables"].append(({**text, "headings": part.headings}, [*self._blocks(part)]))
             elif not (frame := self._query(part.sql)).is_empty():
+                self.frames[text["name"]] = frame
                 drawn["figures"].append((text, lay_out(part, self._labels.apply(frame))))
         return drawn
 
-    def render(self, chapters: Iterable[Drawn]) -> str:
-        """Makes the page. Studies that none of the chapters reports on get the default one."""
+    def completed(self, chapters: Iterable[Drawn]) -> list[Drawn]:
+        """Drops empty chapters. Studies that no chapter reports on get the default one."""
         chapters = [chapter for chapter in chapters if chapter["cells"]]
         reported = {tuple(cell) for chapter in chapters for cell in chapter["cells"]}
         if others := [cell for cell in self.cells if cell not in reported]:
             chapters.append(self.draw(default_chapter(others), others))
+        return chapters
+
+    def render(self, chapters: Iterable[Drawn]) -> str:
+        """Makes the page."""
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("farm.report", "page"),
             autoescape=True,
@@ -69,6 +77,7 @@ class Report:
         environment.filters["shown"] = _shown
         sweeps = sorted({source["sweep"] for source in self._sources})
         page = environment.get_template("report.html")
+        chapters = self.completed(chapters)
         return page.render(sweeps=sweeps, sources=self._sources, chapters=chapters, vega=_vega())
 
     def _blocks(self, table: Table) -> Iterator[tuple[str, Sequence[Any]]]:

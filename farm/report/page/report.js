@@ -1,21 +1,26 @@
-const AXIS = 70, GAP = 24, NARROWEST = 230, WIDEST = 440;
+// Chapters that were stored by earlier releases give no sizes.
+const GAP = 24, USUAL = { narrowest: 230, widest: 440, axis: 70 };
 const views = new Map();
 
 // Vega-Lite cannot fit facets to a container, so the panels are sized and wrapped here.
 function fitted(figure) {
   const spec = JSON.parse(figure.querySelector("script").textContent);
-  const room = Math.max(NARROWEST, figure.clientWidth - AXIS);
   const panels = (row) => new Set(row.data.values.map((each) => each[row.facet.field])).size;
-  const fitting = Math.max(1, Math.floor((room + GAP) / (NARROWEST + GAP)));
-  const columns = Math.min(fitting, Math.max(...spec.vconcat.map(panels)));
-  const width = Math.min(WIDEST, Math.floor((room + GAP) / columns - GAP));
-  for (const row of spec.vconcat) {
+  const most = Math.max(...spec.vconcat.map(panels));
+  for (const [number, row] of spec.vconcat.entries()) {
+    const { narrowest, widest, height, axis } = spec.usermeta.sizes?.[number] ?? USUAL;
+    // A heat map with numbers in it scrolls where it does not fit, and other panels shrink.
+    const room = Math.max(height ? narrowest : USUAL.narrowest, figure.clientWidth - axis);
+    const columns = Math.min(most, Math.max(1, Math.floor((room + GAP) / (narrowest + GAP))));
+    const width = Math.min(widest, Math.floor((room + GAP) / columns - GAP));
     row.columns = Math.min(columns, panels(row));
-    row.title = { text: row.title, limit: room + AXIS - GAP };
-    Object.assign(row.spec, { width, height: Math.round(width * spec.usermeta.aspect) });
+    row.title = { text: row.title, limit: room + axis - GAP };
+    row.facet.header = { labelLimit: width + GAP / 2 };
+    Object.assign(row.spec, { width, height: height ?? Math.round(width * spec.usermeta.aspect) });
   }
-  spec.config.header.labelLimit = width;
-  if (fitting === 1) Object.assign(spec.config.legend, { columns: 2, layout: { direction: "vertical" } });
+  const perLine = Math.max(2, Math.floor(figure.clientWidth / 140));
+  Object.assign(spec.config.legend, { columns: perLine });
+  if (perLine < 4) spec.config.legend.layout = { direction: "vertical" };
   return spec;
 }
 

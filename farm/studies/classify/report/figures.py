@@ -1,17 +1,20 @@
 """Layer curves, models side by side, the transfer matrix and principal components."""
 
+from functools import partial
+
 import altair as alt
 import polars as pl
 
-from farm.report.charts import BLUE, ORANGE, by_method, colours, curves, ranges, tooltips
+from farm.report.charts import by_method, colours, curves, ranges, tooltips
 from farm.report.parts import Figure
+from farm.report.sizes import LONGEST_LABEL
+from farm.studies.classify.report.score_figures import FILE_COLOURS, HISTOGRAMS, LABEL_COLOURS, ROC
 
 POINTS = 300
 
 
 def _by_file(frame: pl.DataFrame) -> alt.LayerChart:
-    colour = alt.Color("tested_on:N", title=None, scale=alt.Scale(scheme="tableau10"))
-    return curves(frame, colour, title="AUROC", domain=(0, 1), reference=0.5)
+    return curves(frame, FILE_COLOURS, title="AUROC", domain=(0, 1), reference=0.5)
 
 
 def _matrix(frame: pl.DataFrame) -> alt.LayerChart:
@@ -19,7 +22,7 @@ def _matrix(frame: pl.DataFrame) -> alt.LayerChart:
     order = [*files, "all", "all others"]
     base = alt.Chart().encode(
         alt.X("tested_on:N", title="tested on", axis=alt.Axis(labelAngle=-40, labelLimit=90)),
-        alt.Y("source:N", title=None, sort=order, axis=alt.Axis(labelLimit=64)),
+        alt.Y("source:N", title=None, sort=order, axis=alt.Axis(labelLimit=LONGEST_LABEL)),
     )
     shade = alt.Color("value:Q", title="AUROC", scale=alt.Scale(scheme="redblue", domain=[0, 1]))
     ink = alt.when("abs(datum.value - 0.5) > 0.35").then(alt.value("white"))
@@ -33,7 +36,7 @@ def _points(frame: pl.DataFrame) -> alt.Chart:
     chart: alt.Chart = points.encode(
         alt.X("pc1:Q", axis=alt.Axis(labels=False)),
         alt.Y("value:Q", title="pc2", axis=alt.Axis(labels=False)),
-        colours("label", {"label 0": ORANGE, "label 1": BLUE}, frame),
+        colours("label", LABEL_COLOURS, frame),
         tooltip=["text:N", "label:N"],
     )
     return chart
@@ -43,11 +46,12 @@ FIGURES = [
     Figure(
         "layers",
         "By layer",
-        "Test AUROC on the data that each probe was trained on. Dashed lines are the controls that "
-        "read no layer of the model.",
+        "Test AUROC on the data that each probe was trained on. A ring marks the layer that was "
+        "chosen on validation rows, and its bar is the interval there. Dashed lines are the "
+        "controls that read no layer of the model. Highlight a series to see all its intervals.",
         """
         SELECT run, study, model, method, trained_on || ' at ' || shown AS data,
-            nullif(layer, 0) AS layer, value, low, high
+            nullif(layer, 0) AS layer, value, low, high, chosen
         FROM metrics m
         JOIN (SELECT DISTINCT run, study, position AS shown FROM results WHERE NOT is_control)
             USING (run, study)
@@ -57,9 +61,12 @@ FIGURES = [
             PARTITION BY run, study, model, method, trained_on, shown
             ORDER BY position IS DISTINCT FROM shown, coalesce(position, 'mean') != 'mean') = 1
         ORDER BY ALL""",
-        by_method,
+        partial(by_method, domain=(0.4, 1), stretch=True),
         ("study", "data", "model"),
+        aspect=0.7,
     ),
+    ROC,
+    HISTOGRAMS,
     Figure(
         "models",
         "Models side by side",
@@ -92,16 +99,16 @@ FIGURES = [
         ORDER BY ALL""",
         _matrix,
         ("study", "probe", "model"),
-        aspect=0.9,
     ),
     Figure(
         "transfer-by-layer",
         "Transfer by layer",
-        "Test AUROC on every file, for probes trained on the panel's. Picking a layer from these "
-        "curves would use test rows to choose.",
+        "Test AUROC on every file, for probes trained on the panel's. Rings mark the layer that "
+        "was chosen on validation rows. Picking another from these curves would use test rows to "
+        "choose.",
         """
         SELECT run, study, model, method || ' at ' || position AS probe,
-            'trained on ' || trained_on AS source, tested_on, layer, value, low, high
+            'trained on ' || trained_on AS source, tested_on, layer, value, low, high, chosen
         FROM metrics m
         SEMI JOIN (FROM results WHERE NOT is_control) USING (run, study, method)
         SEMI JOIN files f ON (f.run, f.study, f.dataset) = (m.run, m.study, m.tested_on)
