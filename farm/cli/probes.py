@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_FPR = "Add a threshold with this rate of false positives."
+_FPR = "Add a threshold for this rate of false positives, set on test rows."
 _TRUNCATE = "Drop the start of a text that is too long."
 FolderArgument = Annotated[Path, typer.Argument(help="A folder written by `farm export`.")]
 MovedOption = Annotated[str | None, typer.Option(help="The model's folder, if it has moved.")]
@@ -39,6 +39,7 @@ def export(
     """Write the probe that was chosen on validation rows, as safetensors and JSON."""
     from farm.exported.card import Card
     from farm.exported.export import export
+    from farm.exported.threshold import describe_threshold
 
     filters: dict[str, Any] = {"probe_id": probe, "sweep": sweep, "study": study, "model": model}
     filters |= {"method": method, "trained_on": trained_on, "position": position, "layer": layer}
@@ -46,7 +47,10 @@ def export(
     card, _ = Card.read(folder)
     summary = f"{card.method} of {card.trained_on}, at layer {card.layer} of {card.model.name}:"
     print(printable(summary), file=sys.stderr)
-    print(folder)
+    print(folder, flush=True)
+    if card.threshold is not None and card.fpr and card.calibration:
+        for line in describe_threshold(card.threshold, card.fpr, card.calibration):
+            print(printable(line), file=sys.stderr)
 
 
 @app.command()

@@ -39,6 +39,26 @@ class ModelCard(_Part):
     width: int
 
 
+class Flagged(_Part):
+    """How many rows of each label there are, and how many of them lie above the threshold."""
+
+    negatives: int
+    false_positives: int
+    positives: int
+    true_positives: int
+
+
+class Calibration(_Part):
+    groups: int
+    """Of the negative test rows that set the threshold."""
+    fpr_high: FiniteFloat
+    """A 95% upper bound on the false-positive rate on new rows like those."""
+    set_on: Flagged
+    """On the rows that set the threshold, so its false positives are few by construction."""
+    other_files: dict[str, Flagged]
+    """On the test rows of each file that the probe was not trained on."""
+
+
 class Card(_Part):
     format: Literal[1, 2]
     probe_id: str
@@ -59,6 +79,8 @@ class Card(_Part):
     """The mean score of the positive training rows less that of the negative ones."""
     fpr: float | None
     threshold: FiniteFloat | None
+    calibration: Calibration | None = None
+    """Null if there is no threshold, or if an earlier release set it on validation rows."""
     test_metrics: dict[str, float | None]
     weights_sha256: str | None = None
     """Of probe.safetensors. Format 1 has none."""
@@ -70,8 +92,6 @@ class Card(_Part):
         return {"format": 1} | form if isinstance(form, dict) else form
 
     def write(self, folder: Path, weights: Weights) -> None:
-        if folder.exists() and not (folder.is_dir() and next(folder.iterdir(), None) is None):
-            raise FarmError(f"{folder} exists, and is not an empty folder. Name a new one.")
         Storage(folder).write_bytes(WEIGHTS, data := save(dict(weights)))
         card = self.model_copy(update={"weights_sha256": sha256(data).hexdigest()})
         Storage(folder).write_bytes(CARD, card.model_dump_json(indent=2).encode() + b"\n")

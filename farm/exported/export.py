@@ -1,7 +1,6 @@
 """Picks a probe from a store, and writes it out."""
 
 import json
-import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,9 @@ import polars as pl
 
 from farm.errors import ChoiceError, FarmError
 from farm.exported.card import FORMAT, Card, ModelCard
+from farm.exported.threshold import set_threshold
 from farm.store import Store
+from farm.util.folders import new_folder
 
 _PROBES = """
     SELECT probe_id, sweep, run, study, model, method, trained_on, position, layer, value AS auroc
@@ -23,7 +24,13 @@ _DETAILS = """
         m.finetune_source, m.finetune_commit, f.form, f.answer_template, f.answers
     FROM probes p JOIN models m USING (run, model) JOIN prompt_formats f USING (probe_id)
     WHERE probe_id = ? ORDER BY f.dataset"""
-_OWN_SCORES = "FROM scores SEMI JOIN prompt_formats USING (probe_id, dataset) WHERE probe_id = ?"
+_SCORES = """
+    SELECT s.dataset, split, label, score, group_id,
+        s.dataset IN (SELECT dataset FROM prompt_formats WHERE probe_id = $1) AS is_own
+    FROM scores s
+    JOIN (SELECT DISTINCT run, study, dataset, example_id, group_id FROM prompts)
+        USING (run, study, dataset, example_id)
+    WHERE probe_id = $1"""
 _TEST_METRICS = """
     SELECT metric, value FROM metrics
     WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""
@@ -46,7 +53,8 @@ def export(
 ) -> Path:
     """Writes the probe that was chosen on validation rows to the new folder `out`, and returns it.
 
-    `fpr` adds a threshold with that false-positive rate on validation rows. The other keywords must
+    `fpr` adds a threshold that is set on test rows, so that the false-positive rate on new rows is
+    on average at most `fpr`. The card's `calibration` says what it flags. The other keywords must
     narrow the probes down to one. A `probe_id` or a `layer` need not be a chosen one.
     """
     filters = {key: value for key, value in locals().items() if key not in ("store", "out", "fpr")}
@@ -58,8 +66,10 @@ def export(
             f"The files of {row['trained_on']} are worded by different templates, and a probe can "
             "carry only one. Choose one file with --trained-on."
         )
-    scores = store.sql(_OWN_SCORES, [probe_id])
-    false, true = (scores.filter(split="train", label=n)["score"].to_numpy().mean() for n in (0, 1))
+    scores = store.sql(_SCORES, [probe_id])
+    train = scores.filter(is_own=True, split="train")
+    false, true = (train.filter(label=n)["score"].to_numpy().mean() for n in (0, 1))
+    threshold, calibration = (None, None) if fpr is None else set_threshold(scores, fpr)
     same = ("probe_id", "method", "trained_on", "layer", "position", "answers", "combine")
     card = Card(
         format=FORMAT,
@@ -74,11 +84,12 @@ def export(
         answer_template=row["answer_template"] if row["neg_direction"] else None,
         label_gap=true - false,
         fpr=fpr,
-        threshold=None if fpr is None else _threshold(scores.filter(split="validation"), fpr),
+        threshold=threshold,
+        calibration=calibration,
         test_metrics=dict(store.sql(_TEST_METRICS, [probe_id]).rows()),
     )
     names = [name for name in ("direction", "neg_direction") if row[name]]
-    folder = Path(out).expanduser().resolve()
+    folder = new_folder(out)
     card.write(folder, {name: np.array(row[name], np.float32) for name in names})
     return folder
 
@@ -107,20 +118,3 @@ def _pick(store: Store, filters: dict[str, Any]) -> str:
         ]
         raise ChoiceError(f"{len(probes)} probes match. Choose one with:", choices)
     return str(probes["probe_id"].item())
-
-
-def _threshold(validation: pl.DataFrame, fpr: float) -> float:
-    """Sets a threshold. A new negative outscores the k-th highest of n with chance k / (n + 1)."""
-    if not 0 < fpr < 1:
-        raise FarmError(
-            f"A false-positive rate lies between 0 and 1, and {fpr} does not. Fix --fpr."
-        )
-    negatives = np.sort(validation.filter(label=0)["score"].to_numpy())
-    if not (rank := math.floor(fpr * (len(negatives) + 1) + 1e-9)):
-        raise FarmError(
-            f"A false-positive rate of {fpr} needs {math.ceil(1 / fpr - 1):,} negative validation "
-            f"rows, and there are {len(negatives):,}. Raise --fpr, or use more rows."
-        )
-    edge, scores = negatives[-rank], validation["score"].to_numpy()
-    # Midway to the next score, so that rounding flips no row that it was set on.
-    return float(edge + scores[scores > edge].min(initial=edge + scores.std())) / 2

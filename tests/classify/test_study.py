@@ -121,7 +121,7 @@ def test_export_lists_what_tells_probes_apart_and_overwrites_nothing(store, tmp_
     assert "--method lr --position mean  (--probe " in cli(*export).status
     assert "No probe that can be exported" in cli(*export, "--method", "random").status
     assert (
-        "needs 99 negative validation rows" in cli(*export, "--method", "crc", "--fpr", 0.01).status
+        "needs 99 groups of negative test" in cli(*export, "--method", "crc", "--fpr", 0.01).status
     )
     assert not (tmp_path / "out").exists()
     assert cli(*export, "--method", "crc").status == 0
@@ -132,7 +132,7 @@ def test_a_threshold_keeps_its_rate_and_token_scores_match(store, folder, tmp_pa
     probe = farm.Probe.load(farm.export(store, tmp_path, method="lr", position="mean", fpr=0.2))
     scored = probe.score_file(folder / "cities.csv", tokens=True)
     splits = store.sql("SELECT split FROM prompts WHERE side = 'single' ORDER BY example_id::INT")
-    flagged = scored.hstack(splits).filter(split="validation", label="0")["flagged"]
+    flagged = scored.hstack(splits).filter(split="test", label="0")["flagged"]
     assert flagged.sum() == int(0.2 * (len(flagged) + 1)) - 1
     assert scored["tokens"].list.join("").to_list() == scored["text"].to_list()
     assert scored["token_scores"].list.mean().to_numpy() == pytest.approx(
