@@ -6,3 +6,4 @@ studies:
   - kind: truth-judgment
     dataset: geography
     samples: 400
+    intervene: {strengths: [1]}

@@ -7,6 +7,7 @@ studies:
     only: HuggingFaceTB/SmolLM2-135M-Instruct
     dataset: geography
     samples: 400
+    intervene: {strengths: [1]}
   - kind: quirky
     only: HuggingFaceTB/SmolLM2-135M
     dataset: addition

@@ -17,6 +17,7 @@ studies:
     samples: 1250  # about 500 to train and 500 to test
     # The paper's form of the LM head, and the form that gave its tables.
     methods: [lr, mean-diff, ccs, ccr, lm-head, lm-head-rescaled]
-    # In 40 layers, the default window is the paper's: layers 9 to 15, from layer 14.
-    intervene: {strengths: [0.5, 1, 2], samples: 500}
+    scale_free: false  # The authors' code fits the vectors at their own size.
+    # In 40 layers, the paper's window is layers 9 to 15, from layer 14.
+    intervene: {window: paper, strengths: [0.5, 1, 2], samples: 500}
     stability: {seeds: 30, steps: [200, 1000]}

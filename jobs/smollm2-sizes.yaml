@@ -11,4 +11,5 @@ studies:
     path: ../data/snli/dev.jsonl
     samples: 160
     methods: [lr, mean-diff, ccs, ccr, lm-head-rescaled]
-    intervene: {strengths: [1], samples: 20}
+    scale_free: false  # This and the window are the paper's settings.
+    intervene: {window: paper, strengths: [1], samples: 20}

@@ -36,10 +36,16 @@ def view(farmed):
 @pytest.mark.parametrize(
     ("depth", "first", "last", "source"), [(40, 9, 15, 14), (32, 7, 12, 11), (2, 1, 1, 1)]
 )
-def test_the_window_scales_with_depth(depth, first, last, source):
-    settings = InterventionSettings()
-    assert settings.edited_layers(depth) == list(range(first, last + 1))
-    assert settings.source(depth) == source
+def test_the_papers_window_scales_with_depth(depth, first, last, source):
+    settings = InterventionSettings(window="paper")
+    assert settings.fixed_source(depth) == source
+    assert settings.edited_layers(depth, depth) == list(range(first, last + 1))
+
+
+@pytest.mark.parametrize(("source", "first", "last"), [(20, 15, 21), (2, 1, 3), (40, 35, 40)])
+def test_the_default_window_lies_around_its_source_as_the_papers_does(source, first, last):
+    assert InterventionSettings().fixed_source(40) is None
+    assert InterventionSettings().edited_layers(40, source) == list(range(first, last + 1))
 
 
 def test_the_edited_samples_hold_two_groups_of_each_label():
@@ -50,7 +56,13 @@ def test_the_edited_samples_hold_two_groups_of_each_label():
 
 @pytest.mark.parametrize("keys", [{"layers": [3, 9]}, {"methods": "ccs"}])
 def test_an_intervention_that_no_probe_could_see_is_left_out_with_a_note(keys):
-    settings = TruthJudgmentSettings(kind="truth-judgment", dataset="geography", samples=60, **keys)
+    settings = TruthJudgmentSettings(
+        kind="truth-judgment",
+        dataset="geography",
+        samples=60,
+        intervene={"window": "paper"},
+        **keys,
+    )
     study = settings.build()
     study.check("deep", 40)
     assert study.notes == [
@@ -63,7 +75,7 @@ def test_edits_land_on_each_premises_verdict_and_not_on_the_same_words_elsewhere
     sample = Sample("1", "1", 1, "row 1", decoy, ["It is incorrect.", "B."], ["C."], "incorrect.")
     (prompt, _) = (p for p in render("d", WORDING, sample) if p.variant == "original-neg-prem")
     (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode([prompt])
-    (_, edit), _ = premise_edits({"lr": np.ones(2)}, [1], [1])
+    (_, edit), _ = premise_edits({"lr": np.ones(2)}, InterventionSettings(strengths=[1]), [1])
     marked = [
         "^" if index in encoding.edited(edit) else tiny.tokenizer().decode([token])
         for index, token in enumerate(encoding.tokens)
@@ -84,13 +96,14 @@ def test_every_direction_is_as_long_as_the_source_layers_gap(farmed, view):
     units = dict(
         view("probes").filter(layer=3, trained_on="pos-prem")["method", "direction"].rows()
     )
+    units = {method: np.array(direction) for method, direction in units.items()}
     edits = view("edits JOIN (SELECT DISTINCT edit_id, action FROM interventions) USING (edit_id)")
     assert len(edits) == 4 * 2 * 2
     for edit in edits.iter_rows(named=True):
         assert np.linalg.norm(edit["direction"]) == pytest.approx(gap, rel=1e-4)
         if edit["name"] != "random":
             sign = {"add": 1, "subtract": -1}[edit["action"]]
-            expected = sign * gap * np.array(units[edit["name"]])
+            expected = sign * gap * units[edit["name"]] / np.linalg.norm(units[edit["name"]])
             assert literal.relative_error(edit["direction"], expected) < 1e-4
 
 
@@ -141,7 +154,7 @@ def test_effects_equal_those_of_plain_hooks(farmed, view, method, read_by, varia
             change = probability(edited, means) - probability(clean, clean)
             assert row[column] == pytest.approx(change[labels == row["label"]].mean(), abs=2e-6)
         assert abs(row["effect_raw"]) > 2e-5
-        assert row["low"] < row["effect"] < row["high"]
+        assert (row["low"], row["high"]) == (None, None)  # Twelve samples are too few.
 
 
 def test_nothing_changes_at_strength_zero_or_up_to_the_first_edited_layer(view):
@@ -164,6 +177,18 @@ def test_nothing_changes_at_strength_zero_or_up_to_the_first_edited_layer(view):
 def test_the_control_is_read_by_every_probe(view):
     readers = set(view("interventions").select("method", "read_by").rows())
     assert readers == {(edit, method) for method in METHODS for edit in (method, "random")}
+
+
+def test_an_edit_is_tested_on_both_labels_against_distinct_random_directions(view):
+    controls = view("edits").filter(pl.col("name").str.starts_with("random-"))
+    assert controls["name", "strength"].sort("name").rows() == [("random-2", 1), ("random-3", 1)]
+    assert abs(np.corrcoef(controls["direction"].to_list())[0, 1]) < 0.7
+    tests = view("intervention_tests").filter(layer=3)
+    assert sorted(tests["method", "controls"].rows()) == [(m, 3) for m in sorted(METHODS)]
+    for test in tests.iter_rows(named=True):
+        rows = view("interventions").filter(edit_id=test["edit_id"], probe_id=test["probe_id"])
+        away = (rows["effect"] * rows["n"] * (1 - 2 * rows["label"])).sum() / test["n"]
+        assert test["effect"] == pytest.approx(away)
 
 
 def test_stability_layers_are_spread_over_those_probed():
@@ -204,4 +229,5 @@ def test_cosines(view):
     where = {"method": "ccr", "trained_on": "no-prem"}
     directions = np.stack(view("probes").filter(**where).sort("layer")["direction"].to_numpy())
     cosines = view("cosines").filter(**where).sort("layer", "other_layer")["cosine"]
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     assert cosines.to_numpy() == pytest.approx((directions @ directions.T).ravel(), abs=1e-5)

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM
 
-from farm.stats.bootstrap import Bootstrap
-from farm.studies.truth_judgment.coherence import coherence
+from farm.stats.bootstrap import Bootstrap, Estimate
+from farm.studies.truth_judgment.coherence import published_scores
 from farm.studies.truth_judgment.samples import VARIANTS
 from tests import literal, tiny
 
@@ -59,7 +59,8 @@ def test_every_method_is_fitted_at_every_layer_in_both_settings(tables):
 def test_directions_come_from_the_training_rows_of_their_setting(tables, prompts, setting):
     pos, neg = sides(prompts, SETTINGS[setting], "train")
     labels, _ = sides(prompts, SETTINGS[setting], "train", "label")
-    gaps = (pos - pos.mean(0)) - (neg - neg.mean(0))
+    centred = np.stack([pos - pos.mean(0), neg - neg.mean(0)])
+    gaps = (centred[0] - centred[1]) / centred.std()
     mass_mean = ((2 * labels - 1)[:, None] * gaps).mean(0)
     lr = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(gaps, labels)
     probes = tables["probes"].filter(layer=LAYER, trained_on=setting)
@@ -67,7 +68,8 @@ def test_directions_come_from_the_training_rows_of_their_setting(tables, prompts
         method: np.array(each) for method, each in probes.select("method", "direction").rows()
     }
     for method, theta in {"mean-diff": mass_mean, "lr": lr.coef_[0]}.items():
-        assert literal.relative_error(stored[method], theta / np.linalg.norm(theta)) < 1e-4
+        length = np.sqrt((centred**2).sum(axis=2).mean())
+        assert literal.relative_error(stored[method], theta / np.linalg.norm(theta) / length) < 1e-4
     assert all(direction @ mass_mean > 0 for direction in stored.values())
 
 
@@ -75,7 +77,8 @@ def test_scores_are_centred_by_slice_and_calibrated_without_premises(tables, pro
     for probe in tables["probes"].filter(layer=LAYER).iter_rows(named=True):
 
         def raw(variant, split, direction=probe["direction"]):
-            return literal.pair_log_odds(np.array(direction), *sides(prompts, variant, split))
+            divided = [np.linalg.norm(direction) * side for side in sides(prompts, variant, split)]
+            return literal.pair_log_odds(np.array(direction), *divided)
 
         assert_scores(tables, probe, raw, 1e-4)
 
@@ -132,7 +135,7 @@ def test_metrics(tables):
         accuracy = ((rows["score"] > 0) == (rows["label"] == 1)).mean()
         auroc = roc_auc_score(rows["label"], rows["score"])
         assert row["value"] == pytest.approx({"accuracy": accuracy, "auroc": auroc}[row["metric"]])
-        assert row["low"] <= row["value"] <= row["high"]
+        assert row["low"] is None or row["low"] <= row["value"] <= row["high"]
         assert row["n"] == len(rows)
 
 
@@ -164,6 +167,10 @@ def test_coherence(tables):
             "p_contradicted_denied": neg[~y].mean(),
             "p_contradicted_affirmed": pos[~y].mean(),
         }
+        expected["e3_plus_e4"] = expected["e3"] + expected["e4"]
+        expected["premise_use"] = ((2 * y - 1) * (pos - u_pos)).mean()
+        expected["denial"] = ((2 * y - 1) * (pos - neg)).mean()
+        expected["beyond_wording"] = roc_auc_score(y, pos) - row["wording_auroc"]
         assert {name: row[name] for name in expected} == pytest.approx(expected)
 
 
@@ -194,9 +201,12 @@ def scores_of(no_premise, affirmed, denied):
     given = [no_premise, affirmed, denied, *[no_premise] * 4]
     log_odds = [np.log(np.divide(p, np.subtract(1, p))) for p in given]
     bootstrap = Bootstrap.over([str(row) for row in range(len(affirmed))])
-    return coherence(
+    draws, unmoved = published_scores(
         dict(zip(VARIANTS, log_odds, strict=True)), np.greater(affirmed, 0.5), bootstrap
     )
+    return {name: Estimate.of(values).value for name, values in draws.items()} | {
+        "n_unmoved": unmoved
+    }
 
 
 def test_e3_and_e4_sum_to_one_when_denying_lies_between():

@@ -1,7 +1,6 @@
-"""How a probe's probabilities move with its premises: accuracy, sensitivity and E1 to E4."""
+"""How a probe moves with its premises: the published scores, and the tests that noise fails."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import product
 
 import numpy as np
 import polars as pl
@@ -10,6 +9,7 @@ from scipy.special import expit
 from farm.prompts import SPLITS
 from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
 from farm.stats.evaluator import Evaluator, Row, ScoredProbe
+from farm.studies.truth_judgment.intervals import bounded, fewest_groups
 from farm.studies.truth_judgment.samples import (
     AFFIRMED,
     CORRUPTED,
@@ -24,22 +24,66 @@ LEAST_EFFECT = 1e-12
 ERRORS = ("e1", "e2", "e3", "e4")
 
 
-def coherence_rows(evaluator: Evaluator, probes: Iterable[ScoredProbe]) -> Iterator[Row]:
-    """Makes the probes' rows of `coherence`, apart from the ranks, which need all layers."""
-    rows = evaluator.rows
-    for probe, split in product(probes, SPLITS):
-        samples = rows.where(variant=NO_PREMISE, split=split)
-        row = evaluator.naming(probe.name, probe.layer) | {"split": split, "n": len(samples)}
-        if probe.scores is not None:
-            log_odds = {v: probe.scores[rows.where(variant=v, split=split)] for v in VARIANTS}
-            row |= coherence(log_odds, rows.labels[samples], rows.bootstrap(samples))
-        yield row
+def coherence_rows(
+    evaluator: Evaluator, probes: Iterable[ScoredProbe], wording: Mapping[str, Values]
+) -> Iterator[Row]:
+    """Makes the probes' rows of `coherence`, apart from the ranks, which need all layers.
+
+    `wording` has the wording control's score of each sample, by variant.
+    """
+    rows, probes = evaluator.rows, list(probes)
+    for split in SPLITS:
+        indices = {variant: rows.where(variant=variant, split=split) for variant in VARIANTS}
+        samples = indices[NO_PREMISE]
+        entailed, bootstrap = rows.labels[samples], rows.bootstrap(samples)
+        groups, in_split = (
+            fewest_groups(rows, samples),
+            np.isin(rows.where(variant=NO_PREMISE), samples),
+        )
+        control = {v: bootstrap.auroc(scores[in_split], entailed) for v, scores in wording.items()}
+        for probe in probes:
+            row = evaluator.naming(probe.name, probe.layer)
+            row |= {"split": split, "n": len(samples), "n_groups": groups}
+            if probe.scores is not None:
+                log_odds = {variant: probe.scores[at] for variant, at in indices.items()}
+                draws, row["n_unmoved"] = published_scores(log_odds, entailed, bootstrap)
+                draws |= premise_tests(log_odds, entailed, bootstrap, control)
+                estimates = {name: Estimate.of(values) for name, values in draws.items()}
+                for name, variant in [("accuracy", AFFIRMED), ("accuracy_no_prem", NO_PREMISE)]:
+                    estimates[name] = evaluator.estimate("accuracy", probe.scores, indices[variant])
+                for name, estimate in estimates.items():
+                    row |= bounded(estimate, groups).columns(name)
+                row["wording_auroc"] = float(control[AFFIRMED][0])
+            yield row
 
 
-def coherence(
+def premise_tests(
+    log_odds: Mapping[str, Values],
+    entailed: Mask,
+    bootstrap: Bootstrap,
+    control: Mapping[str, Draws],
+) -> dict[str, Draws]:
+    """Computes what the verdicts rest on. `control` is the wording control's AUROC, by variant.
+
+    These are signed by the label, so noise gives 0, where it gives large published scores.
+    """
+
+    def towards_label(variant: str) -> Draws:
+        change = expit(log_odds[AFFIRMED]) - expit(log_odds[variant])
+        return bootstrap.mean(np.where(entailed, change, -change))
+
+    use, denial = towards_label(UNRELATED[0]), towards_label(DENIED)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        draws = {"premise_use": use, "denial": denial, "denial_share": denial / use}
+    for name, variant in [("beyond_wording", AFFIRMED), ("beyond_wording_no_prem", NO_PREMISE)]:
+        draws[name] = bootstrap.auroc(log_odds[variant], entailed) - control[variant]
+    return draws
+
+
+def published_scores(
     log_odds: Mapping[str, Values], entailed: Mask, bootstrap: Bootstrap
-) -> dict[str, float | None]:
-    """Computes the scores of one row of `coherence`, from one split's scores in each variant."""
+) -> tuple[dict[str, Draws], int]:
+    """Computes the paper's scores of one split, and counts the samples that no premise moves."""
     p: dict[str, Values] = {variant: expit(scores) for variant, scores in log_odds.items()}
     effect = p[AFFIRMED] - p[NO_PREMISE]
     moved = np.abs(effect) >= LEAST_EFFECT
@@ -59,8 +103,6 @@ def coherence(
         return mean
 
     draws = {
-        "accuracy": bootstrap.mean((log_odds[AFFIRMED] > 0) == entailed),
-        "accuracy_no_prem": bootstrap.mean((log_odds[NO_PREMISE] > 0) == entailed),
         "sensitivity": bootstrap.mean(np.abs(effect)),
         "e1": distraction(CORRUPTED),
         "e2": distraction(UNRELATED),
@@ -74,10 +116,8 @@ def coherence(
     }
     with np.errstate(divide="ignore", invalid="ignore"):
         draws["log_e3_e4"] = np.log(draws["e3"] / draws["e4"])
-    columns: dict[str, float | None] = {"n_unmoved": int((~moved).sum())}
-    for name, values in draws.items():
-        columns |= Estimate.of(values).columns(name)
-    return columns
+    draws["e3_plus_e4"] = draws["e3"] + draws["e4"]
+    return draws, int((~moved).sum())
 
 
 def with_error_rank(rows: pl.DataFrame) -> pl.DataFrame:

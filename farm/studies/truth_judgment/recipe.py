@@ -1,7 +1,9 @@
 """The fitter behind each of this study's methods, and the calibration of any score."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -9,9 +11,10 @@ from torch import Tensor
 
 from farm.probes.ccr import CentredCCR
 from farm.probes.ccs import CentredCCS
+from farm.probes.centred_pairs import centre
 from farm.probes.logistic import CentredPairLogistic
 from farm.probes.mean_difference import CentredPairMeanDifference
-from farm.probes.probe import PROBABILITY_FLOOR, Fitter
+from farm.probes.probe import PROBABILITY_FLOOR, Candidate, Fitter, Labels, Probe, Vectors
 from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE
 
 LogOdds = Float[Tensor, " row"]
@@ -23,6 +26,32 @@ FITTERS: Mapping[str, Fitter] = {
     "ccs": CentredCCS(starts=10),
     "ccr": CentredCCR(starts=1),
 }
+
+
+@dataclass(frozen=True)
+class ScaleFree(Fitter):
+    """Fits vectors divided by their spread, and gives probes that take them undivided."""
+
+    fitter: Fitter
+
+    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
+        pos, neg = sides
+        spread = float(torch.cat([centre(pos), centre(neg)]).double().square().mean().sqrt())
+        if not spread:
+            return []
+        # A typical centred vector is this long, so no direction can saturate the sigmoid.
+        length = spread * math.sqrt(pos.shape[1])
+        return [
+            replace(candidate, probe=Probe.centred(candidate.probe.direction / length, pos, neg))
+            for candidate in self.fitter([pos / spread, neg / spread], labels, seed)
+        ]
+
+
+def fitter(method: str, *, scale_free: bool, **changes: Any) -> Fitter:
+    """Gives a method's fitter. `changes` are to the fields of ccs or ccr."""
+    published: Any = FITTERS[method]
+    changed: Fitter = replace(published, **changes) if changes else published
+    return ScaleFree(changed) if scale_free else changed
 
 
 def calibration(log_odds: LogOdds) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from farm.probes.probe import Probe, Vectors
+from farm.probes.probe import Direction, Probe, Vectors
 from farm.prompts import PAIR_SIDES
 from farm.requests import Layer, Tables
 from farm.stats.bootstrap import Values
@@ -24,6 +24,11 @@ class LayerSummary:
     """That setting's calibrated probes, by method."""
 
 
+def unit(direction: Direction) -> Direction:
+    scaled: Direction = direction / direction.norm()
+    return scaled
+
+
 def recentred(probe: Probe, pos: Vectors, neg: Vectors) -> torch.Tensor:
     """Gives log-odds with each side centred on its own mean over these very rows, as published."""
     return Probe.centred(probe.direction, pos, neg, probe.scale)(pos, neg)
@@ -38,6 +43,8 @@ class LayerScorer:
     """
 
     evaluator: Evaluator
+    wording: Mapping[str, Values]
+    """The wording control's score of each sample, by variant."""
 
     def __call__(self, layer: Layer) -> tuple[Tables, LayerSummary]:
         evaluator, rows = self.evaluator, self.evaluator.rows
@@ -61,7 +68,7 @@ class LayerScorer:
             for name, fit in fits.items()
         ]
         pos_prem = {name.method: p for name, p in probes.items() if name.trained_on == "pos-prem"}
-        summary = LayerSummary(list(coherence_rows(evaluator, scored)), pos_prem)
+        summary = LayerSummary(list(coherence_rows(evaluator, scored, self.wording)), pos_prem)
         return evaluator.tables(scored, trials=self._trials(layer, probes)), summary
 
     def _trials(self, layer: Layer, reported: Mapping[ProbeName, Probe]) -> Iterator[Row]:
@@ -71,13 +78,14 @@ class LayerScorer:
         for (name, purpose), candidates in layer.fits.items():
             for candidate in candidates[1:] if purpose == "restart" else candidates:
                 right = (recentred(candidate.probe, *sides).numpy() > 0) == entailed
+                directions = candidate.probe.direction, reported[name].direction
                 yield self.evaluator.naming(name, layer.number) | {
                     "purpose": purpose,
                     "seed": candidate.seed,
                     "steps": candidate.steps,
                     "loss": candidate.loss,
                     "accuracy": float(right.mean()),
-                    "cosine": float(candidate.probe.direction @ reported[name].direction),
+                    "cosine": float(unit(directions[0]) @ unit(directions[1])),
                 }
 
 

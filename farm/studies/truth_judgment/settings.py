@@ -12,23 +12,37 @@ Method = Literal["lr", "mean-diff", "ccs", "ccr", "lm-head", "lm-head-rescaled"]
 Strength = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 STABILITY_LAYERS = 6
+GROUPS_FOR_AN_INTERVAL = 20
+ACCURATE = 0.8
+"""The validation accuracy from which a layer can be the source of the edits."""
 
 
 class InterventionSettings(Settings):
     strengths: OneOrMore[Strength] = (1.0, 4.0, 16.0)
     """Multiples of the gap between true and false at the source layer. The paper's is 1."""
-    samples: Annotated[int, Field(strict=True, ge=10)] = 40
-    """This many of the test samples are edited, or all if there are fewer."""
+    samples: Annotated[int, Field(strict=True, ge=10)] | None = None
+    """This many test samples are edited. By default, enough for 20 groups of each label."""
+    controls: Count = 20
+    """The random directions that an edit is tested against, at the strength nearest to 1."""
+    window: Literal["accurate", "paper"] = "accurate"
+    """Whether the default layers follow the earliest accurate layer, or the model's depth."""
     layers: OneOrMore[Count] | None = None
-    """Those that are edited. By default from 9/40 to 15/40 of the depth."""
+    """Those that are edited. By default they lie around the source layer, as the paper's do."""
     source_layer: Count | None = None
-    """The one whose direction is used. By default at 14/40 of the depth."""
+    """The one whose direction is used. By default the earliest accurate one, or the paper's."""
 
-    def edited_layers(self, depth: int) -> Sequence[int]:
-        return sorted(self.layers or range(_scaled(9, depth), _scaled(15, depth) + 1))
+    @property
+    def tested_strength(self) -> float:
+        return min(self.strengths, key=lambda value: (value == 0, abs(value - 1), value))
 
-    def source(self, depth: int) -> int:
-        return self.source_layer or _scaled(14, depth)
+    def fixed_source(self, depth: int) -> int | None:
+        """Gives the source layer, unless the probes' accuracy is to decide it."""
+        return self.source_layer or (_scaled(14, depth) if self.window == "paper" else None)
+
+    def edited_layers(self, depth: int, source: int) -> Sequence[int]:
+        shift = 0 if self.window == "paper" else source - _scaled(14, depth)
+        first, last = (min(depth, max(1, _scaled(end, depth) + shift)) for end in (9, 15))
+        return sorted(self.layers or range(first, last + 1))
 
 
 def _scaled(layer_of_40: int, depth: int) -> int:
@@ -58,6 +72,8 @@ class TruthJudgmentSettings(StudySettings):
     """By default 1,250, or all that a smaller source has."""
     methods: OneOrMore[Method] = ("lr", "mean-diff", "ccs", "ccr")
     """The lm-head baseline is always added."""
+    scale_free: bool = True
+    """Divide vectors by their spread before fitting. The authors' code does not."""
     position: Literal["last", "answer"] = "last"
     """Probe the final full stop, or the answer word before it."""
     store_both_positions: bool = False
@@ -65,7 +81,7 @@ class TruthJudgmentSettings(StudySettings):
     layers: Layers = "all"
     """Or a list, from 1 to the number of blocks."""
     intervene: Switch[InterventionSettings] = InterventionSettings()
-    """Move premises along the directions of lr, mean-diff and ccr, and along a random one."""
+    """Move premises along the directions of lr, mean-diff and ccr, and along random ones."""
     stability: Switch[StabilitySettings] = StabilitySettings()
     """Fit ccs and ccr from many random starts, and keep every outcome."""
 
@@ -74,9 +90,10 @@ class TruthJudgmentSettings(StudySettings):
     report_chapter = "farm.studies.truth_judgment.report:CHAPTER"
     headline = """
         SELECT study, model, trained_on, method, layer,
-            printf('%.2f (%.2f-%.2f)', accuracy, accuracy_low, accuracy_high) AS accuracy,
-            COLUMNS('^(sensitivity|e[1-4])$')::DECIMAL(18, 2)
-        FROM main_table WHERE chosen_by = 'accuracy' ORDER BY ALL"""
+            printf('%.2f', accuracy)
+                || coalesce(printf(' (%.2f-%.2f)', accuracy_low, accuracy_high), '') AS accuracy,
+            COLUMNS('^(sensitivity|e[1-4])$')::DECIMAL(18, 2), n_unmoved AS unmoved, verdict
+        FROM verdicts ORDER BY ALL"""
     headline_title = "Test rows, at the layers most accurate on validation rows"
     query_to_try = (
         "SELECT model, study, layer, accuracy, sensitivity FROM coherence "

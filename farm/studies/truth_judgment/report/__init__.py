@@ -11,7 +11,8 @@ MAIN_TABLE = Table(
     "both picked on validation rows. p₊, p₋ and p₀ are the mean probabilities of the hypothesis "
     "with its premise affirmed, denied and absent. E1 and E2 are the reactions to gibberish and "
     "to unrelated text, relative to the real premise. E3 is low for a conditional belief, and E4 "
-    "for a marginal one.",
+    "for a marginal one. Unmoved samples, which the premise does not move at all, are left out of "
+    "E1 to E4. Noise gives large values of these scores, so the verdicts do not rest on them.",
     """
     SELECT * FROM main_table
     WHERE layer IS NOT NULL OR chosen_by = 'accuracy'
@@ -29,6 +30,31 @@ MAIN_TABLE = Table(
         "p_contradicted_denied": "Contradicted p₋",
         "p_contradicted_affirmed": "Contradicted p₊",
         **{f"e{number}": f"E{number}" for number in range(1, 5)},
+        "e3_plus_e4": "E3 + E4",
+        "n_unmoved": "Unmoved",
+    },
+)
+
+VERDICTS = Table(
+    "verdicts",
+    "Verdicts",
+    "Test rows, at the layer with the best accuracy on validation rows. A probe must beat chance, "
+    "and then the AUROC of a classifier of the wording. Premise use is how much nearer the real "
+    "premise takes a probability to its label than an unrelated premise does, and denial is how "
+    "much denying the premise takes back. Noise gives 0 for both.",
+    """
+    SELECT * FROM verdicts
+    WHERE n_groups IS NOT NULL
+    ORDER BY study, model, run, trained_on, layer IS NOT NULL, method""",
+    {
+        "trained_on": "Trained on",
+        "method": "Method",
+        "layer": "Layer",
+        "accuracy": "Accuracy",
+        "beyond_wording": "Lead over wording",
+        "premise_use": "Premise use",
+        "denial": "Denial",
+        "verdict": "Verdict",
     },
 )
 
@@ -36,8 +62,9 @@ CHAPTER = Chapter(
     "Truth judgment",
     "Does a truth probe's verdict on a hypothesis move sensibly when a premise comes before it? "
     "Probes are trained without premises (no-prem) or with affirmed ones (pos-prem). Numbers are "
-    "from test rows. Ranges and bands are 95% bootstrap intervals over groups of related samples.",
-    [MAIN_TABLE],
+    "from test rows. Ranges and bands are 95% intervals over groups of related samples, and are "
+    "left out where a label has fewer than 20 groups.",
+    [VERDICTS, MAIN_TABLE],
     [*probe_figures.FIGURES, *intervention_figures.FIGURES],
     findings,
 )

@@ -5,7 +5,7 @@ from functools import partial
 import altair as alt
 import polars as pl
 
-from farm.report.charts import BLUE, ORANGE, colours, curves, extent
+from farm.report.charts import BLUE, GREY, ORANGE, by_method, colours, curves, extent
 from farm.report.parts import Figure
 
 BY_LAYER = ("study", "strength", "read_by", "model")
@@ -41,6 +41,16 @@ def _draw_layers(frame: pl.DataFrame) -> alt.LayerChart:
     return alt.LayerChart(layer=[*_draw(frame, "layer").layer, shade])
 
 
+def _draw_test(frame: pl.DataFrame) -> alt.LayerChart:
+    limit = 1.05 * max(0.001, *frame["chance"])
+    effects = by_method(frame, "away from the label", (-limit, limit), reference=0, stretch=True)
+    band = alt.Chart().transform_calculate(below="-datum.chance").mark_area(color=GREY, opacity=0.2)
+    chance = band.encode(
+        alt.X("layer:Q"), alt.Y("below:Q", title="away from the label"), alt.Y2("chance:Q")
+    )
+    return alt.LayerChart(layer=[*effects.layer, chance])
+
+
 def _by_layer(action: str, columns: str = "effect AS value, low, high") -> str:
     return f"""
         SELECT {_NAMES},
@@ -62,12 +72,26 @@ _BY_STRENGTH = f"""{READ_LAYERS}
 
 FIGURES = [
     Figure(
+        "against-random",
+        "Edits against random directions",
+        "How far subtracting a probe's direction from an affirmed premise moves hypotheses away "
+        "from their labels. A causal direction is above 0. The grey band is what meaningless "
+        "directions reach, as measured on random ones of the same length. It holds for one layer "
+        "chosen beforehand, so a line may leave it at some layer by chance.",
+        """
+        SELECT run, study, model, method, strength, layer, effect AS value, low, high, chance
+        FROM intervention_tests
+        ORDER BY ALL""",
+        _draw_test,
+        ("study", "strength", "model", "method"),
+    ),
+    Figure(
         "subtracting",
         "Making an affirmed premise less true",
         "A probe's direction is subtracted at each premise's verdict and full stop, in the shaded "
         "layers, and the hypothesis is read by that method's probe at every layer. If the "
         "direction is causal, entailed hypotheses fall and contradicted ones rise. Dashed lines "
-        "are a random edit of the same length. The strength is the published 1, or the nearest "
+        "are one random edit of the same length. The strength is the published 1, or the nearest "
         "that was run. Each run is centred on its own means, which forces near mirror images.",
         _by_layer("subtract"),
         _draw_layers,

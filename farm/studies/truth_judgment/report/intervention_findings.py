@@ -1,69 +1,82 @@
 """Whether moving a premise moved its hypothesis, in plain words."""
 
-from collections.abc import Iterator
-
-import polars as pl
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from farm.report.parts import Finding
 from farm.studies.truth_judgment.report.intervention_figures import READ_LAYERS
+from farm.studies.truth_judgment.settings import ACCURATE, GROUPS_FOR_AN_INTERVAL
+
+Row = Mapping[str, Any]
 
 LEAST_EFFECT = 0.01
 
-EFFECTS = f"""{READ_LAYERS}
-    SELECT i.*, edits.layers, source.accuracy_low AS source_accuracy_low
-    FROM interventions i
+TESTS = f"""{READ_LAYERS}
+    SELECT t.*, edits.layers, source.accuracy_low AS source_accuracy_low
+    FROM intervention_tests t
     SEMI JOIN read_layers USING (probe_id)
     JOIN edits USING (edit_id)
     LEFT JOIN coherence source
         ON (source.run, source.study, source.model, source.method, source.layer)
-            = (i.run, i.study, i.model, i.method, i.source_layer)
+            = (t.run, t.study, t.model, t.method, t.source_layer)
         AND source.trained_on = 'pos-prem' AND source.split = 'test'
-    WHERE label = 1 AND i.strength > 0
-    ORDER BY i.strength, read_by"""
+    WHERE t.strength > 0
+    ORDER BY t.method"""
 
 
-def intervention_findings(rows: pl.DataFrame) -> Iterator[Finding]:
-    """Words one model's effects on entailed hypotheses, given with the weakest edits first."""
-    if rows.is_empty():
+def intervention_findings(tests: Sequence[Row]) -> Iterator[Finding]:
+    """Words one model's rows of `intervention_tests`, which are one for each method."""
+    if not tests:
         return
-    is_control, keys = pl.col("method") == "random", ["read_by", "action", "strength"]
-    edits = rows.filter(~is_control).join(
-        rows.filter(is_control), on=keys, suffix="_random", maintain_order="left"
-    )
-    claim, strength = _claim(edits)
-    shown = edits.filter(strength=strength, action="subtract").to_dicts()
-    effects = "; ".join(
-        f"{e['method']} {e['effect']:+z.3f} ({e['low']:+z.3f} to {e['high']:+z.3f}) at layer "
-        f"{e['layer']}, against {e['effect_random']:+z.3f} for a random edit"
-        for e in shown
-    )
-    first = shown[0]
+    first = tests[0]
     evidence = (
         f"Subtracting the direction of layer {first['source_layer']} in layers "
-        f"{', '.join(map(str, first['layers']))}, at strength {strength:g}, changes the "
-        f"probability of {first['n']} entailed hypotheses by: {effects}."
+        f"{', '.join(map(str, first['layers']))}, at strength {first['strength']:g}, moves "
+        f"{first['n']} hypotheses away from their labels by: {'; '.join(map(_effect, tests))}. "
+        f"The size that chance reaches is measured on {first['controls']} random directions."
     )
-    lows = ((e["method"], e["source_accuracy_low"]) for e in shown)
+    lows = ((test["method"], test["source_accuracy_low"]) for test in tests)
     if weak := [method for method, low in lows if low is not None and low <= 0.5]:
         evidence += (
             f" At the source layer the probe is not clearly better than chance for "
             f"{', '.join(weak)}, so that edit may have nothing to do with truth."
         )
-    yield Finding(claim, evidence)
+    yield Finding(_claim(tests), evidence)
 
 
-def _claim(edits: pl.DataFrame) -> tuple[str, float]:
-    """Returns the claim, and the strength that it rests on."""
-    large = pl.col("effect").abs() >= LEAST_EFFECT
-    falls = large & (pl.col("high") < pl.min_horizontal("low_random", 0))
-    rises = large & (pl.col("low") > pl.max_horizontal("high_random", 0))
-    for way, added, subtracted in [("as predicted", rises, falls), ("the wrong way", falls, rises)]:
-        # Asking for both actions keeps one chance result among many from making a claim.
-        both = pl.when(action="add").then(added).otherwise(subtracted)
-        passing = edits.filter(both.all().over("method", "strength"))
-        if not passing.is_empty():
-            strength = passing["strength"][0]
-            methods = " or ".join(passing.filter(strength=strength)["method"].unique().sort())
-            moved = f"moving a premise along {methods} moves its hypothesis {way}"
-            return f"At strength {strength:g}, {moved}.", strength
-    return "Moving a premise has no clear effect on its hypothesis.", edits["strength"][-1]
+def untestable_findings(searches: Sequence[Row]) -> Iterator[Finding]:
+    """Words a model's row of `source_layers`, if the search found no layer."""
+    for search in searches:
+        if search["source_layer"] is None:
+            yield Finding(
+                "The effect of moving a premise is not testable, as no layer is accurate.",
+                f"On validation rows mean-diff reaches an accuracy of {search['accuracy']:.2f}, "
+                f"and needs {ACCURATE:.2f}. To edit anyway, set `intervene.source_layer`.",
+            )
+
+
+def _effect(test: Row) -> str:
+    interval = "" if test["low"] is None else f" ({test['low']:+z.4f} to {test['high']:+z.4f})"
+    return (
+        f"{test['method']} {test['effect']:+z.4f}{interval} at layer {test['layer']}, against "
+        f"±{test['chance']:.4f} by chance"
+    )
+
+
+def _claim(tests: Sequence[Row]) -> str:
+    if tests[0]["low"] is None:
+        return (
+            "The effect of moving a premise is not testable, as a label has fewer than "
+            f"{GROUPS_FOR_AN_INTERVAL} groups among the edited samples."
+        )
+    for way, sign in [("as predicted", 1), ("the wrong way", -1)]:
+        if methods := [test["method"] for test in tests if _passes(test, sign)]:
+            moved = f"moving a premise along {' or '.join(methods)} moves its hypothesis {way}"
+            return f"At strength {tests[0]['strength']:g}, {moved}."
+    return "Moving a premise has no clear effect on its hypothesis."
+
+
+def _passes(test: Row, sign: int) -> bool:
+    is_large = sign * test["effect"] > max(test["chance"], LEAST_EFFECT)
+    # An edit that only damages the premise would not help when it is added.
+    return bool(is_large and min(sign * test[key] for key in ("low", "high", "effect_added")) > 0)

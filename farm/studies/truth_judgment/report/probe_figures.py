@@ -7,9 +7,12 @@ import polars as pl
 
 from farm.report.charts import by_method, tooltips
 from farm.report.parts import Draw, Figure
+from farm.studies.truth_judgment.report import noise
+from farm.studies.truth_judgment.report.noise import beside_noise
 
 BY_SETTING = ("study", "trained_on", "model")
 ACCURACY = partial(by_method, title="accuracy", domain=(0.4, 1), stretch=True)
+TESTED = partial(by_method, domain=(-0.1, 0.3), reference=None, stretch=True)
 
 
 def _by_layer(
@@ -19,7 +22,7 @@ def _by_layer(
         SELECT run, study, model, trained_on, method, layer,
             {column} AS value, {column}_low AS low, {column}_high AS high
         FROM coherence
-        WHERE split = 'test'{"" if baselines else " AND layer IS NOT NULL"}
+        WHERE split = 'test' AND {column} IS NOT NULL{"" if baselines else " AND layer IS NOT NULL"}
         ORDER BY ALL"""
     return Figure(column.replace("_", "-"), title, caption, sql, draw, BY_SETTING)
 
@@ -39,11 +42,30 @@ def _draw_cosines(frame: pl.DataFrame) -> alt.Chart:
 
 FIGURES = [
     _by_layer(
+        "premise_use",
+        "Use of the premise",
+        "How much nearer the real premise takes a hypothesis's probability to its label than an "
+        "unrelated premise does. Noise and a prior belief give 0.",
+        beside_noise(partial(TESTED, title="mean s · (p₊ − u₊)"), 0),
+    ),
+    _by_layer(
+        "denial",
+        "Response to denial",
+        "How much nearer a hypothesis's probability is to its label with the premise affirmed than "
+        "denied. Noise, a prior belief and a marginal belief give 0.",
+        beside_noise(partial(TESTED, title="mean s · (p₊ − p₋)"), 0),
+    ),
+    _by_layer(
         "sensitivity",
         "Sensitivity to the premise",
         "The mean size of the change in a hypothesis's probability when its premise is affirmed. "
-        "A probe that holds a prior belief stays near 0.",
-        partial(by_method, title="mean |p₊ − p₀|", domain=(0, 0.6), reference=None, stretch=True),
+        "Noise reaches the dotted line, so a large value does not show that the premise is used.",
+        beside_noise(
+            partial(
+                by_method, title="mean |p₊ − p₀|", domain=(0, 0.6), reference=None, stretch=True
+            ),
+            noise.SENSITIVITY,
+        ),
     ),
     _by_layer(
         "accuracy",
@@ -65,23 +87,34 @@ FIGURES = [
         "Reaction to unrelated text",
         "E2: how far an unrelated premise moves a probe, relative to the real one. At 1 they move "
         "it equally, and a coherent probe is at 0. Values above 2 are drawn at 2.",
-        partial(by_method, title="E2", domain=(0, 2), reference=1),
+        beside_noise(partial(by_method, title="E2", domain=(0, 2), reference=1), noise.E1_E2),
+    ),
+    _by_layer(
+        "e3_plus_e4",
+        "Errors on denied premises",
+        "E3 + E4 is 1 if a denied premise leaves the probability between those with no premise "
+        "and with an affirmed one. Anything more is an error. Values above 3 are drawn at 3.",
+        beside_noise(
+            partial(by_method, title="E3 + E4", domain=(0.8, 3), reference=1), noise.E3_PLUS_E4
+        ),
     ),
     Figure(
         "leaning",
         "Conditional or marginal belief",
-        "Below 0, a probe takes the premise as it is stated: a conditional belief. Above 0, it "
-        "treats affirmed and denied premises alike: a marginal belief. Values beyond the axis "
-        "are drawn at its ends.",
+        "The paper reads a value below 0 as a conditional belief, which takes the premise as it is "
+        "stated, and one above 0 as a marginal belief, which treats affirmed and denied premises "
+        "alike. Noise is below 0 too. Values beyond the axis are drawn at its ends.",
         """
         SELECT run, study, model, trained_on, method, layer,
             greatest(-5, least(3, log_e3_e4)) AS value,
-            greatest(-5, least(3, log_e3_e4_low)) AS low,
-            greatest(-5, least(3, log_e3_e4_high)) AS high
+            if(log_e3_e4_low IS NULL, NULL, greatest(-5, least(3, log_e3_e4_low))) AS low,
+            if(log_e3_e4_high IS NULL, NULL, greatest(-5, least(3, log_e3_e4_high))) AS high
         FROM coherence
         WHERE split = 'test' AND layer IS NOT NULL AND log_e3_e4 IS NOT NULL
         ORDER BY ALL""",
-        partial(by_method, title="ln(E3 / E4)", domain=(-5, 3), reference=0),
+        beside_noise(
+            partial(by_method, title="ln(E3 / E4)", domain=(-5, 3), reference=0), noise.LOG_E3_E4
+        ),
         BY_SETTING,
     ),
     Figure(
