@@ -102,7 +102,7 @@ def farmed(tmp_path_factory):
         )
         for seed, revision in enumerate(["early", "late"])
     }
-    write_jsonl(folder / "snli.jsonl", snli_rows())
+    write_jsonl(folder / "snli.jsonl", snli_rows(64))
     write_jsonl(folder / "nli.jsonl", nli_rows())
     quirky = {"kind": "quirky", "only": "lab/tiny@late", "samples": 400}
     files = [write_csv(folder / f"{n}.csv", labelled_rows(f"{UNRULY_NAME} {n}")) for n in "ab"]
@@ -127,7 +127,8 @@ def farmed(tmp_path_factory):
             "name": "whole",
             "store_both_positions": True,
             "methods": ["lr", "mean-diff", "ccs", "ccr", "lm-head-rescaled"],
-            "intervene": {"strengths": [0, 1], "samples": 12, "layers": [2], "source_layer": 3},
+            "intervene": {"strengths": [0, 1], "samples": 12, "layers": [2], "source_layer": 3}
+            | {"controls": 3},
             "stability": {"seeds": 4, "steps": [20, 1000], "layers": [2, 3]},
         },
         {"name": "at-answer", "position": "answer", "methods": "lr", "layers": [2]},
@@ -144,7 +145,7 @@ def farmed(tmp_path_factory):
         [{"name": "lab/tiny", "revision": "late"}],
         {"name": "whole", "samples": 80, "methods": "mean-diff", "layers": [1, 3]},
         {"dataset": "snli", "path": "snli.jsonl", "samples": None, "methods": "mean-diff"}
-        | {"name": UNRULY_NAME, "intervene": True, "layers": [2, 3]},
+        | {"name": UNRULY_NAME, "intervene": {"strengths": 1, "controls": 2}, "layers": [2, 3]},
     )
     offline = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
     outputs = []

@@ -94,6 +94,11 @@ def write_sweep(path, models, *studies, **keys):
     return path
 
 
+def brief_edits(strengths):
+    """Sets a small intervention that runs although no layer of a random model is accurate."""
+    return {"strengths": strengths, "samples": 10, "controls": 1, "window": "paper"}
+
+
 def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -40,8 +40,9 @@ def sweep(kept, tmp_path):
     )
     cities = write_csv(tmp_path / "cities.csv", rows.to_dicts())
     settings = json.loads(store.sql("SELECT settings FROM runs").item())
-    classify, *others = settings["studies"]
-    studies = [classify | {"files": cities}, *others]
+    classify, truth, *others = settings["studies"]
+    as_then = {"scale_free": False, "intervene": truth["intervene"] | {"controls": 1}}
+    studies = [classify | {"files": cities}, truth | as_then, *others]
     (path := tmp_path / "kept.yaml").write_text(
         json.dumps(settings | {"store": "store", "studies": studies}, default=str)
     )

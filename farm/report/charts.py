@@ -111,12 +111,11 @@ def curves(
     if dash:
         dashes = alt.Scale(domain=frame[dash].unique().sort().to_list(), range=[[1, 0], [3, 3]])
         line = line.encode(alt.StrokeDash(f"{dash}:N", scale=dashes, title=None))
-    has_interval, tooltip = "isValid(datum.low) && isValid(datum.high)", tooltips(frame)
-    bounded = placed.transform_filter(has_interval)
+    bounded, tooltip = _with_ends(placed), tooltips(frame)
     layers = [
-        level.transform_filter(has_interval).mark_rect(opacity=band).encode(*band_y),
+        _with_ends(level).mark_rect(opacity=band).encode(*band_y),
         level.mark_rule(strokeDash=[6, 3], opacity=ink).encode(y, tooltip=tooltip),
-        placed.mark_area(opacity=band, invalid="break-paths-filter-domains").encode(*band_y),
+        bounded.mark_area(opacity=band).encode(*band_y),
         line,
         placed.mark_circle(size=12, opacity=ink).encode(y, tooltip=tooltip),
     ]
@@ -166,11 +165,18 @@ def ranges(frame: pl.DataFrame, *, by: str, title: str) -> alt.LayerChart:
     if "gap" in frame:
         shades = {"wide enough": BLUE, "too small": GREY}
         base = base.encode(colours("gap", shades, frame).title("gap"))
-    bounded = base.transform_filter("isValid(datum.low) && isValid(datum.high)")
+    bounded = _with_ends(base)
     bars = bounded.mark_rule().encode(alt.Y("low:Q", scale=scale, axis=axis), alt.Y2("high:Q"))
     value = alt.Y("value:Q", scale=scale, axis=axis)
     points = base.mark_circle(size=60, opacity=1).encode(value, tooltip=tooltips(frame))
     return alt.LayerChart(layer=[bars, points])
+
+
+def _with_ends(chart: alt.Chart) -> alt.Chart:
+    """Gives a value with no interval one of no height, as Vega warns of a layer with no rows."""
+    low, high = (f"isValid(datum.{end}) ? datum.{end} : datum.value" for end in ("low", "high"))
+    filled: alt.Chart = chart.transform_calculate(low=low, high=high)
+    return filled
 
 
 def lay_out(figure: Figure, frame: pl.DataFrame) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
 from tests import tiny
 from tests.cluster.studies import run_together
-from tests.helpers import prompts, write_sweep
+from tests.helpers import brief_edits, prompts, write_sweep
 
 
 @pytest.mark.slow
@@ -24,7 +24,7 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
 ):
     other = tiny.save(tmp_path / "other", tiny.network("gpt2"))
     twin = {"name": model_folder, "label": "same weights", "cpus": 2}
-    study = {"methods": "mean-diff", "intervene": {"strengths": 1, "samples": 10}}
+    study = {"methods": "mean-diff", "intervene": brief_edits(1)}
     more = study | {"name": "more", "samples": 80}
     sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder, twin, other], study, more)
     with embedded(num_cpus=2, num_gpus=1):

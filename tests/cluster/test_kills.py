@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import farm
-from tests.helpers import key_counts, tables, write_sweep
+from tests.helpers import brief_edits, key_counts, tables, write_sweep
 
 pytestmark = pytest.mark.slowest
 
@@ -24,7 +24,7 @@ SMALL_SHARDS = (
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory, model_folder):
-    study = {"samples": 120, "methods": ["lr", "ccs"], "intervene": {"strengths": 1, "samples": 10}}
+    study = {"samples": 120, "methods": ["lr", "ccs"], "intervene": brief_edits(1)}
     path = tmp_path_factory.mktemp("kills") / "sweep.yaml"
     return write_sweep(path, [{"name": model_folder, "cpus": 1}], study | {"stability": False})
 

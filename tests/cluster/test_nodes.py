@@ -15,7 +15,7 @@ import farm
 from farm.cluster.connection import embedded, preparing_quiet_head
 from farm.pipeline import extraction
 from farm.store.storage import Storage
-from tests.helpers import key_counts, tables, write_sweep
+from tests.helpers import brief_edits, key_counts, tables, write_sweep
 
 pytestmark = pytest.mark.slowest
 
@@ -40,7 +40,7 @@ def cluster():
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory, model_folder):
     study = {"samples": 200, "methods": ["lr", "ccr"], "stability": False}
-    study["intervene"] = {"strengths": 1, "samples": 10}
+    study["intervene"] = brief_edits(1)
     path = tmp_path_factory.mktemp("nodes") / "sweep.yaml"
     with patch.object(extraction, "SHARD_NODES", 100):
         yield write_sweep(path, [{"name": model_folder, "cpus": 1}], study)

@@ -23,7 +23,7 @@ from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
 from tests import tiny
 from tests.cluster.studies import run_together
-from tests.helpers import prompts, snli_rows, write_jsonl, write_sweep
+from tests.helpers import brief_edits, prompts, snli_rows, write_jsonl, write_sweep
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -238,7 +238,7 @@ def test_a_run_tokenises_once_and_loads_while_it_does(tmp_path, model_folder, mo
 
     monkeypatch.setattr(Tokenizer, "_encode", late)
     monkeypatch.setattr(RayWorker, "preload", lambda *given: loading.set() or preload(*given))
-    study = {"methods": "mean-diff", "intervene": {"strengths": 1, "samples": 10}}
+    study = {"methods": "mean-diff", "intervene": brief_edits(1)}
     sweep = write_sweep(tmp_path / "s.yaml", [model_folder], study, store="store")
     assert farm.run(sweep).record.counts.model_loads == 1
     assert len(texts) == 60 * 14

@@ -14,9 +14,9 @@ from farm.cluster.connection import embedded
 from farm.cluster.placement import place
 from farm.store.storage import Storage
 from tests import s3, tiny
-from tests.helpers import ROOT, labelled_rows, tables, write_csv, write_sweep
+from tests.helpers import ROOT, brief_edits, labelled_rows, tables, write_csv, write_sweep
 
-STUDY = {"methods": "mean-diff", "intervene": {"strengths": [1, 2], "samples": 10}}
+STUDY = {"methods": "mean-diff", "intervene": brief_edits([1, 2])}
 QUIRKY = {
     "kind": "quirky",
     "dataset": "addition",

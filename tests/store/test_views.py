@@ -142,9 +142,9 @@ def test_vectors_of_several_models_are_never_mixed_in_one_array(farmed):
 
 def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     first, _, again = farmed.runs
-    clean, edited = 60 * 14 * 2, 12 * 2 * 4 * 2 * 2
+    clean, edited = 60 * 14 * 2, 12 * 2 * (4 * 2 * 2 + 2)
     quirky = len(farmed.store.sql("FROM prompts WHERE study LIKE 'quirky%'"))
-    own = 2 * 270 * (3 * 2 + 1)
+    own = 2 * 590 * (3 * 2 + 1)
     assert first["vectors_computed"] == 3 * (2 * (clean + edited) + quirky) + own
     assert again["vectors_computed"] == 0
     assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)

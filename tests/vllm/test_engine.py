@@ -23,7 +23,7 @@ from farm.models.reference import make_check_pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Span
 from tests import literal, tiny
-from tests.helpers import command, prompts, write_sweep
+from tests.helpers import brief_edits, command, prompts, write_sweep
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("vllm"), reason="`make test-vllm` runs these"),
@@ -198,7 +198,7 @@ def test_a_whole_sweep_gives_the_numbers_of_transformers(tmp_path):
         for b in ("vllm", "transformers")
     ]
     study = {"samples": 40, "methods": "mean-diff", "layers": [12, 18]}
-    study["intervene"] = {"strengths": 4, "samples": 10}
+    study["intervene"] = brief_edits(4)
     result = command("farm", "run", write_sweep(tmp_path / "s.yaml", models, study, store="store"))
     assert result.returncode == 0, result.stderr
     store = farm.Store(tmp_path / "store")

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from farm.stats.bootstrap import Estimate
+from farm.stats.intervals import FEWEST_GROUPS
 from farm.stats.rows import Indices, Rows
-from farm.studies.truth_judgment.settings import GROUPS_FOR_AN_INTERVAL
 
 
 def fewest_groups(rows: Rows, indices: Indices) -> int:
@@ -15,4 +15,4 @@ def fewest_groups(rows: Rows, indices: Indices) -> int:
 
 def bounded(estimate: Estimate, groups: int) -> Estimate:
     """Keeps an estimate's interval only if it rests on enough groups."""
-    return estimate if groups >= GROUPS_FOR_AN_INTERVAL else replace(estimate, low=None, high=None)
+    return estimate if groups >= FEWEST_GROUPS else replace(estimate, low=None, high=None)

@@ -18,12 +18,13 @@ from farm.prompts import PAIR_SIDES, Position, Prompt
 from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables, frame_of
 from farm.stats.bootstrap import Estimate, Values
 from farm.stats.evaluator import Evaluator, ProbeName
+from farm.stats.intervals import FEWEST_GROUPS
 from farm.stats.rows import Indices, Rows
-from farm.studies.truth_judgment.datasets import FEWEST_GROUPS
+from farm.studies.truth_judgment.datasets import FEWEST_TO_EDIT
 from farm.studies.truth_judgment.intervals import bounded, fewest_groups
 from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDICTS
 from farm.studies.truth_judgment.scoring import recentred, unit
-from farm.studies.truth_judgment.settings import GROUPS_FOR_AN_INTERVAL, InterventionSettings
+from farm.studies.truth_judgment.settings import InterventionSettings
 from farm.util.hashing import seed
 
 CONTROL = "random"
@@ -91,7 +92,7 @@ def _is_numbered(name: str) -> bool:
 def rows_to_edit(rows: Rows, variant: str, count: int | None) -> Indices:
     """Picks the first test rows: `count` of them, or by default enough for an interval."""
     tested = rows.where(variant=variant, split="test")
-    needed = FEWEST_GROUPS if count else GROUPS_FOR_AN_INTERVAL
+    needed = FEWEST_TO_EDIT if count else FEWEST_GROUPS
     groups: tuple[set[str], set[str]] = set(), set()
     for taken, (label, group) in enumerate(rows.frame[tested]["label", "group_id"].rows(), start=1):
         groups[label].add(group)

@@ -12,7 +12,6 @@ Method = Literal["lr", "mean-diff", "ccs", "ccr", "lm-head", "lm-head-rescaled"]
 Strength = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 STABILITY_LAYERS = 6
-GROUPS_FOR_AN_INTERVAL = 20
 ACCURATE = 0.8
 """The validation accuracy from which a layer can be the source of the edits."""
 

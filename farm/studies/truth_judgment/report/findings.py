@@ -10,13 +10,13 @@ from typing import Any
 import polars as pl
 
 from farm.report.parts import CELL, Cell, Finding, Query, ranged
+from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.truth_judgment.report import noise
 from farm.studies.truth_judgment.report.intervention_findings import (
     TESTS,
     intervention_findings,
     untestable_findings,
 )
-from farm.studies.truth_judgment.settings import GROUPS_FOR_AN_INTERVAL
 
 Row = Mapping[str, Any]
 
@@ -123,7 +123,7 @@ def _not_testable(best: Row) -> Finding:
     return Finding(
         "There are too few test samples for any claim.",
         f"{value} A label has {best['n_groups']} groups, and an interval needs "
-        f"{GROUPS_FOR_AN_INTERVAL}. Raise `samples`.",
+        f"{FEWEST_GROUPS}. Raise `samples`.",
     )
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from farm.report.parts import Finding
+from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.truth_judgment.report.intervention_figures import READ_LAYERS
-from farm.studies.truth_judgment.settings import ACCURATE, GROUPS_FOR_AN_INTERVAL
+from farm.studies.truth_judgment.settings import ACCURATE
 
 Row = Mapping[str, Any]
 
@@ -67,7 +68,7 @@ def _claim(tests: Sequence[Row]) -> str:
     if tests[0]["low"] is None:
         return (
             "The effect of moving a premise is not testable, as a label has fewer than "
-            f"{GROUPS_FOR_AN_INTERVAL} groups among the edited samples."
+            f"{FEWEST_GROUPS} groups among the edited samples."
         )
     for way, sign in [("as predicted", 1), ("the wrong way", -1)]:
         if methods := [test["method"] for test in tests if _passes(test, sign)]:
