@@ -20,7 +20,7 @@ from farm.stats.bootstrap import Estimate, Values
 from farm.stats.evaluator import Evaluator, ProbeName
 from farm.stats.intervals import FEWEST_GROUPS
 from farm.stats.rows import Indices, Rows
-from farm.studies.truth_judgment.datasets import FEWEST_TO_EDIT
+from farm.studies.truth_judgment.datasets import FEWEST_IN_A_SPLIT
 from farm.studies.truth_judgment.intervals import bounded, fewest_groups
 from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDICTS
 from farm.studies.truth_judgment.scoring import recentred, unit
@@ -92,7 +92,7 @@ def _is_numbered(name: str) -> bool:
 def rows_to_edit(rows: Rows, variant: str, count: int | None) -> Indices:
     """Picks the first test rows: `count` of them, or by default enough for an interval."""
     tested = rows.where(variant=variant, split="test")
-    needed = FEWEST_TO_EDIT if count else FEWEST_GROUPS
+    needed = FEWEST_IN_A_SPLIT if count else FEWEST_GROUPS
     groups: tuple[set[str], set[str]] = set(), set()
     for taken, (label, group) in enumerate(rows.frame[tested]["label", "group_id"].rows(), start=1):
         groups[label].add(group)

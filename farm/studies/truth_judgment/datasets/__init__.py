@@ -10,7 +10,7 @@ from farm.studies.truth_judgment.samples import Source
 from farm.studies.truth_judgment.settings import TruthJudgmentSettings
 
 DEFAULT_SAMPLES = 1250
-FEWEST_GROUPS = 2
+FEWEST_IN_A_SPLIT = 2
 """With each label, in each split. Fewer give no interval."""
 
 
@@ -32,10 +32,10 @@ def load(settings: TruthJudgmentSettings) -> Source:
     groups = Counter(cell[:2] for cell in {(s.split, s.label, s.group_id) for s in samples})
     for split in SPLITS:
         for label in (0, 1):
-            if groups[split, label] < FEWEST_GROUPS:
+            if groups[split, label] < FEWEST_IN_A_SPLIT:
                 raise FarmError(
                     f"{settings.name}: too few samples. Of {len(samples):,}, the {split} split "
                     f"gets {groups[split, label]} group(s) with label {label}, and needs "
-                    f"{FEWEST_GROUPS}. Use more samples."
+                    f"{FEWEST_IN_A_SPLIT}. Use more samples."
                 )
     return replace(source, samples=samples)
