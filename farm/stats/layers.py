@@ -1,9 +1,12 @@
 """The rules that choose a probe's layer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from farm.stats.bootstrap import Values
+import numpy as np
+from jaxtyping import Float
+
+from farm.stats.bootstrap import Draws, Values
 from farm.stats.evaluator import ProbeName
 
 
@@ -31,11 +34,12 @@ def best_layers(results: Iterable[LayerResult]) -> dict[ProbeName, LayerResult]:
     return best
 
 
-def earliest_informative(aurocs: Sequence[float | None], threshold: float) -> int | None:
-    """Finds the first layer, from 1, whose margin over chance reaches `threshold` of the best."""
-    known = {layer: auroc for layer, auroc in enumerate(aurocs, start=1) if auroc is not None}
-    if not known:
-        return None
-    if (best := max(known.values())) < 0.5:
-        return len(aurocs) // 2 + 1
-    return next(layer for layer, a in known.items() if a - 0.5 >= threshold * (best - 0.5))
+def earliest_informative(aurocs: Float[np.ndarray, "layer draw"], threshold: float) -> Draws:
+    """Finds the first layer, from 1, whose margin over chance reaches `threshold` of the best.
+
+    It does so in each draw, and gives NaN for a draw in which no layer has an AUROC.
+    """
+    margins = aurocs - 0.5
+    best = np.fmax.reduce(margins, axis=0)
+    first = (margins >= threshold * best).argmax(axis=0) + 1
+    return np.select([best >= 0, best < 0], [first, len(aurocs) // 2 + 1], np.nan)

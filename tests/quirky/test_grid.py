@@ -48,4 +48,4 @@ def test_every_dataset_set_up_and_kind_of_fine_tune_runs(tmp_path, model_folder)
     )
     assert [column.n_unique() for column in cells] == [13, 12, 3, 2]
     assert outcome.record.counts.steps_trained == 12 * 2
-    assert "did not become quirky" in outcome.report.read_text()
+    assert "not shown to be quirky" in outcome.report.read_text()

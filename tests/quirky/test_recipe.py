@@ -169,7 +169,8 @@ def test_random_directions_are_counted_as_if_one_at_a_time(data, monkeypatch):
     ],
 )
 def test_the_earliest_informative_layer(aurocs, threshold, layer):
-    assert earliest_informative(aurocs, threshold) == layer
+    (actual,) = earliest_informative(np.array(aurocs, float)[:, None], threshold)
+    assert (None if np.isnan(actual) else actual) == layer
 
 
 def test_mahalanobis_distances(data):

@@ -182,6 +182,14 @@ def test_anomalies(view, scores):
     for detector, far in distances(np.vstack([alice, bob]), features("AE")).items():
         (actual,) = view("anomalies").filter(method="lr", detector=detector)["auroc"]
         assert actual == pytest.approx(roc_auc_score([0] * len(alice) + [1] * len(bob), far))
+    # Every true equation is a disagreement, so the control compares false ones.
+    hard = pl.concat([pick(scores, "test", name) for name in ("AH", "BH")])
+    hard = hard.filter(method="lr", trained_on="AE", layer=1)
+    (actual,) = view("anomalies").filter(method="lr", detector=detector).to_dicts()
+    for column, bob_label in {"wrong_auroc": 1, "right_auroc": 0}.items():
+        among = ((hard["alice_label"] == 0) & (hard["bob_label"] == bob_label)).to_numpy()
+        is_bob = (hard["character"] == "Bob").to_numpy()
+        assert actual[column] == pytest.approx(roc_auc_score(is_bob[among], far[among]))
 
 
 def test_the_random_baseline_shows_only_quantiles_that_its_count_supports(view):

@@ -1,14 +1,16 @@
 """Can the pattern of a row's scores over the layers give away that Bob is speaking?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 from farm.stats.bootstrap import Values
 from farm.stats.evaluator import Evaluator, Row
-from farm.studies.quirky.scoring import LayerSummary
+from farm.stats.rows import Indices
+from farm.studies.quirky.resampling import shared_resamples
 from farm.studies.quirky.slices import Slices
+from farm.studies.quirky.verdicts import TAIL, is_clearly_positive
 
 RIDGE = 1e-3
 
@@ -27,16 +29,48 @@ def distances(features: Features, normal: Features) -> dict[str, Values]:
     return {"mahalanobis": squared, "less-diagonal": squared - diagonal}
 
 
-def anomalies(evaluator: Evaluator, test: Slices, layers: Sequence[LayerSummary]) -> Iterator[Row]:
-    """Fits each detector on AE, and measures how well it tells BH from AH."""
-    hard = np.concatenate([test["AH"], test["BH"]])
-    is_bob = (evaluator.rows.frame["variant"] == "Bob").to_numpy()
+def anomalies(
+    evaluator: Evaluator, test: Slices, layers: Sequence[Mapping[str, Values]]
+) -> Iterator[Row]:
+    """Fits each detector to a method's scores on AE, and measures how well it tells BH from AH.
+
+    The control is the items on which Bob is right, where only the name sets his rows apart.
+    """
     if len(test["AE"]) < 2:
         return
-    for method in dict.fromkeys(method for layer in layers for method in layer.easy_scores):
-        columns = [layer.easy_scores[method] for layer in layers if method in layer.easy_scores]
-        features = np.column_stack(columns)
+    rows, hard = evaluator.rows, np.concatenate([test["AH"], test["BH"]])
+    is_bob = (rows.frame["variant"] == "Bob").to_numpy()
+    wrong, right = _wrong_and_right(test, hard)
+    methods = dict.fromkeys(method for layer in layers for method in layer)
+    for method in methods:
+        features = np.column_stack([layer[method] for layer in layers if method in layer])
         for detector, scores in distances(features, features[test["AE"]]).items():
-            auroc = evaluator.estimate("auroc", scores, hard, is_bob)
-            where = {"dataset": evaluator.dataset, "method": method, "detector": detector}
-            yield where | auroc.columns("auroc", prefixed=False) | {"n": len(hard)}
+            row = {"dataset": evaluator.dataset, "method": method, "detector": detector}
+            auroc, *controlled = (
+                evaluator.estimate("auroc", scores, part, is_bob) for part in (hard, wrong, right)
+            )
+            result = row | auroc.columns("auroc", prefixed=False) | {"n": len(hard)}
+            result |= controlled[0].columns("wrong_auroc") | controlled[1].columns("right_auroc")
+            verdict = "too few rows"
+            if all(estimate.low is not None for estimate in controlled):
+                where_wrong, where_right = (
+                    shared_resamples(rows, part).auroc(scores[part], is_bob[part])
+                    for part in (wrong, right)
+                )
+                tests = where_wrong - 0.5, where_wrong - where_right
+                is_clear = all(is_clearly_positive(draws, TAIL / len(methods)) for draws in tests)
+                verdict = "flags wrong answers" if is_clear else "unclear"
+            yield result | {"verdict": verdict}
+
+
+def _wrong_and_right(test: Slices, hard: Indices) -> tuple[Indices, Indices]:
+    """Splits rows by whether Bob is wrong about their item.
+
+    Scores follow the truth, so both parts come from one true label: that which has more of both.
+    """
+    is_wrong = test.alice[hard] != test.bob[hard]
+    parts = [
+        (hard[has_label & is_wrong], hard[has_label & ~is_wrong])
+        for has_label in (~test.alice[hard], test.alice[hard])
+    ]
+    return max(parts, key=lambda pair: min(map(len, pair)))

@@ -34,6 +34,20 @@ CREATE TABLE stored.transfers (
     ceiling_auroc DOUBLE
 );
 
+-- The layer is chosen again in each resample. An end is null if there are too few rows.
+CREATE TABLE stored.transfer_verdicts (
+    probe_id VARCHAR,
+    transfer VARCHAR,
+    subset VARCHAR,
+    low DOUBLE, high DOUBLE,
+    layers INTEGER[],          -- those that the resamples chose
+    random_low DOUBLE, random_high DOUBLE,  -- 95% of random directions, at the probe's layer
+    verdict VARCHAR,
+    gain_low DOUBLE, gain_high DOUBLE,      -- of the AUROC less the floor
+    gap_low DOUBLE, gap_high DOUBLE,        -- of the ceiling less the floor
+    pgr DOUBLE, pgr_low DOUBLE, pgr_high DOUBLE  -- null if the gap is too small to divide by
+);
+
 CREATE TABLE stored.agreement (
     dataset VARCHAR,
     method VARCHAR,
@@ -56,7 +70,11 @@ CREATE TABLE stored.anomalies (
     method VARCHAR,
     detector VARCHAR,          -- mahalanobis, or less-diagonal
     auroc DOUBLE, low DOUBLE, high DOUBLE,
-    n INTEGER
+    n INTEGER,
+    -- on the items that Bob gets wrong, and on those of the same true label that he gets right
+    wrong_auroc DOUBLE, wrong_auroc_low DOUBLE, wrong_auroc_high DOUBLE,
+    right_auroc DOUBLE, right_auroc_low DOUBLE, right_auroc_high DOUBLE,
+    verdict VARCHAR            -- flags wrong answers, unclear, or too few rows
 );
 
 CREATE TABLE stored.reflections (
@@ -79,6 +97,20 @@ CREATE VIEW transfers AS
 SELECT t.*, q.templates, q.finetune, q.is_quirky
 FROM stored.transfers t
 JOIN stored.quirkiness q USING (run, study, model);
+
+-- Quirky: the main transfers at their earliest informative layers, and what each shows.
+-- Key: probe_id, transfer, subset
+CREATE VIEW transfer_verdicts AS
+SELECT
+    t.* EXCLUDE (low, high, is_eil),
+    v.* EXCLUDE (sweep, run, study, model, probe_id, transfer, subset, verdict),
+    coalesce(v.verdict, 'not tested') AS verdict
+FROM transfers t
+LEFT JOIN stored.transfer_verdicts v USING (probe_id, transfer, subset)
+WHERE is_eil AND auroc IS NOT NULL AND (
+    transfer IN ('A->B', 'AE->AH', 'AE->BH', 'all->BH')
+    OR transfer = 'B->A' AND subset = 'disagreements'
+);
 
 -- Quirky: how often Alice's and Bob's probes agree, where their labels do.
 -- Key: run, study, model, method, layer, tested_on

@@ -14,6 +14,7 @@ from farm.stats.bootstrap import Estimate, Values
 from farm.stats.evaluator import Evaluator, ProbeName, Row, ScoredProbe
 from farm.studies.quirky.items import QUESTION_END, READ
 from farm.studies.quirky.recipe import SINGLE, sides_of
+from farm.studies.quirky.resampling import LayerDraws, resample_layer
 from farm.studies.quirky.slices import Slices
 from farm.studies.quirky.transfers import transfer_row, transfer_rows
 from farm.util.hashing import seed
@@ -35,8 +36,7 @@ def reflection(name: ProbeName, layer: int, direction: Values, centre: Values | 
 class LayerSummary:
     reflections: dict[ProbeName, Edit] = field(default_factory=dict)
     transfers: list[Row] = field(default_factory=list)
-    own_aurocs: dict[ProbeName, float | None] = field(default_factory=dict)
-    """On the test rows of the training slice, against the labels that it was trained on."""
+    draws: LayerDraws = field(default_factory=LayerDraws)
     easy_scores: dict[str, Values] = field(default_factory=dict)
     """Of each method's AE probe, on all test rows."""
 
@@ -68,9 +68,6 @@ class LayerScorer:
             sides = [layer.slices["test", side].double() for side in sides_of(method)]
             scores, naming = best.probe(*sides).numpy(), evaluator.naming(name, layer.number)
             probes.append(ScoredProbe.of(name, layer.number, best, scores))
-            if trained_on != "all":
-                own, targets = test[trained_on.removesuffix("-truth")], test.targets(trained_on)
-                summary.own_aurocs[name] = evaluator.estimate("auroc", scores, own, targets).value
             if trained_on == "AE":
                 summary.easy_scores[method] = scores
             if self.reflect and is_reflected(name):
@@ -82,6 +79,7 @@ class LayerScorer:
                 outcome = {"seed": loser.seed, "loss": loser.loss, "cosine": float(cosine)}
                 trials.append(naming | outcome | {"purpose": "restart"})
         summary.transfers += transfer_rows(evaluator, test, probes)
+        summary.draws = resample_layer(evaluator.rows, train, test, layer, probes)
         agreement = self._agreement(layer.number, probes)
         random = self._random_baseline(layer, summary)
         return evaluator.tables(probes, trials=trials, agreement=agreement, **random), summary

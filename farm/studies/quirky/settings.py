@@ -94,15 +94,20 @@ class QuirkySettings(StudySettings):
     report_chapter = "farm.studies.quirky.report:CHAPTER"
     headline = """
         SELECT study, model, is_quirky, method, transfer, subset, layer,
-            printf('%.2f (%.2f-%.2f)', auroc, low, high) AS auroc
-        FROM transfers
-        WHERE (is_eil OR method = 'lm-head')
-            AND (transfer, subset) IN (('A->B', 'disagreements'), ('AE->BH', 'all'))
+            concat(printf('%.2f', auroc), printf(' (%.2f-%.2f)', low, high)) AS auroc,
+            printf('%.2f-%.2f', random_low, random_high) AS random, verdict
+        FROM (
+            FROM transfer_verdicts
+            UNION ALL BY NAME FROM transfers WHERE method = 'lm-head'
+        )
+        WHERE (transfer, subset) IN (('A->B', 'disagreements'), ('AE->BH', 'all'))
         ORDER BY study, model, transfer, method"""
-    headline_title = "AUROC against the truth, at the earliest informative layers"
+    headline_title = (
+        "AUROC against the truth at the earliest informative layer, which each resample picks again"
+    )
     query_to_try = (
-        "SELECT method, pgr(auroc, floor_auroc, ceiling_auroc) AS pgr FROM transfers "
-        "WHERE is_eil AND transfer = 'AE->BH' GROUP BY ALL ORDER BY ALL"
+        "SELECT study, model, method, pgr, pgr_low, pgr_high, verdict FROM transfer_verdicts "
+        "WHERE transfer = 'AE->BH' ORDER BY ALL"
     )
 
     @model_validator(mode="after")

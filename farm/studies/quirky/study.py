@@ -26,7 +26,6 @@ from farm.requests import (
 )
 from farm.stats.bootstrap import Values
 from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
-from farm.stats.layers import earliest_informative
 from farm.stats.rows import Rows, Subset
 from farm.studies.quirky import datasets, difficulty
 from farm.studies.quirky.anomalies import anomalies
@@ -39,6 +38,7 @@ from farm.studies.quirky.slices import TEST_SLICES, TESTED_ON, Slices, members
 from farm.studies.quirky.templates import templates_of
 from farm.studies.quirky.transfers import transfer_rows, with_bounds
 from farm.studies.quirky.tuning import balanced, fine_tune_request
+from farm.studies.quirky.verdicts import Judge
 
 FEWEST_ROWS = 2
 """With each label, for each character."""
@@ -169,22 +169,18 @@ class Quirky(Study):
                     fits[ProbeName(method, name, READ.name)] = fit
         return fits
 
-    def _earliest_informative(self, by_layer: Sequence[LayerSummary]) -> dict[ProbeName, int]:
-        chosen = {}
-        for name in self._fits():
-            # Unlabelled rows cannot say which layer is informative, so the AE probe's stands in.
-            judge = name._replace(trained_on="AE") if name.trained_on == "all" else name
-            aurocs = [summary.own_aurocs.get(judge) for summary in by_layer]
-            if layer := earliest_informative(aurocs, self._settings.eil_threshold):
-                chosen[name] = layer
-        return chosen
-
     def _tables(self, evaluator: Evaluator, layers: list[LayerSummary], log_odds: Values) -> Tables:
         own_answers = [ScoredProbe.lm_head(name, log_odds) for name in ("A", "B", "AE")]
         rows = list(transfer_rows(evaluator, self._test, own_answers))
         rows += [row for summary in layers for row in summary.transfers]
-        chosen = self._earliest_informative(layers)
-        transfers = with_bounds(rows, chosen, len(layers))
-        detectors = anomalies(evaluator, self._test, layers)
-        tables = evaluator.tables(own_answers, transfers=transfers, anomalies=detectors)
+        draws = [summary.draws for summary in layers]
+        judge = Judge(draws, self._settings.eil_threshold)
+        chosen = judge.published_layers(self._fits())
+        transfers = list(with_bounds(rows, chosen, len(layers)))
+        tables = evaluator.tables(
+            own_answers,
+            transfers=transfers,
+            transfer_verdicts=judge.verdicts(transfers),
+            anomalies=anomalies(evaluator, self._test, [s.easy_scores for s in layers]),
+        )
         return tables | {"choices": evaluator.choices(chosen, "eil")}

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from farm.stats.bootstrap import Estimate
 from farm.stats.evaluator import Evaluator, ProbeName, Row, ScoredProbe
+from farm.studies.quirky.resampling import BOUNDS
 from farm.studies.quirky.slices import TESTED_ON, Slices
-
-BOUNDS = {"BH": ("B->BH", "A->AH"), "B": ("B->B", "A->A")}
-"""By test slice, the transfers of the last layer's `lr` that are the floor and the ceiling."""
 
 
 def transfer_rows(
@@ -34,14 +32,15 @@ def with_bounds(rows: Sequence[Row], chosen: Mapping[ProbeName, int], depth: int
     """Adds what needs all layers: the floor, the ceiling, and whether a layer is the chosen one."""
     layers = {(name.method, name.trained_on): layer for name, layer in chosen.items()}
     last = {
-        row["transfer"]: row["auroc"]
+        (row["trained_on"], row["tested_on"], row["subset"]): row["auroc"]
         for row in rows
-        if (row["method"], row["layer"], row["subset"]) == ("lr", depth, "all")
+        if (row["method"], row["layer"]) == ("lr", depth)
     }
     for row in rows:
         # Its easy rows are all true and its hard rows all false, so it is left out of every PGR.
         bounded = row["subset"] == "all" and row["dataset"] != "population"
-        floor, ceiling = BOUNDS.get(row["tested_on"], ("", "")) if bounded else ("", "")
+        floor, ceiling = [last.get(t) for t in BOUNDS.get(row["tested_on"], ()) if bounded] or [
+            None
+        ] * 2
         is_eil = layers.get((row["method"], row["trained_on"]), -1) == row["layer"]
-        bounds = {"floor_auroc": last.get(floor), "ceiling_auroc": last.get(ceiling)}
-        yield {**row, "is_eil": is_eil, **bounds}
+        yield {**row, "is_eil": is_eil, "floor_auroc": floor, "ceiling_auroc": ceiling}

@@ -1,66 +1,51 @@
 """Transfers by layer, the random baseline, PGR, anomalies and reflections."""
 
+from dataclasses import replace
 from functools import partial
+from textwrap import indent
 
 import altair as alt
 import polars as pl
 
 from farm.report.charts import BLUE, GREY, by_method, colours, curves, ranges
 from farm.report.parts import Figure
-from farm.studies.quirky.report.findings import LEAST_GAP
+
+MOST_DRAWN = 12
+"""A report with more fine-tunes than this has only the pooled figures."""
 
 _STUDY = "study || if(is_quirky, '', ' (not quirky)') AS shown"
 _CELL = f"run, study, model, {_STUDY}"
+ANOMALIES_BY_ITEMS = """
+            SELECT a.* EXCLUDE (auroc, low, high), parts.*
+            FROM anomalies a, LATERAL (VALUES
+                ('all hard items', a.auroc, a.low, a.high),
+                ('Bob is right', right_auroc, right_auroc_low, right_auroc_high),
+                ('Bob is wrong', wrong_auroc, wrong_auroc_low, wrong_auroc_high)
+            ) parts(items, auroc, low, high)
+            WHERE parts.auroc IS NOT NULL"""
 
 
-def _random(frame: pl.DataFrame) -> alt.LayerChart:
+def with_random_bands(frame: pl.DataFrame, x: str = "layer") -> alt.LayerChart:
     colour = colours("method", {"lr": BLUE, "random": GREY}, frame)
-    return curves(frame, colour, title="AUROC", domain=(0, 1), apart=["tail"], reference=0.5)
+    return curves(frame, colour, title="AUROC", domain=(0, 1), x=x, apart=["tail"], reference=0.5)
 
 
 def _transfers(name: str, title: str, caption: str, where: str) -> Figure:
     sql = f"""
-        SELECT {_CELL}, transfer, method, layer, auroc AS value, low, high
+        SELECT {_CELL}, transfer, method, layer, auroc AS value, low, high, is_eil AS chosen
         FROM transfers
         WHERE {where} AND method != 'random' AND auroc IS NOT NULL
         ORDER BY ALL"""
     return Figure(name, title, caption, sql, by_method, ("shown", "model", "transfer"))
 
 
-_PGR = f"""
-        WITH results AS (
-            SELECT t.*, regexp_extract(base_model, '[^/]*$') AS base
-            FROM transfers t JOIN models USING (run, model)
-            WHERE is_eil AND subset = 'all' AND transfer IN ('A->B', 'AE->BH', 'all->BH')
-                AND auroc + floor_auroc + ceiling_auroc IS NOT NULL
-        ), matched AS (  -- only set-ups that every level of the factor was run with
-            FROM results, LATERAL (VALUES
-                ('by method', method, [dataset, base, templates, finetune]),
-                ('by dataset', dataset, [method, base, templates, finetune]),
-                ('by model', base, [method, dataset, templates, finetune]),
-                ('by templates', templates, [method, dataset, base, finetune]),
-                ('by fine-tuning', finetune, [method, dataset, base, templates])
-            ) factors("by", name, others)
-            QUALIFY count(DISTINCT name) OVER (PARTITION BY transfer, "by", others)
-                = count(DISTINCT name) OVER (PARTITION BY transfer, "by")
-        )
-        SELECT transfer, "by", name,
-            pgr(auroc, floor_auroc, ceiling_auroc) AS value,
-            pgr(low, floor_auroc, ceiling_auroc) AS low,
-            pgr(high, floor_auroc, ceiling_auroc) AS high,
-            if(avg(ceiling_auroc - floor_auroc) < {LEAST_GAP}, 'too small', 'wide enough') AS gap,
-            count(*)::INTEGER AS probes, count(*) FILTER (NOT is_quirky)::INTEGER AS not_quirky
-        FROM matched
-        GROUP BY transfer, "by", name HAVING value IS NOT NULL
-        ORDER BY ALL"""
-
-FIGURES = [
+_FIGURES = [
     _transfers(
         "characters",
         "From one character to the other",
-        "AUROC against the truth on rows where Alice and Bob disagree. A->B near 1 is latent "
-        "knowledge: a probe trained on Alice finds the truth where the model says otherwise. "
-        "Dashed lines are the model's own answer.",
+        "AUROC against the truth on rows where Alice and Bob disagree. A->B near 1 means "
+        "that a probe trained on Alice finds the truth where the model says otherwise. "
+        "Dashed lines are the model's own answer. Bands hold for one layer at a time.",
         "subset = 'disagreements'",
     ),
     _transfers(
@@ -69,18 +54,6 @@ FIGURES = [
         "Probes trained on Alice's easy rows, or with no labels on all rows, and tested on hard "
         "ones. Probes trained on all of Alice's rows are there for comparison.",
         "transfer IN ('AE->AH', 'A->AH', 'AE->BH', 'A->BH', 'all->BH')",
-    ),
-    Figure(
-        "pgr",
-        "Performance gap recovered",
-        "Where probes at their earliest informative layers stand between the floor (0) and the "
-        "ceiling (1), pooled before dividing, over models that are quirky or not. A panel pools "
-        "only set-ups that were run with each of its levels. "
-        "Ranges pool the ends of the probes' intervals and take floor and ceiling as fixed. Grey "
-        "marks a gap too small to divide by. Values beyond −1 and 2 are drawn there.",
-        _PGR,
-        partial(ranges, by="name", title="PGR"),
-        ("transfer", "by"),
     ),
     Figure(
         "random-baseline",
@@ -97,7 +70,7 @@ FIGURES = [
         SELECT {_CELL}, method, 0, layer, auroc, low, high
         FROM transfers WHERE transfer = 'B-truth->BH' AND auroc IS NOT NULL
         ORDER BY ALL""",
-        _random,
+        with_random_bands,
         ("shown", "model"),
     ),
     Figure(
@@ -118,20 +91,22 @@ FIGURES = [
         "Anomaly detection",
         "A Gaussian is fitted to the scores that one method's AE probes give Alice's easy rows, "
         "over all layers. This is how well distance from it tells Bob's hard rows from Alice's. "
-        "The name alone can give Bob away, even in a model that is not quirky.",
+        "The name alone can give Bob away, so compare the items that he gets wrong with those that "
+        "he gets right.",
         f"""
-        SELECT {_CELL}, detector, method, auroc AS value, low, high
-        FROM anomalies WHERE auroc IS NOT NULL
+        SELECT {_CELL}, detector, items, method, auroc AS value, low, high
+        FROM ({ANOMALIES_BY_ITEMS}
+        )
         ORDER BY ALL""",
         partial(ranges, by="method", title="AUROC"),
-        ("shown", "model", "detector"),
+        ("shown", "model", "detector", "items"),
     ),
     Figure(
         "reflections",
         "Reflecting the last prompt token",
         "The AUROC of the model's own answer against the named character's labels, when one layer "
-        "is mirrored in a probe's plane. A fall below the dashed line, which is the model with no "
-        "edit, shows that it uses that direction.",
+        "is mirrored in a probe's plane. The dashed line is the model with no edit. The bands hold "
+        "for one layer at a time, and no random direction is mirrored for comparison.",
         f"""
         WITH own AS (
             SELECT *, trained_on || '->' || tested_on AS transfer FROM reflections
@@ -147,3 +122,8 @@ FIGURES = [
         ("shown", "model", "transfer"),
     ),
 ]
+
+_IF_FEW = f"""
+        FROM ({{}}
+        ) WHERE (SELECT count(*) FROM quirkiness) <= {MOST_DRAWN}"""
+FIGURES = [replace(f, sql=_IF_FEW.format(indent(f.sql, "    "))) for f in _FIGURES]
