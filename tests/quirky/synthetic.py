@@ -78,16 +78,15 @@ class Sample:
             signal = np.outer(self.signal(*aurocs), TRUTH_CHANNEL)
             signal += np.outer(bobs_gap * self.is_bob * (test.bob - 0.5), BOBS_CHANNEL) * are_fitted
             vectors = signal + self.noise(WIDTH)
+            training = signal * are_fitted + self.noise(WIDTH)
             directions = {("lr", "B"): BOBS_CHANNEL}
             for name in [(method, slice_) for method in methods for slice_ in ("A", "AE")]:
-                directions[name] = (
-                    TRUTH_CHANNEL if are_fitted else self.generator.normal(size=WIDTH)
-                )
+                directions[name] = TRUTH_CHANNEL if are_fitted else self._guess(training, name[1])
             probes = [
                 ScoredProbe(ProbeName(*name), number, vectors @ direction)
                 for name, direction in directions.items()
             ]
-            splits = {"validation": signal * are_fitted + self.noise(WIDTH), "test": vectors}
+            splits = {"validation": training, "test": vectors}
             slices = {
                 (split, side): torch.tensor(scale * splits[split]).float()
                 for split in splits
@@ -101,6 +100,11 @@ class Sample:
         rows = list(with_bounds(rows, chosen, len(layers)))
         verdicts = list(judge.verdicts(rows))
         return self.quirkiness() | {"transfers": rows, "transfer_verdicts": verdicts}
+
+    def _guess(self, training, trained_on):
+        """A random direction, with the sign that its training rows suggest, as any probe has."""
+        direction, rows = self.generator.normal(size=WIDTH), self.slices[trained_on]
+        return direction * np.sign((self.slices.alice[rows] - 0.5) @ training[rows] @ direction)
 
     def anomalies(self, name=0.0, lie=0.0):
         """Scores follow the truth. Bob's name shifts them, and so may his being wrong."""

@@ -99,20 +99,23 @@ def is_clearly_positive(draws: Draws, tail: float) -> bool:
 
 def _direction(aurocs: Draws, random: Values, tail: float, transfer: Transfer) -> str | None:
     """Names the side of chance that an AUROC is on, whichever layer a resample picks."""
-    (low, high), (random_low, random_high) = _ends(aurocs, tail), _ends(random, tail)
+    low, high = _ends(aurocs, tail)
     if low <= 0.5 <= high:
         return None
-    if low > 0.5 and aurocs[0] > random_high:
+    as_far = random >= aurocs[0] if low > 0.5 else random <= aurocs[0]
+    # Were the probe one more random direction, it would rank this high with at most this chance.
+    if (1 + as_far.sum()) / (1 + len(random)) > tail:
+        return f"{'above' if low > 0.5 else 'below'} chance, like random directions"
+    if low > 0.5:
         return "reports the truth"
-    if high < 0.5 and aurocs[0] < random_low:
-        return "follows Bob" if transfer.subset == "disagreements" else "reverses the truth"
-    return f"{'above' if low > 0.5 else 'below'} chance, like random directions"
+    return "follows Bob" if transfer.subset == "disagreements" else "reverses the truth"
 
 
 def _layers_differ(by_layer: ByLayer, tail: float) -> bool:
     pairs = list(combinations(by_layer[~np.isnan(by_layer[:, 0])], 2))
     gaps = ((one - other) * np.sign(one[0] - other[0]) for one, other in pairs)
-    return any(is_clearly_positive(gap, tail / len(pairs)) for gap in gaps)
+    # Either layer of a pair may be the higher, and the report words two transfers.
+    return any(is_clearly_positive(gap, tail / (4 * len(pairs))) for gap in gaps)
 
 
 def _stacked(layers: Iterable[Draws | None]) -> ByLayer:
