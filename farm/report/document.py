@@ -13,7 +13,7 @@ import polars as pl
 from farm.report.charts import lay_out
 from farm.report.default import default_chapter
 from farm.report.labels import Labels
-from farm.report.parts import CELL, Cell, Chapter, Figure, Query, Table
+from farm.report.parts import CELL, POOLED, Cell, Chapter, Figure, Query, Table
 
 Drawn = dict[str, Any]
 """A chapter with its queries run, as plain data. Its `cells` are those that it reports on."""
@@ -46,12 +46,14 @@ class Report:
         drawn: Drawn = {"title": chapter.title, "introduction": chapter.introduction}
         drawn |= {"cells": [*cells, *findings], "tables": [], "figures": []}
         drawn["findings"] = [(self._labels.title(c), [*map(asdict, findings[c])]) for c in findings]
+        drawn["collapses"] = POOLED in findings and len(findings) > 5
         parts: list[Table | Figure] = [*chapter.tables, *chapter.figures]
         for part in parts if drawn["cells"] else ():
             text = {"name": prefix + part.name, "title": part.title, "caption": part.caption}
             text["sql"] = dedent(part.sql).strip()
             if isinstance(part, Table):
-                drawn["tables"].append(({**text, "headings": part.headings}, [*self._blocks(part)]))
+                if blocks := [*self._blocks(part)]:
+                    drawn["tables"].append(({**text, "headings": part.headings}, blocks))
             elif not (frame := self._query(part.sql)).is_empty():
                 self.frames[text["name"]] = frame
                 drawn["figures"].append((text, lay_out(part, self._labels.apply(frame))))

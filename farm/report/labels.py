@@ -22,7 +22,7 @@ class Labels:
             )
 
     def title(self, cell: Cell) -> str:
-        return f"{self._models[cell]} on {cell[1]}"
+        return f"{self._models[cell]} on {cell[1]}" if cell[0] else cell[1]
 
     def apply(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Replaces a frame's `run` and `model` with a `model` that tells runs apart too."""

@@ -13,6 +13,8 @@ Cell = tuple[str, str, str]
 """A run, a study and a model. A query has these three columns, unless it pools over them."""
 
 CELL = ("run", "study", "model")
+POOLED: Cell = ("", "All models and datasets", "")
+"""Stands for several cells. Any cell without a run is titled by its study alone."""
 
 
 @dataclass(frozen=True)
