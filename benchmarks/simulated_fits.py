@@ -11,7 +11,7 @@ import numpy as np
 from farm.pipeline.probing import LayerTask
 from farm.store.runs import Counts
 from farm.store.tables import PartWriter
-from farm.studies.truth_judgment.intervention import CONTROL, DirectionFinder
+from farm.studies.truth_judgment.intervention import DirectionFinder
 from farm.studies.truth_judgment.scoring import LayerScorer, LayerSummary
 
 LOG = "FARM_SIMULATION_LOG"
@@ -39,8 +39,8 @@ def probe(_writer: PartWriter, task: LayerTask[Any]) -> tuple[Any, Counts]:
     start, names = time.time(), [name for fits in task.fits.values() for name in fits]
     summary: Any = None
     if isinstance(task.score, DirectionFinder):
-        noise = np.random.default_rng(0)
-        summary = {name: noise.standard_normal(WIDTH, np.float32) for name in [*names, CONTROL]}
+        noise, names = np.random.default_rng(0), [*names, *task.score.controls]
+        summary = {name: noise.standard_normal(WIDTH, np.float32) for name in names}
         kind, seconds = "the one fit", float(ONE_FIT_SECONDS)
     elif isinstance(task.score, LayerScorer):
         is_long = any("stability" in name for name in names)
