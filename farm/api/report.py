@@ -60,13 +60,14 @@ def render_report(store: Store) -> str:
 
 def _chapters(store: Store, report: Report) -> list[Drawn]:
     chapters = [report.draw(chapter) for chapter in built_in_chapters()]
-    storage = Storage(store.path)
+    storage, stored = Storage(store.path), []
     runs = sorted({run for run, _, _ in report.cells})
     for run in (run for run in runs if storage.exists(chapters_of(run))):
         for chapter in map(json.loads, storage.read(chapters_of(run))["chapter"].to_pylist()):
             chapter["title"] += f" ({chapter['sweep']}, run {run})" * (len(runs) > 1)
-            chapters.append(chapter)
-    return report.completed(chapters)
+            stored.append(chapter)
+    # The ids of runs that start in the same second have no meaningful order.
+    return report.completed([*chapters, *sorted(stored, key=lambda chapter: chapter["sweep"])])
 
 
 def store_outside_chapters(store: Store, run: str, sweep: Sweep) -> None:
