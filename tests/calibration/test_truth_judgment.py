@@ -177,7 +177,7 @@ def population(scores):
     """Gives the scores of so many samples that they stand for the truth."""
     count = len(scores)
     given = dict(zip(VARIANTS, scores.T, strict=True)), np.arange(count) % 2 == 1
-    everyone, chance = Bootstrap(np.ones((count, 1))), dict.fromkeys(VARIANTS, 0.5)
+    everyone, chance = Bootstrap.without_resamples(count), dict.fromkeys(VARIANTS, 0.5)
     draws = published_scores(*given, everyone)[0] | premise_tests(*given, everyone, chance)
     for name, variant in [("accuracy", AFFIRMED), ("accuracy_no_prem", NO_PREMISE)]:
         draws[name] = everyone.mean((given[0][variant] > 0) == given[1])

@@ -320,7 +320,8 @@ def test_each_positions_controls_see_all_that_its_probe_could_and_no_more(tmp_pa
     rows = [row | {"asked": row["messages"][0]["content"]} for row in tool_rows()]
     positions = ["last", "last-assistant", "prompt-end", "asked"]
     path = write_jsonl(tmp_path / "rows.jsonl", rows)
-    store = farm.probe(path, folder, positions=positions, layers=2, store=tmp_path / "store").store
+    keys = {"positions": positions, "layers": 2, "cross_validate": False}
+    store = farm.probe(path, folder, store=tmp_path / "store", **keys).store
     controls = store.sql(
         "SELECT position, control, control_auroc FROM controls "
         "WHERE control IN ('bag-of-words', 'embeddings')"

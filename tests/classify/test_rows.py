@@ -23,7 +23,7 @@ def study(tmp_path):
         if tested:
             keys["test_files"] = write_jsonl(tmp_path / "tested.jsonl", tested)
         path = write_jsonl(tmp_path / "rows.jsonl", rows)
-        return farm.Sweep.of_files(path, "a/b", **keys).studies[0].build()
+        return farm.Sweep.of_files(path, "a/b", cross_validate=False, **keys).studies[0].build()
 
     return build
 

@@ -15,7 +15,7 @@ from farm.store.schema import views
 from tests.helpers import contents
 from tests.store.damage import flip, sealed_store
 
-SINCE_FORMAT_1 = {"held_out", "random_directions"}
+SINCE_FORMAT_1 = {"held_out", "random_directions", "source_layers", "intervention_tests"}
 SEEDS = [pytest.param(n, marks=[pytest.mark.slowest] * (n >= 6)) for n in range(200)]
 
 

@@ -66,7 +66,10 @@ def test_the_built_in_studies_fill_every_column(every_run):
         .items()
         if not filled
     }
-    assert empty == {"runs.error", "reads.token", "edited_reads.token"}
+    # These need a quirky model that has learned its task. The tests of its verdicts fill them.
+    learned = {f"transfer_verdicts.pgr{end}" for end in ("", "_low", "_high")}
+    learned |= {"anomalies.wrong_auroc_low", "anomalies.wrong_auroc_high"}
+    assert empty - learned == {"runs.error", "reads.token", "edited_reads.token"}
 
 
 def test_one_probe_of_each_study_and_model_is_best_on_validation_rows(farmed):

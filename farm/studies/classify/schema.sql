@@ -127,6 +127,6 @@ LEFT JOIN files f ON (f.run, f.study, f.dataset) = (c.run, c.study, c.tested_on)
 CREATE VIEW held_out AS
 SELECT
     h.*, r.trained_on, r.position, r.layer, r.is_control, r.is_test_file,
-    [c.control FOR c IN compared IF NOT c.beats] AS unbeaten
+    list_sort([c.control FOR c IN compared IF NOT c.beats]) AS unbeaten
 FROM stored.held_out h
 JOIN results r USING (probe_id, tested_on);

@@ -25,6 +25,9 @@ Method = Literal["lr", "mean-diff", "lda", "lr-pair", "mean-diff-pair", "ccs", "
 
 PYTHIAS = ("160m-v0", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
 
+LEAST_GAP = 0.1
+"""Between the floor and the ceiling, for a PGR to be given."""
+
 
 class FinetuneSettings(Settings):
     source: Annotated[ModelName | None, Field(alias="from")] = None

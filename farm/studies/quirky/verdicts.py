@@ -13,10 +13,10 @@ from farm.stats.bootstrap import RESAMPLES, Draws, Estimate, Values
 from farm.stats.evaluator import ProbeName, Row
 from farm.stats.layers import earliest_informative
 from farm.studies.quirky.resampling import BOUNDS, JUDGED, LayerDraws, Transfer
+from farm.studies.quirky.settings import LEAST_GAP
 
 TAIL = 0.025
 """The chance of a false verdict in one direction, which all of a transfer's methods share."""
-LEAST_GAP = 0.1
 
 ByLayer = Float[np.ndarray, "layer draw"]
 

@@ -1,12 +1,14 @@
 """The findings in plain words. A claim is made only where a verdict bears it out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from farm.report.parts import POOLED, Cell, Finding, Query
-from farm.stats.evaluator import Row
 from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.quirky.report.pooled import AUROC, IN_MAIN_SET_UP, SET_UP, pooled_pgr
+
+Row = Mapping[str, Any]
 
 TRUTH = "reports the truth"
 ABOVE, BELOW = (f"{side} chance, like random directions" for side in ("above", "below"))

@@ -9,8 +9,7 @@ import polars as pl
 from farm.report.charts import METHOD_COLOURS, colours, curves, ranges
 from farm.report.parts import Figure, Table
 from farm.studies.quirky.report.figures import ANOMALIES_BY_ITEMS, with_random_bands
-from farm.studies.quirky.settings import Method
-from farm.studies.quirky.verdicts import LEAST_GAP
+from farm.studies.quirky.settings import LEAST_GAP, Method
 
 SET_UP = "concat_ws(', ', templates || ' templates', finetune)"
 IN_MAIN_SET_UP = f"""{SET_UP} = (
