@@ -5,6 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 
@@ -17,7 +18,7 @@ PAPER = Path(__file__).parents[1] / "jobs/paper-truth-judgment.yaml"
 
 def snli_sweep(model: Path, data: Path) -> farm.Sweep:
     (study,) = (s for s in farm.Sweep.load(PAPER).studies if s.name.endswith("snli"))
-    keys = study.model_dump() | {"path": data / "snli/dev.jsonl"}
+    keys: dict[str, Any] = study.model_dump() | {"path": data / "snli/dev.jsonl"}
     keys["intervene"] |= {"controls": 1}  # The same work as in the H100's timing.
     return farm.Sweep.of({"models": [model], "studies": [keys]})
 
