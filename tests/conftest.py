@@ -134,7 +134,7 @@ def farmed(tmp_path_factory):
         {"name": "at-answer", "position": "answer", "methods": "lr", "layers": [2]},
         quirky
         | {"dataset": "addition", "max_operand": 30, "random_directions": 20}
-        | {"finetune": brief, "intervene": {"rows": 80, "layers": 2}},
+        | {"finetune": brief, "intervene": {"rows": 115, "layers": 2}},
         quirky
         | {"dataset": "nli", "path": "nli.jsonl", "templates": "mixture", "methods": "lda"}
         | {"finetune": brief | {"method": "full"}, "difficulty_models": models["early"]},

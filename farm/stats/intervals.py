@@ -1,7 +1,7 @@
 """Score intervals for rates and AUROCs, which hold near 0 and 1 where percentiles collapse.
 
 Each starts from the variance that independent rows would have at the true value: Wilson's for a
-rate, and Newcombe's (2006, method 5) for an AUROC. Resampling groups says how much wider it is.
+rate, and Newcombe's for an AUROC. Resampling groups says how much wider it is.
 """
 
 from collections.abc import Callable

@@ -93,7 +93,7 @@ def test_too_few_rows_and_equal_names(study, tmp_path):
 
 def test_files_of_one_label_each_are_pooled(tmp_path):
     files = [write_csv(tmp_path / f"{n}.csv", [r for r in ROWS if r["label"] == n]) for n in (0, 1)]
-    notes = farm.Sweep.of_files(files, "a/b").studies[0].build().notes
+    notes = farm.Sweep.of_files(files, "a/b", cross_validate=False).studies[0].build().notes
     assert [note[:30] for note in notes] == [f"No probe is trained on {n} alone" for n in (0, 1)]
 
 

@@ -216,7 +216,7 @@ def test_a_reflection_equals_a_plain_hook_on_the_last_prompt_token(view, rows, n
     assert test["score"].to_list() == pytest.approx(edited, abs=1e-4)
     assert np.abs(np.subtract(edited, clean)).max() > 1e-3
     expected = [roc_auc_score(test["bob_label"], scores) for scores in (edited, clean)]
-    assert [actual["auroc"], actual["clean"], actual["n"]] == pytest.approx([*expected, 12])
+    assert [actual["auroc"], actual["clean"], actual["n"]] == pytest.approx([*expected, 115])
 
 
 def test_difficulty_is_a_helpers_loss_after_five_solved_examples(farmed, view):
