@@ -24,13 +24,14 @@ _DETAILS = """
         m.finetune_source, m.finetune_commit, f.form, f.answer_template, f.answers
     FROM probes p JOIN models m USING (run, model) JOIN prompt_formats f USING (probe_id)
     WHERE probe_id = ? ORDER BY f.dataset"""
+# In a fixed order, or the card's sums would round differently from one export to the next.
 _SCORES = """
     SELECT s.dataset, split, label, score, group_id,
         s.dataset IN (SELECT dataset FROM prompt_formats WHERE probe_id = $1) AS is_own
     FROM scores s
     JOIN (SELECT DISTINCT run, study, dataset, example_id, group_id FROM prompts)
         USING (run, study, dataset, example_id)
-    WHERE probe_id = $1"""
+    WHERE probe_id = $1 ORDER BY s.dataset, example_id"""
 _TEST_METRICS = """
     SELECT metric, value FROM metrics
     WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""

@@ -5,6 +5,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import farm
@@ -13,7 +15,7 @@ from farm.report import document
 from farm.store.queries import query_frame
 from farm.store.schema import views
 from tests.helpers import contents
-from tests.store.damage import flip, sealed_store
+from tests.store.damage import flip, sealed_store, unsealed_store
 
 SINCE_FORMAT_1 = {"held_out", "random_directions", "source_layers", "intervention_tests"}
 SEEDS = [pytest.param(n, marks=[pytest.mark.slowest] * (n >= 6)) for n in range(200)]
@@ -100,3 +102,13 @@ def test_the_right_answer_or_an_error_that_names_the_file(intact_store, seed):
     ] == []
     named = str(path if victim.name == "farm.json" else victim)
     assert [error for error in errors.values() if named not in error] == []
+
+
+def test_an_export_does_not_depend_on_the_order_of_stored_rows(tmp_path):
+    path, cards = unsealed_store(tmp_path / "store"), set()
+    for seed in range(6):
+        for file in path.glob("runs/*/scores/*.parquet"):
+            table = pq.read_table(file)
+            pq.write_table(table.take(np.random.default_rng(seed).permutation(len(table))), file)
+        cards.add((farm.export(farm.Store(path), tmp_path / str(seed)) / "probe.json").read_text())
+    assert len(cards) == 1
