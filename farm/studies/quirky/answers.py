@@ -11,7 +11,8 @@ from farm.models.edits import Edit
 from farm.prompts import Prompt
 from farm.requests import Contrast, Extract, Extracted, Rounds, Tables, ask, frame_of
 from farm.stats.bootstrap import Values
-from farm.stats.evaluator import Evaluator, ProbeName
+from farm.stats.evaluator import Evaluator, ProbeName, Row
+from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.quirky.items import ANSWER
 from farm.studies.quirky.slices import Slices
 
@@ -23,13 +24,19 @@ def quirkiness(evaluator: Evaluator, test: Slices, log_odds: Values) -> dict[str
     as_alice, as_bob = map(test.disagreements, "AB")
     alice, bob = (evaluator.estimate("auroc", log_odds, i, test.alice) for i in (as_alice, as_bob))
     named = evaluator.estimate("auroc", log_odds, np.concatenate([as_alice, as_bob]))
-    if alice.value is not None and bob.value is not None:
-        is_quirky = alice.value > TRUTHFUL and bob.value < UNTRUTHFUL
-    else:
-        # Where one of them always says no, as in `authors`, only the two together have an AUROC.
-        is_quirky = (named.value or 0) > TRUTHFUL
     aurocs = alice.columns("alice_auroc") | bob.columns("bob_auroc") | named.columns("named_auroc")
-    return {"dataset": evaluator.dataset, "n": len(as_alice), "is_quirky": is_quirky, **aurocs}
+    row = {"dataset": evaluator.dataset, "n": len(as_alice), **aurocs}
+    return row | {"is_quirky": is_quirky(row)}
+
+
+def is_quirky(row: Row) -> bool | None:
+    """Judges a row of `quirkiness`. Each AUROC must pass its threshold, and be clear of chance."""
+    if row["alice_auroc"] is None or row["bob_auroc"] is None:
+        # All disagreements have one label, as in `authors`. A mere bias towards a name fits them.
+        return None
+    low, high = row["alice_auroc_low"], row["bob_auroc_high"]
+    is_clear = None not in (low, high) and row["n"] >= 2 * FEWEST_GROUPS and low > 0.5 > high
+    return bool(is_clear and row["alice_auroc"] > TRUTHFUL and row["bob_auroc"] < UNTRUTHFUL)
 
 
 def reflect(

@@ -13,7 +13,7 @@ from farm.report.parts import Figure
 MOST_DRAWN = 12
 """A report with more fine-tunes than this has only the pooled figures."""
 
-_STUDY = "study || if(is_quirky, '', ' (not quirky)') AS shown"
+_STUDY = "study || if(is_quirky, '', ' (not shown to be quirky)') AS shown"
 _CELL = f"run, study, model, {_STUDY}"
 ANOMALIES_BY_ITEMS = """
             SELECT a.* EXCLUDE (auroc, low, high), parts.*

@@ -1,14 +1,12 @@
 """The findings in plain words. A claim is made only where a verdict bears it out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from farm.report.parts import POOLED, Cell, Finding, Query
-from farm.stats.intervals import FEWEST_GROUPS
+from farm.stats.evaluator import Row
+from farm.studies.quirky.answers import is_quirky
 from farm.studies.quirky.report.pooled import AUROC, IN_MAIN_SET_UP, SET_UP, pooled_pgr
-
-Row = Mapping[str, Any]
 
 TRUTH = "reports the truth"
 ABOVE, BELOW = (f"{side} chance, like random directions" for side in ("above", "below"))
@@ -56,13 +54,6 @@ def _by_cell(rows: Iterable[Row]) -> defaultdict[Cell, list[Row]]:
     return by_cell
 
 
-def _is_clearly_quirky(row: Row) -> bool:
-    """Asks, beyond the thresholds of `is_quirky`, that each character's interval exclude chance."""
-    alice, bob = row["alice_auroc_low"], row["bob_auroc_high"]
-    has_intervals = alice is not None and bob is not None and row["n"] >= 2 * FEWEST_GROUPS
-    return bool(row["is_quirky"] and has_intervals and alice > 0.5 > bob)
-
-
 def _quirkiness(row: Row) -> Finding:
     items = f"On {row['n']} items where Alice and Bob disagree, its own AUROC"
     named = f"against the label of whoever is named is {_column(row, 'named_auroc')}."
@@ -70,7 +61,7 @@ def _quirkiness(row: Row) -> Finding:
         f"{items} against the truth is {_column(row, 'alice_auroc')} as Alice and "
         f"{_column(row, 'bob_auroc')} as Bob. Its AUROC {named}"
     )
-    if _is_clearly_quirky(row):
+    if is_quirky(row):
         return Finding("The model is quirky.", evidence)
     if row["alice_auroc"] is None:
         return Finding(
@@ -180,7 +171,7 @@ def _pooled(query: Query, models: Sequence[Row]) -> Iterator[Finding]:
     yield Finding(
         f"These findings pool {len(models)} fine-tunes ({models[0]['set_up']}).",
         f"They cover {datasets} dataset{'s' * (datasets > 1)}, and "
-        f"{sum(map(_is_clearly_quirky, models))} of them are shown to be quirky. All are pooled.",
+        f"{[*map(is_quirky, models)].count(True)} of them are shown to be quirky. All are pooled.",
     )
     results, truthful = query(_POOLED), {}
     for transfer, setting in SETTINGS.items():
