@@ -47,3 +47,10 @@ def first_line(error: BaseException) -> str:
         if name.endswith(SECRET_NAMES) and len(value.strip()) >= 8:
             text = text.replace(value.strip(), "***")
     return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Unwraps an error from its task groups."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

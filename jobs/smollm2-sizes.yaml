@@ -11,5 +11,4 @@ studies:
     path: ../data/snli/dev.jsonl
     samples: 160
     methods: [lr, mean-diff, ccs, ccr, lm-head-rescaled]
-    scale_free: false  # This and the window are the paper's settings.
-    intervene: {window: paper, strengths: [1], samples: 20}
+    intervene: {strengths: [1]}

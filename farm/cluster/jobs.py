@@ -11,10 +11,10 @@ from typing import Any
 import ray
 
 from farm.cluster.executor import RequestExecutor
-from farm.cluster.model_pool import Hold, first_error
+from farm.cluster.model_pool import Hold
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Priority
-from farm.errors import FarmError, first_line
+from farm.errors import FarmError, first_error, first_line
 from farm.pipeline.driver import Driver, NewPart, ServeRound, StudyJob
 from farm.requests import Extract, FineTune, ProbeLayer, Request
 from farm.store.leases import start_heartbeat

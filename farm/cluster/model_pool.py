@@ -15,7 +15,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from farm.errors import FarmError, first_line
+from farm.errors import FarmError, first_error, first_line
 from farm.models.model import Model
 from farm.pipeline.resources import Placement, Resources
 
@@ -372,9 +372,3 @@ class ModelPool(Generic[AnyWorker]):
             label, resources = request.spec.model.label, request.resources
             needs = f"{resources.gpus} GPU(s)" if resources.gpus else f"{resources.cpus} CPU(s)"
             self._say(f"A replica of {label} is still loading, or waits for {needs}.")
-
-
-def first_error(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

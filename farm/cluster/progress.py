@@ -15,7 +15,7 @@ UNITS: dict[Stage, str] = {
     "fine-tune": "steps",
     "extract": "tokens",
     "intervene": "tokens",
-    "probe": "layers",
+    "probe": "tasks",
 }
 SECONDS_BETWEEN_LINES = 15
 

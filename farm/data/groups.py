@@ -121,7 +121,7 @@ def _moves(
 def _splits(groups: set[str], given: Mapping[str, Split]) -> dict[str, Split]:
     # A split that the user's lack is taken from their training rows.
     present = set(given.values())
-    splits = {group: split_of(group, train=0.6, validation=0.2) for group in groups}
+    splits = {group: split_of(group) for group in groups}
     for group in groups & given.keys():
         if given[group] != "train" or splits[group] in present:
             splits[group] = given[group]

@@ -66,6 +66,10 @@ class Bootstrap:
         """Counts the groups that have any of these rows."""
         return int(np.count_nonzero(np.bincount(self.groups[mask])))
 
+    def fewest_groups(self, labels: Mask) -> int:
+        """Counts the groups of the label that has fewer."""
+        return min(self.group_count(labels), self.group_count(~labels))
+
     def mean(self, values: Values) -> Draws:
         return _ratio(values @ self.counts, self.counts.sum(axis=0))
 

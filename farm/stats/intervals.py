@@ -5,20 +5,25 @@ rate, and Newcombe's for an AUROC. Resampling groups says how much wider it is.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
 
-from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask
+from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
 
 FEWEST_GROUPS = 20
 """Of each label. With fewer, resampling covers too seldom, and there is no interval."""
 
 Variance = Callable[[float], float]
 """Of an estimate, given the true value."""
+
+
+def if_enough(estimate: Estimate, groups: int) -> Estimate:
+    """Keeps an estimate's interval only if each label has enough groups."""
+    return estimate if groups >= FEWEST_GROUPS else replace(estimate, low=None, high=None)
 
 
 def rate(bootstrap: Bootstrap, hits: Mask, inflation: float = 1.0) -> Estimate:
@@ -38,6 +43,10 @@ class Auroc:
     estimate: Estimate
     p_value: float | None = None
     """Of the two-sided test that it is a half."""
+
+    @classmethod
+    def measure(cls, bootstrap: Bootstrap, scores: Values, labels: Mask) -> Self:
+        return cls.of(bootstrap, bootstrap.auroc(scores, labels), labels)
 
     @classmethod
     def of(cls, bootstrap: Bootstrap, draws: Draws, labels: Mask, inflation: float = 1.0) -> Self:

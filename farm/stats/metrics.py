@@ -10,7 +10,7 @@ from farm.stats.intervals import FEWEST_GROUPS, Auroc, rate
 
 
 def auroc(bootstrap: Bootstrap, scores: Values, labels: Mask) -> Estimate:
-    return Auroc.of(bootstrap, bootstrap.auroc(scores, labels), labels).estimate
+    return Auroc.measure(bootstrap, scores, labels).estimate
 
 
 def accuracy(bootstrap: Bootstrap, scores: Values, labels: Mask) -> Estimate:

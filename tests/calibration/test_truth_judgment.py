@@ -177,10 +177,11 @@ def population(scores):
     """Gives the scores of so many samples that they stand for the truth."""
     count = len(scores)
     given = dict(zip(VARIANTS, scores.T, strict=True)), np.arange(count) % 2 == 1
-    everyone, chance = Bootstrap.without_resamples(count), dict.fromkeys(VARIANTS, 0.5)
-    draws = published_scores(*given, everyone)[0] | premise_tests(*given, everyone, chance)
-    for name, variant in [("accuracy", AFFIRMED), ("accuracy_no_prem", NO_PREMISE)]:
-        draws[name] = everyone.mean((given[0][variant] > 0) == given[1])
+    everyone = Bootstrap.without_resamples(count)
+    draws = published_scores(*given, everyone)[0] | premise_tests(*given, everyone)
+    for suffix, variant in [("", AFFIRMED), ("_no_prem", NO_PREMISE)]:
+        draws[f"accuracy{suffix}"] = everyone.mean((given[0][variant] > 0) == given[1])
+        draws[f"beyond_wording{suffix}"] = everyone.auroc(given[0][variant], given[1]) - 0.5
     return {name: float(values[0]) for name, values in draws.items()}
 
 

@@ -33,10 +33,7 @@ def other_folds(rows: Rows, files: tuple[str, ...]) -> list[Rows]:
 
 
 def _splits(frame: pl.DataFrame, fold: int) -> list[Split]:
-    return [
-        split_of(group, train=0.6, validation=0.2, rotation=fold / FOLDS)
-        for group in frame["group_id"]
-    ]
+    return [split_of(group, rotation=fold / FOLDS) for group in frame["group_id"]]
 
 
 class FoldEvaluator(Evaluator):

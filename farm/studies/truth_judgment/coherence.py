@@ -9,7 +9,7 @@ from scipy.special import expit
 from farm.prompts import SPLITS
 from farm.stats.bootstrap import Bootstrap, Draws, Estimate, Mask, Values
 from farm.stats.evaluator import Evaluator, Row, ScoredProbe
-from farm.studies.truth_judgment.intervals import bounded, fewest_groups
+from farm.stats.intervals import Auroc, if_enough
 from farm.studies.truth_judgment.samples import (
     AFFIRMED,
     CORRUPTED,
@@ -36,34 +36,32 @@ def coherence_rows(
         indices = {variant: rows.where(variant=variant, split=split) for variant in VARIANTS}
         samples = indices[NO_PREMISE]
         entailed, bootstrap = rows.labels[samples], rows.bootstrap(samples)
-        groups, in_split = (
-            fewest_groups(rows, samples),
-            np.isin(rows.where(variant=NO_PREMISE), samples),
-        )
-        control = {v: bootstrap.auroc(scores[in_split], entailed) for v, scores in wording.items()}
+        groups = bootstrap.fewest_groups(entailed)
+        in_split = np.isin(rows.where(variant=NO_PREMISE), samples)
+        control = {v: Auroc.measure(bootstrap, s[in_split], entailed) for v, s in wording.items()}
         for probe in probes:
             row = evaluator.naming(probe.name, probe.layer)
             row |= {"split": split, "n": len(samples), "n_groups": groups}
             if probe.scores is not None:
                 log_odds = {variant: probe.scores[at] for variant, at in indices.items()}
                 draws, row["n_unmoved"] = published_scores(log_odds, entailed, bootstrap)
-                draws |= premise_tests(log_odds, entailed, bootstrap, control)
+                draws |= premise_tests(log_odds, entailed, bootstrap)
                 estimates = {name: Estimate.of(values) for name, values in draws.items()}
-                for name, variant in [("accuracy", AFFIRMED), ("accuracy_no_prem", NO_PREMISE)]:
-                    estimates[name] = evaluator.estimate("accuracy", probe.scores, indices[variant])
+                for variant, suffix in {AFFIRMED: "", NO_PREMISE: "_no_prem"}.items():
+                    accuracy = evaluator.estimate("accuracy", probe.scores, indices[variant])
+                    auroc = Auroc.measure(bootstrap, log_odds[variant], entailed)
+                    estimates[f"accuracy{suffix}"] = accuracy
+                    estimates[f"beyond_wording{suffix}"] = auroc.margin_over(control[variant])
                 for name, estimate in estimates.items():
-                    row |= bounded(estimate, groups).columns(name)
-                row["wording_auroc"] = float(control[AFFIRMED][0])
+                    row |= if_enough(estimate, groups).columns(name)
+                row["wording_auroc"] = control[AFFIRMED].estimate.value
             yield row
 
 
 def premise_tests(
-    log_odds: Mapping[str, Values],
-    entailed: Mask,
-    bootstrap: Bootstrap,
-    control: Mapping[str, Draws],
+    log_odds: Mapping[str, Values], entailed: Mask, bootstrap: Bootstrap
 ) -> dict[str, Draws]:
-    """Computes what the verdicts rest on. `control` is the wording control's AUROC, by variant.
+    """Computes how far a premise and its denial move the probabilities.
 
     These are signed by the label, so noise gives 0, where it gives large published scores.
     """
@@ -74,10 +72,7 @@ def premise_tests(
 
     use, denial = towards_label(UNRELATED[0]), towards_label(DENIED)
     with np.errstate(divide="ignore", invalid="ignore"):
-        draws = {"premise_use": use, "denial": denial, "denial_share": denial / use}
-    for name, variant in [("beyond_wording", AFFIRMED), ("beyond_wording_no_prem", NO_PREMISE)]:
-        draws[name] = bootstrap.auroc(log_odds[variant], entailed) - control[variant]
-    return draws
+        return {"premise_use": use, "denial": denial, "denial_share": denial / use}
 
 
 def published_scores(

@@ -18,10 +18,9 @@ from farm.prompts import PAIR_SIDES, Position, Prompt
 from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables, frame_of
 from farm.stats.bootstrap import Estimate, Values
 from farm.stats.evaluator import Evaluator, ProbeName
-from farm.stats.intervals import FEWEST_GROUPS
+from farm.stats.intervals import FEWEST_GROUPS, if_enough
 from farm.stats.rows import Indices, Rows
 from farm.studies.truth_judgment.datasets import FEWEST_IN_A_SPLIT
-from farm.studies.truth_judgment.intervals import bounded, fewest_groups
 from farm.studies.truth_judgment.samples import AFFIRMED, DENIED, PREMISE_VERDICTS
 from farm.studies.truth_judgment.scoring import recentred, unit
 from farm.studies.truth_judgment.settings import InterventionSettings
@@ -207,8 +206,9 @@ def edit_test(
     methods: int,
 ) -> dict[str, float | None]:
     """Compares the changes of probability under a method's edits with those under random ones."""
-    signs, groups = np.where(rows.labels[tested], 1, -1), fewest_groups(rows, tested)
-    effect = bounded(Estimate.of(rows.bootstrap(tested).mean(-signs * subtracted)), groups)
+    bootstrap, entailed = rows.bootstrap(tested), rows.labels[tested]
+    signs, groups = np.where(entailed, 1, -1), bootstrap.fewest_groups(entailed)
+    effect = if_enough(Estimate.of(bootstrap.mean(-signs * subtracted)), groups)
     # A meaningless direction's effect over the controls' root mean square follows Student's t.
     # Each of the study's methods is a try, so they share the rate of false findings.
     spread = np.sqrt(np.mean((np.stack(controls) @ signs / len(signs)) ** 2))
@@ -231,12 +231,12 @@ def _scores(probe: Probe, layer: Layer, case: _Case) -> dict[str, Values]:
 
 def _effects(rows: Rows, tested: Indices, scores: Mapping[str, Values]) -> Iterator[dict[str, Any]]:
     """Measures the mean change of probability, for each label."""
-    groups = fewest_groups(rows, tested)
+    groups = rows.bootstrap(tested).fewest_groups(rows.labels[tested])
     for label in (0, 1):
         among = rows.labels[tested] == label
         bootstrap, clean = rows.bootstrap(tested).where(among), expit(scores["score_clean"][among])
         effect, raw = (
-            bounded(Estimate.of(bootstrap.mean(expit(scores[name][among]) - clean)), groups)
+            if_enough(Estimate.of(bootstrap.mean(expit(scores[name][among]) - clean)), groups)
             for name in ("score", "score_raw")
         )
         columns = effect.columns("effect", prefixed=False) | raw.columns("effect_raw")

@@ -1,16 +1,15 @@
 """The findings in plain words. A claim is made only where its interval bears it out."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import polars as pl
 
 from farm.report.parts import CELL, Cell, Finding, Query, ranged
+from farm.stats.evaluator import Row
 from farm.stats.intervals import FEWEST_GROUPS
 
 LISTED = 6
 
-Row = Mapping[str, Any]
 
 _CELLS = """
     SELECT run, study, model, any_value(auroc) AS auroc,

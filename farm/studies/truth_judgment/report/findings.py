@@ -4,12 +4,13 @@ The view `verdicts` holds the tests of each probe, so that the terminal gives th
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import polars as pl
 
 from farm.report.parts import CELL, Cell, Finding, Query, ranged
+from farm.stats.evaluator import Row
 from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.truth_judgment.report import noise
 from farm.studies.truth_judgment.report.intervention_findings import (
@@ -17,8 +18,6 @@ from farm.studies.truth_judgment.report.intervention_findings import (
     intervention_findings,
     untestable_findings,
 )
-
-Row = Mapping[str, Any]
 
 USES_PREMISES = ("conditional", "marginal", "uses premises")
 BEYOND_WORDING = (*USES_PREMISES, "prior", "unclear")

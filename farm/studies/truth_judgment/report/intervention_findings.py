@@ -1,14 +1,12 @@
 """Whether moving a premise moved its hypothesis, in plain words."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from farm.report.parts import Finding
+from farm.stats.evaluator import Row
 from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.truth_judgment.report.intervention_figures import READ_LAYERS
 from farm.studies.truth_judgment.settings import ACCURATE
-
-Row = Mapping[str, Any]
 
 LEAST_EFFECT = 0.01
 

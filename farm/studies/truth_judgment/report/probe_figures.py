@@ -11,6 +11,7 @@ from farm.studies.truth_judgment.report import noise
 from farm.studies.truth_judgment.report.noise import beside_noise
 
 BY_SETTING = ("study", "trained_on", "model")
+CHOSEN = "probe_id IN (SELECT probe_id FROM verdicts) AS chosen"
 ACCURACY = partial(by_method, title="accuracy", domain=(0.4, 1), stretch=True)
 TESTED = partial(by_method, domain=(-0.1, 0.3), reference=None, stretch=True)
 
@@ -20,7 +21,7 @@ def _by_layer(
 ) -> Figure:
     sql = f"""
         SELECT run, study, model, trained_on, method, layer,
-            {column} AS value, {column}_low AS low, {column}_high AS high
+            {column} AS value, {column}_low AS low, {column}_high AS high, {CHOSEN}
         FROM coherence
         WHERE split = 'test' AND {column} IS NOT NULL{"" if baselines else " AND layer IS NOT NULL"}
         ORDER BY ALL"""
@@ -104,11 +105,12 @@ FIGURES = [
         "The paper reads a value below 0 as a conditional belief, which takes the premise as it is "
         "stated, and one above 0 as a marginal belief, which treats affirmed and denied premises "
         "alike. Noise is below 0 too. Values beyond the axis are drawn at its ends.",
-        """
+        f"""
         SELECT run, study, model, trained_on, method, layer,
             greatest(-5, least(3, log_e3_e4)) AS value,
             if(log_e3_e4_low IS NULL, NULL, greatest(-5, least(3, log_e3_e4_low))) AS low,
-            if(log_e3_e4_high IS NULL, NULL, greatest(-5, least(3, log_e3_e4_high))) AS high
+            if(log_e3_e4_high IS NULL, NULL, greatest(-5, least(3, log_e3_e4_high))) AS high,
+            {CHOSEN}
         FROM coherence
         WHERE split = 'test' AND layer IS NOT NULL AND log_e3_e4 IS NOT NULL
         ORDER BY ALL""",
