@@ -30,6 +30,7 @@ class GroupMember:
     group: str | None = None
     split: Split | None = None
     """The split that the user gave it, if any."""
+    label: int = 0
 
     @property
     def links(self) -> list[Link]:
@@ -63,7 +64,7 @@ def assign_splits(fitted: Sequence[GroupMember], tested: Sequence[GroupMember]) 
     given = _given_splits(fitted, exact)
     named = {group for member, group in zip(fitted, exact, strict=True) if member.group is not None}
 
-    copies = near_copies([member.text for member in fitted])
+    copies = _copies(fitted)
     moves = dict(move for rows in copies for move in _moves({exact[r] for r in rows}, named, given))
     joined = {*moves, *moves.values()}
     hosts = {name: moves.get(name, name) for name in exact}
@@ -77,11 +78,15 @@ def assign_splits(fitted: Sequence[GroupMember], tested: Sequence[GroupMember]) 
         place = min(known, key=_training_first, default=Placement(row_links[-1][1], "test"))
         placed.append(place._replace(is_joined=False))
     # These sets are found anew, so that no test file has a say in the groups above.
-    copies = near_copies([member.text for member in members]) if tested else []
+    copies = _copies(members) if tested else []
     for rows in copies:
         _join_tested(rows, members, placed, len(fitted))
     _mark_leaks(copies, placed, len(fitted))
     return placed
+
+
+def _copies(members: Sequence[GroupMember]) -> list[list[int]]:
+    return near_copies([member.text for member in members], [member.label for member in members])
 
 
 def _group_names(links: Sequence[Sequence[Link]]) -> dict[Link, str]:

@@ -23,3 +23,7 @@ def visible_text(prompt: Prompt, position: Position) -> str:
     if position.name == PROMPT_END.name:
         return before_answer(prompt).text
     return prompt.text[: prompt.spans[position.span][-1].stop if position.span else None]
+
+
+def span_text(prompt: Prompt, span: str) -> str:
+    return "\n".join(prompt.text[start:stop] for start, stop in prompt.spans[span])

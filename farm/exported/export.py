@@ -87,12 +87,19 @@ def export(
         fpr=fpr,
         threshold=threshold,
         calibration=calibration,
-        test_metrics=dict(store.sql(_TEST_METRICS, [probe_id]).rows()),
+        test_metrics=dict(store.sql(_TEST_METRICS, [probe_id]).rows()) | _balanced(scores),
     )
     names = [name for name in ("direction", "neg_direction") if row[name]]
     folder = new_folder(out)
     card.write(folder, {name: np.array(row[name], np.float32) for name in names})
     return folder
+
+
+def _balanced(scores: pl.DataFrame) -> dict[str, float]:
+    """Measures what plain accuracy hides when a label is rare."""
+    tested = scores.filter(is_own=True, split="test")
+    right = tested.group_by("label").agg(((pl.col("score") > 0) == (pl.col("label") == 1)).mean())
+    return {"balanced_accuracy": right["score"].to_numpy().mean()} if len(right) == 2 else {}
 
 
 def _pick(store: Store, filters: dict[str, Any]) -> str:

@@ -1,5 +1,8 @@
 """How often the classify study's findings are made, on noise and on real effects."""
 
+import random
+import re
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -8,13 +11,16 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 import farm
+from farm.prompts import SPLITS
 from farm.studies.classify.settings import ClassifySettings
 from tests.calibration.classify import LAYERS, run
 from tests.calibration.rates import assert_covers, assert_found, assert_rare, repeats
+from tests.data.copies import COPIES, passage
 from tests.helpers import write_csv
 
 WIDTH = 8
 READS, BEATS = "A probe reads the label.", "beats every control"
+CLEAR = "(above chance|reversed) in [1-9]"
 QUICK = {"methods": ["mean-diff", "lda"], "controls": False}
 
 
@@ -91,8 +97,75 @@ def test_noise_is_not_said_to_transfer(tmp_path, repeats):
     keys = {"methods": "mean-diff", "controls": False, "layers": 1}
     claims = [outcome.claims for outcome in runs(tmp_path, repeats, "abc", keys, groups=100)]
     for words in ("to another", "to the one left out"):
-        assert_rare([f"{words}, it is clearly above chance in 0 of" not in c for c in claims])
-    assert_rare([claim.count("clearly reversed in 0") < 2 for claim in claims])
+        assert_rare([bool(re.search(f"{words}, it is [^.]*{CLEAR}", claim)) for claim in claims])
+
+
+@repeats(8, 200)
+def test_a_probe_of_noise_is_not_said_to_transfer_to_a_file_whose_label_is_readable(
+    tmp_path, repeats
+):
+    said, keys = [], {"controls": False, "layers": 1, "penalties": 0.1, "cross_validate": False}
+    for seed in range(repeats):
+        data = Data(tmp_path, seed)
+        files = {"files": data.file("a", 300), "test_files": data.file("b", 200, auroc=0.95)}
+        outcome = run(data.vectors, **files, **keys)
+        said.append(re.search(CLEAR, outcome.claims) or has_verdict(outcome))
+    assert_rare(said)
+
+
+@repeats(4, 200)
+def test_the_terminal_gives_noise_no_verdict_in_any_of_many_rows(tmp_path, repeats):
+    keys = {"by": "topic", "controls": False, "layers": 1, "methods": "mean-diff"}
+    columns = {"topic": lambda n: f"t{n % 10}", "split": lambda n: SPLITS[min(n % 7, 2)]}
+    outcomes = runs(tmp_path, repeats, ["a"], keys, groups=800, **columns)
+    assert_rare([*map(has_verdict, outcomes)])
+
+
+def has_verdict(outcome):
+    verdicts = outcome.sql(ClassifySettings.headline)["verdict"]
+    return verdicts.str.contains("^(REVERSED|beats)").any()
+
+
+@repeats(2, 100)
+@pytest.mark.parametrize("originals", [20, 30])
+def test_many_copies_of_few_originals_are_not_said_to_be_read(tmp_path, repeats, originals):
+    read = []
+    for seed in range(repeats):
+        data, rng, rows = Data(tmp_path, seed), random.Random(seed), []
+        for number in range(originals):
+            text, vectors = passage(rng), data.generator.normal(size=(LAYERS + 1, 64))
+            for kind in rng.choices(list(COPIES), k=40):
+                rows.append({"text": COPIES[kind](rng, text), "label": number % 2})
+                data.vectors[rows[-1]["text"]] = vectors
+        keys = {"methods": "mean-diff", "controls": False, "layers": 1}
+        with suppress(farm.FarmError):  # So few groups can leave a split without a label.
+            outcome = run(data.vectors, files=write_csv(tmp_path / "a.csv", rows), **keys)
+            read.append(READS in outcome.claims)
+    assert_rare(read + [False] * (repeats - len(read)))
+
+
+def test_near_copies_across_the_users_own_splits_are_named_first(tmp_path):
+    data, rng, rows = Data(tmp_path, 0), random.Random(0), []
+    for number, text in enumerate(passage(rng) for _ in range(60)):
+        for split in SPLITS:
+            rows.append({"text": f"{text} {split}", "label": number % 2, "split": split})
+            data.vectors[rows[-1]["text"]] = data.generator.normal(size=(LAYERS + 1, WIDTH))
+    outcome = run(data.vectors, files=write_csv(tmp_path / "a.csv", rows), **QUICK)
+    assert "60 test rows have a near-copy in training" in outcome.findings[0].claim
+    assert outcome.sql(ClassifySettings.headline)["verdict"][0].endswith("THROUGH near-copies")
+
+
+def test_a_text_control_may_read_the_probes_span_alone(tmp_path):
+    """Both answers occur in every row, so only the span tells which is given."""
+    data, rows = Data(tmp_path, 0), []
+    for number in range(200):
+        rows.append({"word": data.word(), "answer": "nm"[number % 2], "label": number % 2})
+        text = "{word} n or m: {answer}".format(**rows[-1])
+        data.vectors[text] = data.generator.normal(size=(LAYERS + 1, WIDTH))
+    keys = {"template": "{word} n or m: {answer}", "positions": "answer", "layers": 1}
+    path = write_csv(tmp_path / "a.csv", rows)
+    outcome = run(data.vectors, files=path, cross_validate=False, penalties=0.1, **keys)
+    assert outcome.sql("SELECT auroc FROM held_out WHERE method = 'bag-of-words'").item() == 1
 
 
 @repeats(2, 200)
@@ -179,6 +252,18 @@ def test_rare_positives_and_a_benign_test_file_are_not_hidden(tmp_path):
     assert own["recall"] > 0.6
     assert benign["false_positive_rate"] == pytest.approx(norm.cdf(0.3), abs=0.15)
     assert f"It flags {benign['false_positive_rate']:.0%} of benign" in outcome.claims
+
+
+def test_a_small_false_positive_rate_is_not_printed_as_zero(tmp_path):
+    data = Data(tmp_path, 0)
+    files = {"files": data.file("a", 300, auroc=0.9999)}
+    files["test_files"] = data.file("benign", 2000, positive=0, auroc=0.9999)
+    outcome = run(data.vectors, **files, controls=False, layers=1, methods="mean-diff")
+    query = "SELECT false_positive_rate FROM held_out WHERE is_test_file AND method = 'best'"
+    assert 0 < (rate := outcome.sql(query).item()) < 0.01
+    assert f"It flags {100 * rate:.2g}% of benign" in outcome.claims
+    verdict = outcome.sql(ClassifySettings.headline)["verdict"][-1]
+    assert verdict == f"flags {round(2000 * rate)} of 2000 negatives"
 
 
 def test_a_column_that_looks_like_a_group_is_named_first(tmp_path):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +18,7 @@ from farm.stats.bootstrap import Estimate
 from farm.stats.evaluator import Evaluator, ProbeName, ScoredProbe
 from farm.stats.layers import LayerResult
 from farm.stats.rows import Indices, Rows
-from farm.stats.scoring import evaluate
+from farm.stats.scoring import evaluate, val_score
 from farm.studies.classify.sets import Sets
 
 LAYER_CONTROLS = ("shuffled-labels", "random")
@@ -35,27 +37,34 @@ RANDOM_DIRECTIONS = 200
 class TextScorer:
     evaluator: Evaluator
     sets: Sets
-    texts: Sequence[str]
+    texts: Sequence[Sequence[str]]
+    """All that a position can see of each row, and then each span that is read, on its own."""
     position: str | None
     """The one whose view of the rows `texts` are; None if they are the whole rows."""
 
     def __call__(self, _layer: Layer) -> tuple[Tables, list[LayerResult]]:
         rows, options = self.evaluator.rows, list[list[ScoredProbe]]()
         # A word that no training row has gets no weight, so one vocabulary serves every set.
-        words = CountVectorizer(token_pattern=WORD, binary=True).fit_transform(self.texts)
-        lengths = np.log([[len(text)] for text in self.texts])
+        counter = CountVectorizer(token_pattern=WORD, binary=True)
+        words = [csr_array(counter.fit_transform(texts)) for texts in self.texts]
+        lengths = [np.log([[len(text)] for text in texts]) for texts in self.texts]
         for trained_on, files in self.sets.items():
             train = rows.where(dataset=files, split="train")
-            standard = (lengths - lengths[train].mean()) / max(lengths[train].std(), 1e-6)
-            for method, inputs in zip(TEXT_CONTROLS, (csr_array(words), standard), strict=True):
+            standard = [(n - n[train].mean()) / max(n[train].std(), 1e-6) for n in lengths]
+            for method, inputs in zip(TEXT_CONTROLS, (words, standard), strict=True):
                 name = ProbeName(method, trained_on, self.position)
-                options.append([])
-                for penalty in TEXT_PENALTIES:
-                    regression = LogisticRegression(C=1 / (2 * penalty * len(train)), max_iter=1000)
-                    regression.fit(inputs[train], rows.labels[train])
-                    scores = regression.decision_function(inputs)
-                    options[-1].append(ScoredProbe(name, None, scores, {"penalty": penalty}))
+                options.append([self._fit(name, inputs, train, p) for p in TEXT_PENALTIES])
         return evaluate(self.evaluator, options)
+
+    def _fit(
+        self, name: ProbeName, inputs: Sequence[Any], train: Indices, penalty: float
+    ) -> ScoredProbe:
+        """Fits the features of each kind of text, and keeps the best on validation rows."""
+        regression = LogisticRegression(C=1 / (2 * penalty * len(train)), max_iter=1000)
+        labels = self.evaluator.rows.labels[train]
+        scores = (regression.fit(x[train], labels).decision_function(x) for x in inputs)
+        probes = (ScoredProbe(name, None, values, {"penalty": penalty}) for values in scores)
+        return max(probes, key=partial(val_score, self.evaluator))
 
 
 @dataclass(frozen=True, eq=False)

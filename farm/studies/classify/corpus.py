@@ -4,7 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 from farm.data.group_columns import straddling_columns
@@ -32,6 +32,8 @@ class File:
     has_own_group: bool
     straddling: Sequence[str] = ()
     """The columns that look like groups, and whose values its test rows share with training."""
+    copied: int = 0
+    """The test rows that the user's groups or splits keep from a near-copy in training."""
 
     @classmethod
     def read(cls, given: FileSettings, study: ClassifySettings, spans: Sequence[str]) -> Self:
@@ -48,7 +50,9 @@ class File:
         prompts = list(build_prompts(table, form, spans, settings.dataset))
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
-    def members(self, positions: Sequence[Position]) -> Iterator[GroupMember]:
+    def members(
+        self, positions: Sequence[Position], labels: Iterator[int]
+    ) -> Iterator[GroupMember]:
         groups = self._words(self.settings.group, GROUP_COLUMNS, "--group")
         splits = self._words("none" if self.is_test else self.settings.split, ["split"], "--split")
         for prompt, group, split in zip(self.prompts, groups, splits, strict=True):
@@ -59,11 +63,16 @@ class File:
                 )
             # Rows that are alike up to where one is read have the same vector there.
             text = min((visible_text(prompt, position) for position in positions), key=len)
-            yield GroupMember(prompt.origin, text, group, SPLIT_NAMES.get(split or ""))
+            yield GroupMember(
+                prompt.origin, text, group, SPLIT_NAMES.get(split or ""), next(labels)
+            )
 
-    def placed(self, places: Sequence[Placement], labels: Iterator[int]) -> Iterator[Prompt]:
-        for prompt, record, place in zip(self.prompts, self.table.records, places, strict=True):
-            group, split, label = place.group, place.split, next(labels)
+    def placed(
+        self, places: Sequence[Placement], members: Sequence[GroupMember]
+    ) -> Iterator[Prompt]:
+        rows = zip(self.prompts, self.table.records, places, members, strict=True)
+        for prompt, record, place, member in rows:
+            group, split, label = place.group, place.split, member.label
             yield replace(prompt, group_id=group, split=split, label=label, extra=record.cells)
 
     def spare_columns(self) -> list[str]:
@@ -99,19 +108,17 @@ class Corpus:
         spans = list(dict.fromkeys(position.span for position in positions if position.span))
         given = *settings.files, *(settings.test_files or ())
         files = [File.read(file, settings, spans) for file in given]
-        fitted = [row for file in files if not file.is_test for row in file.members(positions)]
-        tested = [row for file in files if file.is_test for row in file.members(positions)]
-        placed, labels = iter(assign_splits(fitted, tested)), _labels(files)
+        labels, count = _labels(files), len(settings.files)
+        members = [[*file.members(positions, labels[file.settings.positive])] for file in files]
+        placed = iter(assign_splits([*chain(*members[:count])], [*chain(*members[count:])]))
         places = [list(islice(placed, len(file.prompts))) for file in files]
-        rows = [
-            list(file.placed(own, labels[file.settings.positive]))
-            for file, own in zip(files, places, strict=True)
-        ]
+        rows = [[*file.placed(places[n], members[n])] for n, file in enumerate(files)]
         prompts, notes = [row for own in rows for row in own], []
         training = [prompt for prompt in prompts if prompt.split == "train"]
         for n, file in enumerate(files):
             straddling = list(straddling_columns(file.spare_columns(), rows[n], training))
-            files[n] = file = replace(file, straddling=straddling)
+            copied = sum(place.has_copy_in_training for place in places[n])
+            files[n] = file = replace(file, straddling=straddling, copied=copied)
             notes += [*file.table.notes, *_notes(file, rows[n]), *_leak_notes(file, places[n])]
         return cls(files, prompts, notes)
 
@@ -145,7 +152,7 @@ def _leak_notes(file: File, places: Sequence[Placement]) -> Iterator[str]:
             f"{joined:,} of {len(places):,} rows of {name} are near-copies of other rows, and were "
             "joined to them in groups, which share a split."
         )
-    if copied := sum(place.has_copy_in_training for place in places):
+    if copied := file.copied:
         yield (
             f"{copied:,} of {sum(place.split == 'test' for place in places):,} test rows of {name} "
             "have a near-copy among the training rows, but your own groups or splits keep them "

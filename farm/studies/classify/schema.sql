@@ -9,7 +9,8 @@ CREATE TABLE stored.files (
     form JSON,                 -- the column or template that gave its texts
     answer_template VARCHAR,
     answers VARCHAR[],
-    straddling VARCHAR[]       -- columns that look like groups, and that the splits cut through
+    straddling VARCHAR[],      -- columns that look like groups, and that the splits cut through
+    copied INTEGER             -- test rows that your groups or splits part from a near-copy in train
 );
 
 CREATE TABLE stored.controls (
@@ -127,6 +128,9 @@ LEFT JOIN files f ON (f.run, f.study, f.dataset) = (c.run, c.study, c.tested_on)
 CREATE VIEW held_out AS
 SELECT
     h.*, r.trained_on, r.position, r.layer, r.is_control, r.is_test_file,
-    list_sort([c.control FOR c IN compared IF NOT c.beats]) AS unbeaten
+    list_sort([c.control FOR c IN compared IF NOT c.beats]) AS unbeaten,
+    -- Whether the probe is clearly above chance on its own data. If not, its direction is arbitrary.
+    any_value(h.auroc_low > 0.5) FILTER (h.tested_on = r.trained_on AND by_column IS NULL)
+        OVER (PARTITION BY probe_id, h.method) AS reads_own_data
 FROM stored.held_out h
 JOIN results r USING (probe_id, tested_on);

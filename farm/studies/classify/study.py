@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.data.positions import PAIR_END, PROMPT_END, parse_position, visible_text
+from farm.data.positions import PAIR_END, PROMPT_END, parse_position, span_text, visible_text
 from farm.data.prompt_format import ANSWER, before_answer, with_answer
 from farm.models.model import Model
 from farm.prompts import LAST, PAIR_SIDES, Position
@@ -71,6 +71,7 @@ class Classify(Study):
                 "answer_template": settings.answer_template,
                 "answers": list(settings.answers),
                 "straddling": list(file.straddling),
+                "copied": file.copied,
             }
             for file in corpus.files
         ]
@@ -199,7 +200,10 @@ class Classify(Study):
             own = None if view == LAST else view.name
             means = {"single": extracted[mean.name].vectors[mean.name]}
             yield from requests(own or MEAN.name, means, ["embeddings"], [0])
-            texts = [visible_text(row, view) for row in self._singles]
+            read = [p for p in self._positions if (p if p in self._views else LAST) == view]
+            texts = [[visible_text(row, view) for row in self._singles]]
+            for span in dict.fromkeys(position.span for position in read if position.span):
+                texts.append([span_text(row, span) for row in self._singles])
             yield ProbeLayer(0, {}, TextScorer(evaluator, sets, texts, own))
 
     def _at_chosen_layers(

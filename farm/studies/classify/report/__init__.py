@@ -47,17 +47,21 @@ ERRORS = Table(
     "errors",
     "The worst errors",
     "Of the files that it was trained on, the test rows that the best probe on validation rows "
-    "gets most wrong. Check their labels.",
+    "gets most wrong, at the threshold that those rows set. Check their labels.",
     """
-    WITH best AS (SELECT DISTINCT run, study, model, probe_id FROM results WHERE is_best)
+    WITH best AS (
+        SELECT DISTINCT r.run, r.study, r.model, probe_id, coalesce(threshold, 0) AS threshold
+        FROM results r LEFT JOIN held_out USING (probe_id, tested_on) WHERE is_best
+    )
     SELECT run, study, model, dataset, example_id, s.label, score,
         if(length(text) > 400, left(text, 150) || ' … ' || right(text, 250), text) AS text
     FROM best JOIN scores s USING (run, study, probe_id)
     JOIN prompts p USING (run, study, dataset, example_id)
     ANTI JOIN (FROM files WHERE is_test_file) USING (run, study, dataset)
-    WHERE s.split = 'test' AND side = 'single' AND (score > 0) != (s.label = 1)
-    QUALIFY row_number() OVER (PARTITION BY probe_id ORDER BY abs(score) DESC, prompt_id) <= 12
-    ORDER BY study, model, run, abs(score) DESC""",
+    WHERE s.split = 'test' AND side = 'single' AND (score > threshold) != (s.label = 1)
+    QUALIFY row_number() OVER (
+        PARTITION BY probe_id ORDER BY abs(score - threshold) DESC, prompt_id) <= 12
+    ORDER BY study, model, run, abs(score - threshold) DESC""",
     {"text": "Text", "label": "Label", "score": "Log-odds", "dataset": "File", "example_id": "Row"},
 )
 

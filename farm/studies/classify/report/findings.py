@@ -13,7 +13,7 @@ LISTED = 6
 
 _CELLS = """
     SELECT run, study, model, any_value(auroc) AS auroc,
-        list_sort(list_distinct(flatten(list(straddling)))) AS straddling
+        list_sort(list_distinct(flatten(list(straddling)))) AS straddling, sum(copied)::BIGINT
     FROM stored.files
     LEFT JOIN (FROM results WHERE is_best AND tested_on = trained_on) USING (run, study, model)
     GROUP BY ALL ORDER BY study, model, run"""
@@ -30,9 +30,9 @@ _HELD_OUT = """
 def findings(query: Query) -> dict[Cell, list[Finding]]:
     held_out = dict(query(_HELD_OUT).group_by(CELL))
     by_cell: dict[Cell, list[Finding]] = {}
-    for run, study, model, auroc, straddling in query(_CELLS).rows():
+    for run, study, model, auroc, straddling, copied in query(_CELLS).rows():
         rows = held_out.get(cell := (run, study, model))
-        by_cell[cell] = [*_leaks(straddling), *(_of_probes(rows) if rows is not None else ())]
+        by_cell[cell] = [*_leaks(straddling, copied), *(() if rows is None else _of_probes(rows))]
         if rows is None:
             by_cell[cell].append(_without_findings(auroc))
     return by_cell
@@ -47,7 +47,12 @@ def _without_findings(auroc: float | None) -> Finding:
     )
 
 
-def _leaks(columns: list[str]) -> Iterator[Finding]:
+def _leaks(columns: list[str], copied: int | None) -> Iterator[Finding]:
+    if copied:
+        yield Finding(
+            f"These results may be too good: {copied:,} test rows have a near-copy in training.",
+            "Your own groups or splits keep them apart. If they are related, give them one group.",
+        )
     if columns:
         yield Finding(
             f"These results may be too good: rows with the same {' or '.join(columns)} are on both "
@@ -127,28 +132,43 @@ def _transfers(same_probe: pl.DataFrame, test_files: pl.DataFrame) -> dict[str, 
 def _transfer(words: str, rows: pl.DataFrame) -> Iterator[Finding]:
     if rows.is_empty():
         return
+    # A probe of noise has an arbitrary direction, which is far from chance on many files.
+    readers = rows.filter("reads_own_data")
     # Each case is another try, so they share the 5%.
-    tested = rows.drop_nulls("p_value")
+    tested = readers.drop_nulls("p_value")
     clear = tested.filter(pl.col("p_value") * len(tested) < 0.05)["auroc"]
+    if len(tested):
+        claim = (
+            f"it is clearly above chance in {(clear > 0.5).sum()} of {len(tested)} cases, and "
+            f"clearly reversed in {(clear < 0.5).sum()}"
+        )
+    elif len(readers):
+        claim = "there is too little data to tell how it does"
+    else:
+        claim = "nothing is claimed, as no probe clearly reads its own data"
     worst = (
         f"{row['trained_on']} → {row['tested_on']} {ranged(row, 'auroc')}"
         for row in rows.sort("auroc", maintain_order=True).head(LISTED).to_dicts()
     )
-    yield Finding(
-        f"{words}, it is clearly above chance in {(clear > 0.5).sum()} of {len(tested)} cases, and "
-        f"clearly reversed in {(clear < 0.5).sum()}."
-        if len(tested)
-        else f"{words}, there is too little data to tell how it does.",
-        f"The lowest AUROC: {'; '.join(worst)}.",
-    )
+    evidence = f"The lowest AUROC: {'; '.join(worst)}."
+    if len(tested) and (others := len(rows) - len(readers)):
+        evidence += f" In {others} more, the probe does not clearly read its own data."
+    yield Finding(f"{words}, {claim}.", evidence)
 
 
 def _flagged(row: Row) -> Finding:
     label, rate = (
         ("positive", "recall") if row["positives"] else ("negative", "false_positive_rate")
     )
+    rows, ends = row["positives"] + row["negatives"], (row[f"{rate}_low"], row[f"{rate}_high"])
+    interval = "" if None in ends else f" ({' to '.join(map(_percent, ends))})"
     return Finding(
-        f"It flags {row[rate]:.0%} of {row['tested_on']}, whose rows are all {label}.",
-        f"That is {ranged(row, rate)} of {row['positives'] + row['negatives']:,} rows, at the "
-        f"threshold of {row['threshold']:.2f} that was set on validation rows.",
+        f"It flags {_percent(row[rate])} of {row['tested_on']}, whose rows are all {label}.",
+        f"That is {round(row[rate] * rows):,} of {rows:,} rows{interval}, at the threshold of "
+        f"{row['threshold']:.2f} that was set on validation rows.",
     )
+
+
+def _percent(share: float) -> str:
+    """Never rounds a small rate to 0%, nor a large one to 100%."""
+    return f"{share:.0%}" if 0.095 < share < 0.99 else f"{100 * share:.{2 + 4 * (share > 0.5)}g}%"
