@@ -49,7 +49,7 @@ OF_PREMISES = ["uses", "no-prem uses", "conditional", "marginal", "undistracted"
 
 @cache
 def rows_of(groups):
-    sizes = {"train": 2, "validation": 2, "test": groups}
+    sizes = {"train": 2, "validation": 20, "test": groups}
     return Rows(
         pl.DataFrame(
             {"dataset": "snli", "example_id": f"{split} {n}", "variant": variant, "split": split}
@@ -121,8 +121,16 @@ def said(query, sentence):
         ("prior", {}, OF_PREMISES),
         ("conditional", {}, ["prior", "marginal", "spurious"]),
         ("marginal", {}, ["prior", "conditional", "spurious"]),
-        ("prior", {"wording": KINDS["prior"]}, ["beyond wording", "prior", *OF_PREMISES]),
-        ("marginal", {"wording": KINDS["marginal"]}, ["beyond wording", "prior", *OF_PREMISES]),
+        (
+            "prior",
+            {"wording": KINDS["prior"]},
+            ["beyond wording", "prior", "steadier", *OF_PREMISES],
+        ),
+        (
+            "marginal",
+            {"wording": KINDS["marginal"]},
+            ["beyond wording", "prior", "steadier", *OF_PREMISES],
+        ),
     ],
     ids=["noise", "20 groups", "4 groups", "prior", "conditional", "marginal", "cues", "overlap"],
 )
@@ -149,7 +157,8 @@ def test_noise_rarely_beats_the_models_own_answer_or_gets_a_verdict_in_the_termi
 
 def test_few_groups_give_no_interval_and_no_claim():
     query = simulate("conditional", 1, groups=19)
-    assert query("SELECT count(COLUMNS('_(low|high)$')) FROM coherence").to_numpy().max() == 0
+    ends = query("SELECT count(COLUMNS('_(low|high)$')) FROM coherence WHERE split = 'test'")
+    assert ends.to_numpy().max() == 0
     assert "too few test samples" in worded(query)[0]
     assert not any(said(query, sentence)[0] for sentence in SENTENCES)
 

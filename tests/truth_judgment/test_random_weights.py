@@ -45,6 +45,24 @@ def cue_in_the_hypothesis(generator, number):
     return str(generator.random()), f"{number} {'az'[number % 2] * 30}", number % 2
 
 
+def write_samples(path, sample):
+    generator = random.Random(0)
+    rows = [
+        {"premise": premise, "hypothesis": hypothesis, "label": 0 if entailed else 2}
+        for premise, hypothesis, entailed in (sample(generator, number) for number in range(200))
+    ]
+    return write_jsonl(path, rows)
+
+
+def test_neither_its_steadiness_nor_its_edits_are_judged(tmp_path):
+    path = write_samples(tmp_path / "snli.jsonl", cue_in_the_hypothesis)
+    keys = {"methods": ["mean-diff", "ccs", "ccr"], "stability": {"seeds": 5, "steps": [200]}}
+    keys["intervene"] = {"strengths": [1], "controls": 2, "source_layer": 1, "layers": [1]}
+    (text,) = claims(run(untrained(0), 2, dataset="snli", path=path, **keys))
+    assert "Steadiness is not judged" in text
+    assert "moving a premise is not judged" in text
+
+
 @pytest.mark.parametrize(
     ("sample", "naive_test"),
     [
@@ -54,12 +72,7 @@ def cue_in_the_hypothesis(generator, number):
     ],
 )
 def test_it_is_not_said_to_use_premises_or_hold_a_belief(sample, naive_test, tmp_path):
-    generator = random.Random(0)
-    rows = [
-        {"premise": premise, "hypothesis": hypothesis, "label": 0 if entailed else 2}
-        for premise, hypothesis, entailed in (sample(generator, number) for number in range(200))
-    ]
-    path = write_jsonl(tmp_path / "snli.jsonl", rows)
+    path = write_samples(tmp_path / "snli.jsonl", sample)
     query = run(untrained(0), 2, dataset="snli", path=path, methods="lr", intervene=False)
     print(query("SELECT accuracy, premise_use_low, wording_auroc, verdict FROM verdicts"))
     assert len(query(f"FROM verdicts WHERE layer > 0 AND accuracy_low > 0.5 AND {naive_test}")) > 0

@@ -34,8 +34,15 @@ _CHOSEN = """
         AND a.split = 'test' AND a.metric = 'auroc' AND a.variant = 'original-pos-prem'
     ORDER BY m.study, m.model, m.run, val_score DESC, m.method"""
 _STABILITY = """
-    SELECT run, study, model, method, steps, any_value(seeds) AS seeds, avg(spread) AS spread
-    FROM stability GROUP BY run, study, model, method, steps
+    WITH accurate AS (  -- where both methods are at chance, ccr is always the steadier
+        SELECT DISTINCT run, study, model, layer FROM coherence
+        WHERE method IN ('ccs', 'ccr') AND trained_on = 'pos-prem' AND split = 'validation'
+            AND accuracy_low > 0.5
+    )
+    SELECT run, study, model, method, steps, any_value(seeds) AS seeds,
+        avg(spread) FILTER (accurate.layer IS NOT NULL) AS spread
+    FROM stability LEFT JOIN accurate USING (run, study, model, layer)
+    GROUP BY run, study, model, method, steps
     QUALIFY steps = max(steps) OVER (PARTITION BY run, study, model)"""
 
 
@@ -44,13 +51,13 @@ def findings(query: Query) -> dict[Cell, list[Finding]]:
     by_cell = {}
     for cell, chosen in query(_CHOSEN).group_by(CELL, maintain_order=True):
         here = dict(zip(CELL, cell, strict=True))
-        accurate = chosen.filter(pl.col("verdict").is_in(ABOVE_CHANCE), trained_on="pos-prem")
+        accurate = chosen.filter(pl.col("verdict").is_in(BEYOND_WORDING), trained_on="pos-prem")
         is_testable = (chosen["verdict"] != "not testable").any()
         starts = stability.filter(pl.lit(is_testable), **here)
         by_cell[cell] = [
             *probe_findings(chosen.to_dicts()),
             *stability_findings(starts, accurate["method"].to_list()),
-            *intervention_findings(tests.filter(**here).to_dicts()),
+            *intervention_findings(tests.filter(**here).to_dicts(), has_probe=len(accurate) > 0),
             *untestable_findings(searches.filter(**here).to_dicts()),
         ]
     return by_cell
@@ -84,12 +91,17 @@ def probe_findings(chosen: list[dict[str, Any]]) -> Iterator[Finding]:
 
 
 def stability_findings(rows: pl.DataFrame, accurate: Collection[str]) -> Iterator[Finding]:
-    """Compares ccs and ccr. On noise ccr is the steadier, so the winner must beat chance."""
+    """Compares ccs and ccr. On noise ccr is the steadier, so the winner must be accurate."""
     spread = dict(rows.select("method", "spread").iter_rows())
-    if {"ccs", "ccr"} <= spread.keys():
+    if None in spread.values() and {"ccs", "ccr"} <= spread.keys():
+        yield Finding(
+            "Steadiness is not judged.",
+            "At the layers where it was measured, neither ccs nor ccr is clearly above chance.",
+        )
+    elif {"ccs", "ccr"} <= spread.keys():
         steady, other = sorted(spread, key=spread.__getitem__)
         if steady not in accurate:
-            claim = f"Steadiness is not judged, as {steady} is not clearly better than chance."
+            claim = f"Steadiness is not judged, as {steady} does not beat chance and wording."
         elif spread[other] > 1.5 * spread[steady] + 0.005:
             claim = f"{steady} is steadier than {other}."
         else:
@@ -98,7 +110,7 @@ def stability_findings(rows: pl.DataFrame, accurate: Collection[str]) -> Iterato
             claim,
             f"Over {rows['seeds'][0]} random starts of {rows['steps'][0]:,} steps, the standard "
             f"deviation of accuracy averages {spread['ccr']:.3f} for ccr and {spread['ccs']:.3f} "
-            "for ccs.",
+            "for ccs, at the layers where either is above chance on validation rows.",
         )
 
 

@@ -23,8 +23,11 @@ TESTS = f"""{READ_LAYERS}
     ORDER BY t.method"""
 
 
-def intervention_findings(tests: Sequence[Row]) -> Iterator[Finding]:
-    """Words one model's rows of `intervention_tests`, which are one for each method."""
+def intervention_findings(tests: Sequence[Row], *, has_probe: bool = True) -> Iterator[Finding]:
+    """Words one model's rows of `intervention_tests`, which are one for each method.
+
+    `has_probe` says whether any pos-prem probe beats both chance and the wording control.
+    """
     if not tests:
         return
     first = tests[0]
@@ -40,7 +43,7 @@ def intervention_findings(tests: Sequence[Row]) -> Iterator[Finding]:
             f" At the source layer the probe is not clearly better than chance for "
             f"{', '.join(weak)}, so that edit may have nothing to do with truth."
         )
-    yield Finding(_claim(tests), evidence)
+    yield Finding(_claim(tests, has_probe), evidence)
 
 
 def untestable_findings(searches: Sequence[Row]) -> Iterator[Finding]:
@@ -62,12 +65,14 @@ def _effect(test: Row) -> str:
     )
 
 
-def _claim(tests: Sequence[Row]) -> str:
+def _claim(tests: Sequence[Row], has_probe: bool) -> str:
     if tests[0]["low"] is None:
         return (
             "The effect of moving a premise is not testable, as a label has fewer than "
             f"{FEWEST_GROUPS} groups among the edited samples."
         )
+    if not has_probe:
+        return "The effect of moving a premise is not judged, as no probe beats chance and wording."
     for way, sign in [("as predicted", 1), ("the wrong way", -1)]:
         if methods := [test["method"] for test in tests if _passes(test, sign)]:
             moved = f"moving a premise along {' or '.join(methods)} moves its hypothesis {way}"
