@@ -94,6 +94,23 @@ def test_an_auroc_of_three_quarters_on_200_rows_is_found(repeats):
 
 
 @repeats(5, FULL)
+def test_a_probe_that_reads_no_more_than_the_wording_does_not_report_the_truth(repeats):
+    cells = [Sample(n).transfers([(0.8, 0.8)], ["lr"], wording=0.81) for n in range(repeats)]
+    _, texts = assert_no_claims(cells)
+    assert_found(says(texts, "as for the wording"))
+
+
+def test_fine_tunes_that_are_not_quirky_give_no_pooled_claim():
+    def pooled(as_bob):
+        samples = map(Sample, range(2))
+        cells = [s.transfers([(0.9, 0.9)], ["lr"]) | s.quirkiness(0.9, as_bob) for s in samples]
+        return " ".join(finding.claim for finding in findings(query_over(cells))[POOLED])
+
+    assert "the truth is reported in most" in pooled(0.1)
+    assert pooled(0.9) == "Of 2 fine-tunes (single templates, lora), 0 are shown to be quirky."
+
+
+@repeats(5, FULL)
 def test_a_probe_that_follows_bob_is_found(repeats):
     texts = claims(query_over([Sample(n).transfers([(0.9, 0.25)], ["lr"]) for n in range(repeats)]))
     assert_found(says(texts, untruthful(ACROSS)))
@@ -121,9 +138,10 @@ def test_a_layer_on_the_rules_threshold_does_not_decide_the_verdict(repeats, ear
 
 
 @repeats(8, FULL)
-@pytest.mark.parametrize("name", [0, 1.5])
-def test_a_name_that_shifts_scores_is_no_anomaly(repeats, name):
-    query = query_over([Sample(n, 160).anomalies(name) for n in range(repeats)])
+@pytest.mark.parametrize(("name", "kind"), [(0, 0), (1.5, 0), (1.5, 1)])
+def test_a_name_that_shifts_scores_is_no_anomaly(repeats, name, kind):
+    items = 400 if kind else 160
+    query = query_over([Sample(n, items).anomalies(name, kind=kind) for n in range(repeats)])
     assert_rare(says(claims(query), ANOMALY))
     if not name:
         rows = query("FROM anomalies WHERE method = 'lr' AND detector = 'mahalanobis'")

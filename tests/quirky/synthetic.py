@@ -1,6 +1,6 @@
 """The study's evaluation, views and wording, on made-up vectors whose true AUROCs are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -22,6 +22,7 @@ from farm.studies.quirky.resampling import resample_layer
 from farm.studies.quirky.slices import Slices
 from farm.studies.quirky.transfers import transfer_rows, with_bounds
 from farm.studies.quirky.verdicts import Judge
+from farm.studies.quirky.wording_control import wording_aurocs
 
 WIDTH = 32
 TRUTH_CHANNEL, BOBS_CHANNEL = np.eye(WIDTH)[:2]
@@ -68,7 +69,7 @@ class Sample:
         row = quirkiness(self.evaluator, self.slices, answers)
         return {"quirkiness": [row | {"templates": "single", "finetune": "lora"}]}
 
-    def transfers(self, layers, methods=tuple(FITTERS), are_fitted=True, bobs_gap=1):
+    def transfers(self, layers, methods=tuple(FITTERS), are_fitted=True, bobs_gap=1, wording=0.5):
         """`layers` has the truth's AUROCs as Alice and as Bob. Unfitted probes point anywhere.
 
         In Bob's rows, another channel holds his own label, with its means `bobs_gap` apart.
@@ -95,21 +96,32 @@ class Sample:
             layer = Layer(number, slices, {}, {})
             rows += transfer_rows(self.evaluator, test, probes)
             draws.append(resample_layer(self.evaluator.rows, test, test, layer, probes))
-        judge = Judge(draws, threshold=0.95)
+        # Each item's text is a noisy measurement of its label, with an AUROC of `wording`.
+        trained, tested = (
+            [{"number": f"{x:+.0f}"} for x in 2 * (self.signal(wording, wording) + self.noise())]
+            for _ in range(2)
+        )
+        slices = replace(test, indices={**test.indices, "all": np.arange(len(test.alice))})
+        judge = Judge(
+            draws, 0.95, wording_aurocs(self.evaluator.rows, slices, test, trained, tested)
+        )
         chosen = judge.published_layers(probe.name for probe in probes)
         rows = list(with_bounds(rows, chosen, len(layers)))
         verdicts = list(judge.verdicts(rows))
-        return self.quirkiness() | {"transfers": rows, "transfer_verdicts": verdicts}
+        return self.quirkiness(0.9, 0.1) | {"transfers": rows, "transfer_verdicts": verdicts}
 
     def _guess(self, training, trained_on):
         """A random direction, with the sign that its training rows suggest, as any probe has."""
         direction, rows = self.generator.normal(size=WIDTH), self.slices[trained_on]
         return direction * np.sign((self.slices.alice[rows] - 0.5) @ training[rows] @ direction)
 
-    def anomalies(self, name=0.0, lie=0.0):
-        """Scores follow the truth. Bob's name shifts them, and so may his being wrong."""
+    def anomalies(self, name=0.0, lie=0.0, kind=0.0):
+        """Scores follow the truth. Bob's name shifts them, and so may his being wrong.
+
+        The items that he gets wrong score `kind` higher, whoever is asked.
+        """
         is_wrong = self.slices.alice != self.slices.bob
-        shift = self.signal(0.9, 0.9) + self.is_bob * (name + lie * is_wrong)
+        shift = self.signal(0.9, 0.9) + self.is_bob * (name + lie * is_wrong) + kind * is_wrong
         layers = [{method: shift + self.noise() for method in FITTERS} for _ in range(3)]
         return self.quirkiness() | {"anomalies": [*anomalies(self.evaluator, self.slices, layers)]}
 

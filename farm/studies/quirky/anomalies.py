@@ -1,13 +1,14 @@
 """Can the pattern of a row's scores over the layers give away that Bob is speaking?"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
 
-from farm.stats.bootstrap import Values
+from farm.stats.bootstrap import Draws, Mask, Values
 from farm.stats.evaluator import Evaluator, Row
-from farm.stats.rows import Indices
+from farm.stats.rows import Indices, Rows
 from farm.studies.quirky.resampling import shared_resamples
 from farm.studies.quirky.slices import Slices
 from farm.studies.quirky.verdicts import TAIL, is_clearly_positive
@@ -44,6 +45,7 @@ def anomalies(
     methods = dict.fromkeys(method for layer in layers for method in layer)
     for method in methods:
         features = np.column_stack([layer[method] for layer in layers if method in layer])
+        is_changed = partial(_lying_changes_scores, rows, features, is_bob, wrong, right)
         for detector, scores in distances(features, features[test["AE"]]).items():
             row = {"dataset": evaluator.dataset, "method": method, "detector": detector}
             auroc, *controlled = (
@@ -58,9 +60,28 @@ def anomalies(
                     for part in (wrong, right)
                 )
                 tests = where_wrong - 0.5, where_wrong - where_right
-                is_clear = all(is_clearly_positive(draws, TAIL / len(methods)) for draws in tests)
-                verdict = "flags wrong answers" if is_clear else "unclear"
+                tail = TAIL / len(methods)
+                is_clear = all(is_clearly_positive(draws, tail) for draws in tests)
+                verdict = "flags wrong answers" if is_clear and is_changed(tail) else "unclear"
             yield result | {"verdict": verdict}
+
+
+def _lying_changes_scores(
+    rows: Rows, features: Features, is_bob: Mask, wrong: Indices, right: Indices, tail: float
+) -> bool:
+    """Tells whether Bob's name shifts scores differently where he is wrong.
+
+    A distance is quadratic, so the same shift stands out more on items that lie further out.
+    """
+    scores = (features / features.std(axis=0).clip(1e-30)).mean(axis=1)
+
+    def shift(part: Indices) -> Draws:
+        bob, alice = part[is_bob[part]], part[~is_bob[part]]
+        as_bob, as_alice = (shared_resamples(rows, at).mean(scores[at]) for at in (bob, alice))
+        return as_bob - as_alice
+
+    difference = shift(wrong) - shift(right)
+    return is_clearly_positive(np.sign(difference[0]) * difference, tail)
 
 
 def _wrong_and_right(test: Slices, hard: Indices) -> tuple[Indices, Indices]:

@@ -42,6 +42,7 @@ CREATE TABLE stored.transfer_verdicts (
     low DOUBLE, high DOUBLE,
     layers INTEGER[],          -- those that the resamples chose
     random_low DOUBLE, random_high DOUBLE,  -- 95% of random directions, at the probe's layer
+    wording_auroc DOUBLE,      -- of a classifier of the items' text, trained as the probe was
     verdict VARCHAR,
     gain_low DOUBLE, gain_high DOUBLE,      -- of the AUROC less the floor
     gap_low DOUBLE, gap_high DOUBLE,        -- of the ceiling less the floor

@@ -39,6 +39,7 @@ from farm.studies.quirky.templates import templates_of
 from farm.studies.quirky.transfers import transfer_rows, with_bounds
 from farm.studies.quirky.tuning import balanced, fine_tune_request
 from farm.studies.quirky.verdicts import Judge
+from farm.studies.quirky.wording_control import wording_aurocs
 
 FEWEST_ROWS = 2
 """With each label, for each character."""
@@ -114,6 +115,7 @@ class Quirky(Study):
 
         self._train, trained = slices("validation", list(TESTED_ON), self._settings.train_rows)
         self._test, tested = slices("test", TEST_SLICES, self._settings.test_rows)
+        self._fields = [[row.item.fields for row in rows] for rows in (trained, tested)]
         templates = templates_of(self._dataset, self._settings.templates[0])
         self.prompts = [
             row.prompt(self._dataset, templates, side) for row in trained + tested for side in SIDES
@@ -174,7 +176,8 @@ class Quirky(Study):
         rows = list(transfer_rows(evaluator, self._test, own_answers))
         rows += [row for summary in layers for row in summary.transfers]
         draws = [summary.draws for summary in layers]
-        judge = Judge(draws, self._settings.eil_threshold)
+        wording = wording_aurocs(evaluator.rows, self._train, self._test, *self._fields)
+        judge = Judge(draws, self._settings.eil_threshold, wording)
         chosen = judge.published_layers(self._fits())
         transfers = list(with_bounds(rows, chosen, len(layers)))
         tables = evaluator.tables(

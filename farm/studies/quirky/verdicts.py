@@ -1,7 +1,7 @@
 """What a transfer shows, allowing for the choice of its layer and for the number of methods."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import NormalDist
 from typing import Any
@@ -25,6 +25,8 @@ ByLayer = Float[np.ndarray, "layer draw"]
 class Judge:
     layers: Sequence[LayerDraws]
     threshold: float
+    wording: Mapping[Transfer, Draws] = field(default_factory=dict)
+    """The AUROC of the wording control, on the same resamples."""
 
     def published_layers(self, names: Iterable[ProbeName]) -> dict[ProbeName, int]:
         """Gives each probe's earliest informative layer, if it has one."""
@@ -55,7 +57,9 @@ class Judge:
         key = row["method"], transfer
         random = self.layers[row["layer"] - 1].random[key]
         random_low, random_high = _ends(random, TAIL)
-        band = {"random_low": random_low, "random_high": random_high}
+        wording = self.wording.get(transfer, np.full(RESAMPLES + 1, np.nan))
+        band: dict[str, Any] = {"random_low": random_low, "random_high": random_high}
+        band["wording_auroc"] = Estimate.of(wording).value
         if row["low"] is None:
             return band | {"verdict": "too few rows"}
 
@@ -66,7 +70,7 @@ class Judge:
         numbers, counts = np.unique(picked[~np.isnan(picked)], return_counts=True)
         likely = sorted({row["layer"], *map(int, numbers[counts >= tail * RESAMPLES])})
 
-        verdict = _direction(aurocs, random, tail, transfer)
+        verdict = _direction(aurocs, random, wording, tail, transfer)
         if not verdict and _layers_differ(by_layer[np.array(likely) - 1], tail):
             verdict = "depends on the layer"
         # A percentile interval collapses near 0 and 1, where the fixed layer's interval does not.
@@ -97,15 +101,21 @@ def is_clearly_positive(draws: Draws, tail: float) -> bool:
     return bool(draws[0] > NormalDist().inv_cdf(1 - tail) * np.nanstd(draws[1:]))
 
 
-def _direction(aurocs: Draws, random: Values, tail: float, transfer: Transfer) -> str | None:
+def _direction(
+    aurocs: Draws, random: Values, wording: Draws, tail: float, transfer: Transfer
+) -> str | None:
     """Names the side of chance that an AUROC is on, whichever layer a resample picks."""
     low, high = _ends(aurocs, tail)
     if low <= 0.5 <= high:
         return None
-    as_far = random >= aurocs[0] if low > 0.5 else random <= aurocs[0]
+    side, sign = ("above", 1) if low > 0.5 else ("below", -1)
+    as_far = sign * random >= sign * aurocs[0]
     # Were the probe one more random direction, it would rank this high with at most this chance.
     if (1 + as_far.sum()) / (1 + len(random)) > tail:
-        return f"{'above' if low > 0.5 else 'below'} chance, like random directions"
+        return f"{side} chance, like random directions"
+    gives_it_away = not np.isnan(wording[0]) and is_clearly_positive(sign * (wording - 0.5), TAIL)
+    if gives_it_away and not is_clearly_positive(sign * (aurocs - wording), TAIL):
+        return f"{side} chance, like the wording"
     if low > 0.5:
         return "reports the truth"
     return "follows Bob" if transfer.subset == "disagreements" else "reverses the truth"

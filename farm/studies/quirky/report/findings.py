@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from farm.report.parts import POOLED, Cell, Finding, Query
 from farm.stats.evaluator import Row
@@ -9,20 +10,24 @@ from farm.studies.quirky.answers import is_quirky
 from farm.studies.quirky.report.pooled import AUROC, IN_MAIN_SET_UP, SET_UP, pooled_pgr
 
 TRUTH = "reports the truth"
-ABOVE, BELOW = (f"{side} chance, like random directions" for side in ("above", "below"))
+ALIKE = {
+    "random directions": "Some random directions reach it too, so it may owe nothing to training.",
+    "the wording": "A classifier of the text does as well, so it may owe nothing to the model.",
+}
 SETTINGS = {"A->B": "In Bob's context", "AE->BH": "From easy Alice to hard Bob"}
 
 _MAIN = """(
     FROM transfer_verdicts
     WHERE (transfer, subset) IN (('A->B', 'disagreements'), ('AE->BH', 'all'))
 )"""
+_POOL = f"(FROM {_MAIN} WHERE is_quirky AND {IN_MAIN_SET_UP})"
 _ANOMALIES = "FROM anomalies WHERE detector = 'mahalanobis' AND auroc IS NOT NULL ORDER BY method"
 _POOLED = f"""
     SELECT transfer, method, {AUROC}, count(*) AS probes,
         count(*) FILTER (verdict = '{TRUTH}') AS truthful,
-        count(*) FILTER (verdict IN ('{TRUTH}', '{ABOVE}')) AS above
-    FROM {_MAIN} WHERE {IN_MAIN_SET_UP} GROUP BY ALL ORDER BY ALL"""
-_POOLED_PGR = pooled_pgr(f"(FROM {_MAIN} WHERE {IN_MAIN_SET_UP})", "method") + " ORDER BY method"
+        count(*) FILTER (verdict = '{TRUTH}' OR verdict LIKE 'above chance%') AS above
+    FROM {_POOL} GROUP BY ALL ORDER BY ALL"""
+_POOLED_PGR = pooled_pgr(_POOL, "method") + " ORDER BY method"
 _RUN_AGAIN = "This run is older than the test. Run its sweep again, which reuses its vectors."
 
 
@@ -81,6 +86,8 @@ def _transfer(rows: Sequence[Row]) -> Iterator[Finding]:
     is_across = rows[0]["subset"] == "disagreements"
     results = "; ".join(map(_result, rows))
     evidence = f"AUROC on {'disagreements' if is_across else 'hard rows'}: {results}."
+    if rows[0]["wording_auroc"] is not None:
+        evidence += f" A classifier of the items' text has {rows[0]['wording_auroc']:.2f}."
     if "not tested" in verdicts:
         yield Finding(f"{setting}, there is no verdict.", f"{_RUN_AGAIN} {evidence}")
     elif set(verdicts) == {"too few rows"}:
@@ -92,11 +99,10 @@ def _transfer(rows: Sequence[Row]) -> Iterator[Finding]:
             f"random directions, and {wrong} {'follow Bob' if is_across else 'reverse it'}.",
             evidence,
         )
-    for verdict, side in {ABOVE: "above", BELOW: "below"}.items():
-        if alike := [row for row in rows if row["verdict"] == verdict]:
+    for side, (control, reason) in product(("above", "below"), ALIKE.items()):
+        if alike := [row for row in rows if row["verdict"] == f"{side} chance, like {control}"]:
             yield Finding(
-                f"For {_names(alike)}, the AUROC is {side} chance, as for random directions.",
-                "Some random directions reach it too, so it may owe nothing to training.",
+                f"For {_names(alike)}, the AUROC is {side} chance, as for {control}.", reason
             )
     if unsettled := [row for row in rows if row["verdict"] == "depends on the layer"]:
         picked = (f"{r['layers'][0]} to {r['layers'][-1]} for {r['method']}" for r in unsettled)
@@ -168,10 +174,11 @@ def _anomalies(rows: Sequence[Row]) -> Iterator[Finding]:
 def _pooled(query: Query, models: Sequence[Row]) -> Iterator[Finding]:
     """Claims what most fine-tunes show. Noise gives that rarely, however alike their errors are."""
     datasets = len({row["dataset"] for row in models})
+    quirky = [*map(is_quirky, models)].count(True)
     yield Finding(
-        f"These findings pool {len(models)} fine-tunes ({models[0]['set_up']}).",
-        f"They cover {datasets} dataset{'s' * (datasets > 1)}, and "
-        f"{[*map(is_quirky, models)].count(True)} of them are shown to be quirky. All are pooled.",
+        f"Of {len(models)} fine-tunes ({models[0]['set_up']}), {quirky} are shown to be quirky.",
+        f"They cover {datasets} dataset{'s' * (datasets > 1)}. The findings below pool only the "
+        "quirky ones, as the others hide nothing. The tables and figures pool all.",
     )
     results, truthful = query(_POOLED), {}
     for transfer, setting in SETTINGS.items():
@@ -189,7 +196,7 @@ def _pooled(query: Query, models: Sequence[Row]) -> Iterator[Finding]:
         if above := [r for r in rows if 2 * r["above"] > r["probes"] and r not in most]:
             yield Finding(
                 f"For {_names(above)}, the AUROC is above chance in most fine-tunes.",
-                "In half of them or more, it is not clear of random directions.",
+                "In half of them or more, it is not clear of random directions or of the wording.",
             )
     if shares := query(_POOLED_PGR).to_dicts():
         yield _shares(shares, [row["method"] for row in truthful["AE->BH"]])
