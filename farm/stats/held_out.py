@@ -25,12 +25,12 @@ class HeldOut:
     @cached_property
     def auroc(self) -> Auroc:
         """Compares only rows of the same fold, as each fold's probe has its own scale."""
-        wins, pairs = np.zeros((2, self.bootstrap.counts.shape[1]))
+        wins, pairs = np.zeros((2, self.bootstrap.drawn.shape[1]))
         for fold in np.unique(self.folds):
             among = self.folds == fold
             bootstrap = self.bootstrap if among.all() else self.bootstrap.where(among)
             labels = self.labels[among]
-            count = (labels @ bootstrap.counts) * (~labels @ bootstrap.counts)
+            count = bootstrap.total(labels) * bootstrap.total(~labels)
             wins += count * np.nan_to_num(bootstrap.auroc(self.scores[among], labels))
             pairs += count
         draws = np.divide(wins, pairs, out=np.full(len(wins), np.nan), where=pairs > 0)

@@ -33,7 +33,8 @@ def test_each_resample_picks_its_own_layer_from_the_same_items():
         return (scores[drawn[test.alice[drawn]], None] > scores[drawn[~test.alice[drawn]]]).mean()
 
     expected = []
-    for counts in rows.bootstrap(np.arange(320)).counts.T:
+    bootstrap = rows.bootstrap(np.arange(320))
+    for counts in bootstrap.drawn[bootstrap.units].T:
         early, late = (auroc(scores, test["A"], counts) - 0.5 for scores in layers)
         picked = layers[0] if early >= 0.95 * late else layers[1]
         expected.append(auroc(picked, test.disagreements("B"), counts))
