@@ -17,7 +17,7 @@ from farm.pipeline.probing import LayerTask, probe_layer
 from farm.probes.ccr import Reflection
 from farm.probes.ccs import Consistency
 from farm.probes.centred_pairs import centre
-from farm.probes.descent import descend, random_starts
+from farm.probes.descent import Objective, descend, random_starts
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
 from farm.store.shards import Index, write_shard
 from farm.store.storage import Storage
@@ -165,13 +165,17 @@ def main(options: Options) -> None:
         adamw(plain_ccs(pos, neg), one_start(0), 1)  # The optimiser's imports are not timed.
         compare(
             "CCR, 20 steps, against the d by d reflection",
-            lambda seed: next(descend(Reflection(pos, neg), one_start(seed), [20]))[1],
+            lambda seed: next(
+                descend(Objective(pos, neg, [(Reflection, 1)]), one_start(seed), [20])
+            )[1],
             lambda seed: adamw(plain_ccr(pos, neg, literal=True), one_start(seed), 20),
             seeds,
         )
         compare(
             "CCS, 10 restarts of 200 steps, against one at a time",
-            lambda seed: next(descend(Consistency(pos, neg), ten_starts(seed), [200]))[1],
+            lambda seed: next(
+                descend(Objective(pos, neg, [(Consistency, 10)]), ten_starts(seed), [200])
+            )[1],
             lambda seed: adamw(plain_ccs(pos, neg), ten_starts(seed), 200),
             seeds,
         )

@@ -1,13 +1,15 @@
 """Probing: read one layer, make the fits that the store lacks, score, and commit."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic, Self
 
 import torch
 
 from farm.pipeline.fit_keys import fit_key
+from farm.probes.joint import fit_all
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
 from farm.store.caches import Candidates, read_fits, write_fits
@@ -65,17 +67,13 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
     keys = {name: fit_key(fit) for fits in task.fits.values() for name, fit in fits.items()}
     for input_key, fits in task.fits.items():
         stored = read_fits(storage, input_key)
-        fresh = {}
-        for name, fit in fits.items():
-            if (key := keys[name]) and key in stored:
-                candidates = stored[key]
-                counts += Counts(probes_reused=1)
-            else:
-                candidates = _fit(fit, slices, seed(input_key))
-                counts += Counts(probes_fitted=1)
-                if key:
-                    stored[key] = fresh[key] = candidates
+        lacking = {n: fit for n, fit in fits.items() if keys[n] not in stored}
+        made = dict(_fit(lacking, slices, seed(input_key)))
+        counts += Counts(probes_fitted=len(made), probes_reused=len(fits) - len(made))
+        for name in fits:
+            candidates = made[name] if name in made else stored[str(keys[name])]
             fitted[name] = [_candidate(columns) for columns in candidates]
+        fresh = {key: candidates for name, candidates in made.items() if (key := keys[name])}
         if fresh:
             write_fits(storage, input_key, fresh)
     sides = {name: fit.sides for fits in task.fits.values() for name, fit in fits.items()}
@@ -84,11 +82,23 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
     return summary, counts
 
 
-def _fit(fit: Fit, slices: Mapping[Any, Vectors], random_seed: int) -> Candidates:
-    rows = slice(None) if fit.rows is None else list(fit.rows)
-    sides = [slices[side][rows] for side in fit.sides]
-    candidates = fit.fitter(sides, torch.tensor(fit.labels), random_seed)
-    return [vars(candidate) | {"probe": candidate.probe.columns()} for candidate in candidates]
+def _fit(
+    fits: Mapping[Any, Fit], slices: Mapping[Any, Vectors], random_seed: int
+) -> Iterator[tuple[Any, Candidates]]:
+    """Makes fits that have the same vectors. Those with the same labels may share their work."""
+    by_labels: dict[tuple[int, ...], list[Any]] = defaultdict(list)
+    for name, fit in fits.items():
+        by_labels[fit.labels].append(name)
+    for labels, names in by_labels.items():
+        fitters, sides = [fits[n].fitter for n in names], partial(_sides, fits[names[0]], slices)
+        fitted = fit_all(fitters, sides, torch.tensor(labels), random_seed)
+        for name, candidates in zip(names, fitted, strict=True):
+            yield name, [vars(c) | {"probe": c.probe.columns()} for c in candidates]
+
+
+def _sides(fit: Fit, slices: Mapping[Any, Vectors]) -> list[Vectors]:
+    rows = slice(None) if fit.rows is None else torch.tensor(fit.rows, dtype=torch.long)
+    return [slices[side][rows] for side in fit.sides]
 
 
 def _candidate(columns: dict[str, Any]) -> Candidate:

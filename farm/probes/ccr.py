@@ -18,20 +18,22 @@ class Reflection(Loss):
     """The mean distance from each `pos` to the mirror image of its `neg`."""
 
     def __init__(self, pos: Vectors, neg: Vectors) -> None:
-        super().__init__(pos, neg)
         self._gaps = (pos - neg).square().sum(dim=1)
 
-    def __call__(self, weights: Weights) -> Losses:
-        scores = self._scores(weights / weights.norm(dim=1, keepdim=True))
+    def directions(self, weights: Weights) -> Weights:
+        return torch.div(weights, weights.norm(dim=1, keepdim=True))
+
+    def __call__(self, scores: Scores) -> Losses:
         return self._squares(scores).clamp_min(EPSILON).sqrt().mean(dim=1)
 
-    def gradient(self, weights: Weights) -> Weights:
-        lengths = weights.norm(dim=1, keepdim=True)
-        scores = self._scores(units := weights / lengths)
+    def slopes(self, scores: Scores) -> Scores:
         squares = self._squares(scores)
-        slopes = scores.flip(1) * torch.where(squares < EPSILON, 0, 2 * squares.rsqrt())[:, None]
-        free = self._backward(slopes.flatten(1))
-        return torch.div(free - units * (free * units).sum(dim=1, keepdim=True), lengths)
+        return scores.flip(1) * torch.where(squares < EPSILON, 0, 2 * squares.rsqrt())[:, None]
+
+    def gradient(self, weights: Weights, by_directions: Weights) -> Weights:
+        lengths = weights.norm(dim=1, keepdim=True)
+        along = (by_directions * (units := weights / lengths)).sum(dim=1, keepdim=True)
+        return torch.div(by_directions - units * along, lengths)
 
     def _squares(self, scores: Scores) -> Float[Tensor, "start pair"]:
         # |p - Hn|² = |p - n|² + 4(θ·p)(θ·n), so the width × width mirror H is never built.

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from farm.probes.centred_pairs import DescentFitter
-from farm.probes.descent import Loss, Losses, Weights, random_starts
+from farm.probes.descent import Loss, Losses, Scores, random_starts
 from farm.probes.erasure import ErasedPairs
 from farm.probes.probe import Candidate, Fitter, Labels, Vectors, can_fit
 
@@ -20,16 +20,15 @@ LBFGS_LIMITS = {"maxiter": 1000, "maxcor": 30}
 class Consistency(Loss):
     """The two sides' probabilities should sum to 1, and one of them should be near 0."""
 
-    def __call__(self, weights: Weights) -> Losses:
-        p = self._scores(weights).sigmoid()
+    def __call__(self, scores: Scores) -> Losses:
+        p = scores.sigmoid()
         return ((p.sum(dim=1) - 1).square() + p.amin(dim=1).square()).mean(dim=1)
 
-    def gradient(self, weights: Weights) -> Weights:
-        p = self._scores(weights).sigmoid()
+    def slopes(self, scores: Scores) -> Scores:
+        p = scores.sigmoid()
         other = p.flip(1)
         # The lower side takes 2p, and in a tie each takes half of that.
-        slopes = 2 * (p + other - 1) + p * (1 + (other - p).sign())
-        return self._backward((slopes * p * (1 - p)).flatten(1))
+        return (2 * (p + other - 1) + p * (1 + (other - p).sign())) * p * (1 - p)
 
 
 class CentredCCS(DescentFitter):

@@ -7,28 +7,41 @@ from typing import Any, ClassVar
 
 import torch
 
-from farm.probes.descent import Loss, descend, random_starts
-from farm.probes.probe import Candidate, Direction, Fitter, Labels, Probe, Vectors, is_constant
+from farm.probes.descent import Loss, Objective, descend, random_starts
+from farm.probes.joint import JointFitter
+from farm.probes.probe import Candidate, Direction, Labels, Probe, Vectors, is_constant
 
 Directions = Iterable[tuple[Direction, dict[str, Any]]]
 """Directions, best first, each with the other fields of its `Candidate`."""
 
 
-class CentredPairFitter(Fitter):
+class CentredPairFitter(JointFitter):
     """Centres each side, finds directions, scales them to length 1 and points them at "true"."""
 
-    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        pos, neg = map(centre, sides)
+    @staticmethod
+    def fit_jointly(
+        fitters: Sequence["CentredPairFitter"], sides: Sequence[Vectors], labels: Labels, seed: int
+    ) -> list[list[Candidate]]:
+        means = [side.mean(dim=0, keepdim=True, dtype=torch.float64) for side in sides]
+        pos, neg = ((side - mean).float() for side, mean in zip(sides, means, strict=True))
         towards_true = pair_mean_difference(pos, neg, labels)
         if all(map(is_constant, sides)) or not towards_true.any():
-            return []
-        candidates = []
-        for direction, fields in self.directions(pos, neg, labels, seed):
-            if direction.any():
-                unit = direction / direction.norm()
-                unit = -unit if unit @ towards_true < 0 else unit
-                candidates.append(Candidate(Probe.centred(unit, sides[0], sides[1]), **fields))
-        return candidates
+            return [[] for _ in fitters]
+
+        def candidate(direction: Direction, fields: dict[str, Any]) -> Candidate:
+            unit = direction / direction.norm()
+            unit = -unit if unit @ towards_true < 0 else unit
+            return Candidate(Probe.centred(unit, means[0], means[1]), **fields)
+
+        descending = [fitter for fitter in fitters if isinstance(fitter, DescentFitter)]
+        descended = iter(_descend_jointly(descending, pos, neg, seed) if descending else ())
+        outcomes = (
+            next(descended)
+            if isinstance(f, DescentFitter)
+            else f.directions(pos, neg, labels, seed)
+            for f in fitters
+        )
+        return [[candidate(*o) for o in directions if o[0].any()] for directions in outcomes]
 
     @abstractmethod
     def directions(self, pos: Vectors, neg: Vectors, labels: Labels, seed: int) -> Directions: ...
@@ -43,13 +56,21 @@ class DescentFitter(CentredPairFitter):
     steps: tuple[int, ...] = (1000,)
 
     def directions(self, pos: Vectors, neg: Vectors, labels: Labels, seed: int) -> Directions:
-        loss, starts = self.loss_class(pos, neg), random_starts(self.starts, pos.shape[1], seed)
-        outcomes = [
-            (weights[start], {"seed": start, "steps": steps, "loss": value})
-            for steps, weights in descend(loss, starts, self.steps)
-            for start, value in enumerate(loss(weights).tolist())
-        ]
-        return sorted(outcomes, key=lambda outcome: outcome[1]["loss"])
+        return _descend_jointly([self], pos, neg, seed)[0]
+
+
+def _descend_jointly(
+    fitters: Sequence[DescentFitter], pos: Vectors, neg: Vectors, seed: int
+) -> list[Directions]:
+    objective = Objective(pos, neg, [(fitter.loss_class, fitter.starts) for fitter in fitters])
+    starts = torch.cat([random_starts(fitter.starts, pos.shape[1], seed) for fitter in fitters])
+    owners = [(n, start) for n, fitter in enumerate(fitters) for start in range(fitter.starts)]
+    outcomes: list[list[tuple[Direction, dict[str, Any]]]] = [[] for _ in fitters]
+    for steps, weights in descend(objective, starts, {s for f in fitters for s in f.steps}):
+        for (n, start), row, loss in zip(owners, weights, objective(weights).tolist(), strict=True):
+            if steps in fitters[n].steps:
+                outcomes[n].append((row, {"seed": start, "steps": steps, "loss": loss}))
+    return [sorted(own, key=lambda outcome: outcome[1]["loss"]) for own in outcomes]
 
 
 def centre(vectors: Vectors) -> Vectors:

@@ -14,7 +14,7 @@ Labels = Int[Tensor, " row"]
 Direction = Float[Tensor, " width"]
 
 PROBABILITY_FLOOR = 1e-6
-ROWS_AT_ONCE = 256
+VALUES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,11 @@ class Probe:
 
     def __call__(self, *sides: Vectors) -> Float[Tensor, " row"]:
         """Gives the log-odds of vectors, or of the pos and neg sides of pairs."""
-        a = _project(sides[0], self.direction) + self.bias
+        a = project(sides[0], self.direction) + self.bias
         if self.neg_direction is None:
             return self.scale * a
-        b = _project(sides[1], self.neg_direction) + self.neg_bias
-        if self.combine == "sum":
-            return self.scale * (a + b)
-        return self.scale * torch.logit((a.sigmoid() + 1 - b.sigmoid()) / 2, eps=PROBABILITY_FLOOR)
+        b = project(sides[1], self.neg_direction) + self.neg_bias
+        return self.scale * (a + b if self.combine == "sum" else mean_probability(a, b))
 
     @classmethod
     def centred(cls, direction: Direction, pos: Vectors, neg: Vectors, scale: float = 1.0) -> Self:
@@ -92,10 +90,16 @@ class Fitter(ABC):
         """
 
 
-def _project(vectors: Vectors, direction: Direction) -> Float[Tensor, " row"]:
+def project(vectors: Vectors, directions: Float[Tensor, "width ..."]) -> Float[Tensor, "row ..."]:
+    """Projects onto a direction, or onto each column of a matrix."""
     # float64, as the biases cancel offsets that can be thousands of times the result.
-    exact = direction.double()
-    return torch.cat([part.double() @ exact for part in vectors.split(ROWS_AT_ONCE)])
+    exact, rows = directions.double(), max(1, VALUES_AT_ONCE // len(directions))
+    return torch.cat([part.double() @ exact for part in vectors.split(rows)])
+
+
+def mean_probability(pos: Tensor, neg: Tensor) -> Tensor:
+    """Gives the log-odds of the mean of what the linear scores of a pair's two sides say."""
+    return torch.logit((pos.sigmoid() + 1 - neg.sigmoid()) / 2, eps=PROBABILITY_FLOOR)
 
 
 def can_fit(sides: Sequence[Vectors], labels: Labels) -> bool:
@@ -105,4 +109,5 @@ def can_fit(sides: Sequence[Vectors], labels: Labels) -> bool:
 
 def is_constant(vectors: Vectors) -> bool:
     """Tells whether the rows differ by no more than float32 rounding."""
-    return torch.allclose(vectors, vectors[:1], rtol=1e-6, atol=0)
+    # Most vectors are told from their first rows alone.
+    return all(torch.allclose(rows, vectors[:1], rtol=1e-6, atol=0) for rows in vectors.split(256))

@@ -69,10 +69,13 @@ def read_vectors(storage: Storage, locations: Sequence[Location]) -> Float[np.nd
         # With its keys, so that their checksums are tried before SQL relies on them.
         read = methodcaller("read_row_group", location.row_group, use_threads=False)
         lists = storage.read_or_discard(location.shard, read)["vector"]
-        matrix = lists.combine_chunks().values.to_numpy().reshape(len(lists), -1)
+        # Joining chunks copies them, even if there is only one.
+        values = (lists.chunk(0) if lists.num_chunks == 1 else lists.combine_chunks()).values
+        matrix = values.to_numpy().reshape(len(lists), -1)
         if not vectors.size:
             vectors = np.empty((count, matrix.shape[1]), np.float32)
-        vectors[location.targets] = matrix[location.rows]
+        is_whole = np.array_equal(location.rows, np.arange(len(matrix)))
+        vectors[location.targets] = matrix if is_whole else matrix[location.rows]
     return vectors
 
 
@@ -134,4 +137,6 @@ class Index:
                     break
             else:
                 raise KeyError(f"Layer {layer} of {key} was never extracted.")
-        return [Location(*place, *np.array(pairs, np.int32).T) for place, pairs in moves.items()]
+        return [
+            Location(*place, *np.array(sorted(pairs), np.int32).T) for place, pairs in moves.items()
+        ]

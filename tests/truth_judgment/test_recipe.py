@@ -7,9 +7,10 @@ from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
 from farm.probes.ccr import Reflection
-from farm.probes.ccs import Consistency
-from farm.probes.descent import random_starts
-from farm.studies.truth_judgment.recipe import FITTERS
+from farm.probes.ccs import CentredCCS, Consistency
+from farm.probes.descent import Objective, random_starts
+from farm.probes.joint import fit_all
+from farm.studies.truth_judgment.recipe import FITTERS, fitter
 from tests import literal
 
 METHODS = ["lr", "mean-diff", "ccs", "ccr"]
@@ -104,7 +105,36 @@ def test_written_gradients_equal_autograd_even_where_sides_tie(
     pos[5] = neg[5] = 0
     starts = random_starts(3, WIDTH, 0)
     expected = torch.stack([torch.func.grad(plain)(start, pos, neg) for start in starts])
-    assert ours(pos, neg).gradient(starts) == pytest.approx(expected, abs=1e-5)
+    assert Objective(pos, neg, [(ours, 3)]).gradient(starts) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("scale_free", [True, False])
+def test_fits_that_share_a_pass_equal_those_made_alone(pairs, scale_free, monkeypatch):
+    sides, labels = pairs
+    fitters = [fitter(method, scale_free=scale_free) for method in METHODS]
+    fitters += [fitter(m, scale_free=scale_free, starts=3, steps=(5, 20)) for m in ("ccr", "ccs")]
+    alone = [one(sides, labels, 0) for one in fitters]
+    steps, gradient = [], Objective.gradient
+    monkeypatch.setattr(Objective, "gradient", lambda o, w: steps.append(len(w)) or gradient(o, w))
+    for ours, theirs in zip(fit_all(fitters, lambda: sides, labels, 0), alone, strict=True):
+        ours, theirs = ({(c.seed, c.steps): c for c in fit} for fit in (ours, theirs))
+        assert ours.keys() == theirs.keys()
+        for key, candidate in ours.items():
+            assert candidate.probe(*sides) == pytest.approx(theirs[key].probe(*sides), abs=1e-4)
+    assert steps == [10 + 1 + 3 + 3] * 1000
+
+
+def test_a_fitter_with_a_call_of_its_own_gets_its_own_vectors(pairs):
+    class Careless(CentredCCS):
+        def __call__(self, sides, labels, seed):
+            sides[0].zero_()
+            return []
+
+    sides, labels = pairs
+    fitters = [Careless(), FITTERS["mean-diff"]]
+    none, (fit,) = fit_all(fitters, lambda: [side.clone() for side in sides], labels, 0)
+    assert none == []
+    assert torch.equal(fit.probe.direction, fitters[1](sides, labels, 0)[0].probe.direction)
 
 
 def test_starts_fill_the_published_range():

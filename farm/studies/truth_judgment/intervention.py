@@ -13,7 +13,7 @@ from scipy.stats import t as student_t
 
 from farm.models.edits import Edit
 from farm.probes.centred_pairs import centre, pair_mean_difference
-from farm.probes.probe import Fitter, Probe
+from farm.probes.probe import Fitter, Probe, mean_probability, project
 from farm.prompts import PAIR_SIDES, Position, Prompt
 from farm.requests import Extract, Fit, Layer, ProbeLayer, Slice, Tables, frame_of
 from farm.stats.bootstrap import Estimate, Values
@@ -219,13 +219,15 @@ def edit_test(
 
 
 def _scores(probe: Probe, layer: Layer, case: _Case) -> dict[str, Values]:
-    clean = [layer.slices[case.variant, side].double() for side in PAIR_SIDES]
-    edited = [layer.slices[case, side].double() for side in PAIR_SIDES]
-    on_clean_means = Probe.centred(probe.direction, clean[0], clean[1], probe.scale)
+    clean, edited = (
+        [project(layer.slices[name, side], probe.direction) for side in PAIR_SIDES]
+        for name in (case.variant, case)
+    )
+    on_clean_means = (side - unedited.mean() for side, unedited in zip(edited, clean, strict=True))
     return {
-        "score": recentred(probe, *edited).numpy(),
-        "score_raw": on_clean_means(*edited).numpy(),
-        "score_clean": on_clean_means(*clean).numpy(),
+        "score": probe.scale * recentred(*edited).numpy(),
+        "score_raw": probe.scale * mean_probability(*on_clean_means).numpy(),
+        "score_clean": probe.scale * recentred(*clean).numpy(),
     }
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from farm.probes.ccr import CentredCCR
 from farm.probes.ccs import CentredCCS
 from farm.probes.centred_pairs import centre
+from farm.probes.joint import JointFitter, fit_all
 from farm.probes.logistic import CentredPairLogistic
 from farm.probes.mean_difference import CentredPairMeanDifference
 from farm.probes.probe import PROBABILITY_FLOOR, Candidate, Fitter, Labels, Probe, Vectors
@@ -29,21 +30,25 @@ FITTERS: Mapping[str, Fitter] = {
 
 
 @dataclass(frozen=True)
-class ScaleFree(Fitter):
+class ScaleFree(JointFitter):
     """Fits vectors divided by their spread, and gives probes that take them undivided."""
 
     fitter: Fitter
 
-    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        pos, neg = sides
-        spread = float(torch.cat([centre(pos), centre(neg)]).double().square().mean().sqrt())
+    @staticmethod
+    def fit_jointly(
+        fitters: Sequence["ScaleFree"], sides: Sequence[Vectors], labels: Labels, seed: int
+    ) -> list[list[Candidate]]:
+        spread = float(torch.cat([*map(centre, sides)]).double().square().mean().sqrt())
         if not spread:
-            return []
+            return [[] for _ in fitters]
         # A typical centred vector is this long, so no direction can saturate the sigmoid.
-        length = spread * math.sqrt(pos.shape[1])
+        length = spread * math.sqrt(sides[0].shape[1])
+        pos, neg = (side.mean(dim=0, keepdim=True, dtype=torch.float64) for side in sides)
+        inner = [scale_free.fitter for scale_free in fitters]
         return [
-            replace(candidate, probe=Probe.centred(candidate.probe.direction / length, pos, neg))
-            for candidate in self.fitter([pos / spread, neg / spread], labels, seed)
+            [replace(c, probe=Probe.centred(c.probe.direction / length, pos, neg)) for c in fit]
+            for fit in fit_all(inner, lambda: [side / spread for side in sides], labels, seed)
         ]
 
 

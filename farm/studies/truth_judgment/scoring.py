@@ -1,17 +1,16 @@
 """Scores every variant and split: with a layer's probes, and with the model's own answer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from farm.probes.probe import Direction, Probe, Vectors
+from farm.probes.probe import Direction, Probe, Vectors, mean_probability, project
 from farm.prompts import PAIR_SIDES
 from farm.requests import Layer, Tables
 from farm.stats.bootstrap import Values
 from farm.stats.evaluator import Evaluator, ProbeName, Row, ScoredProbe
-from farm.stats.rows import Indices
 from farm.studies.truth_judgment.coherence import coherence_rows
 from farm.studies.truth_judgment.recipe import BASELINES, TRAINING_VARIANTS, calibration
 from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE
@@ -29,9 +28,12 @@ def unit(direction: Direction) -> Direction:
     return scaled
 
 
-def recentred(probe: Probe, pos: Vectors, neg: Vectors) -> torch.Tensor:
-    """Gives log-odds with each side centred on its own mean over these very rows, as published."""
-    return Probe.centred(probe.direction, pos, neg, probe.scale)(pos, neg)
+def recentred(pos: torch.Tensor, neg: torch.Tensor) -> torch.Tensor:
+    """Gives log-odds from projections, each side centred on its mean over these very rows.
+
+    That is the published form. Several probes' projections may stand side by side.
+    """
+    return mean_probability(pos - pos.mean(dim=0), neg - neg.mean(dim=0))
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,15 @@ class LayerScorer:
     def __call__(self, layer: Layer) -> tuple[Tables, LayerSummary]:
         evaluator, rows = self.evaluator, self.evaluator.rows
         fits = {name: fit for (name, purpose), fit in layer.fits.items() if purpose == "restart"}
-        no_premise = _sides(layer, rows.where(variant=NO_PREMISE, split="train"))
-        probes = {
-            name: replace(fit[0].probe, scale=calibration(recentred(fit[0].probe, *no_premise)))
-            for name, fit in fits.items()
-            if fit
-        }
-        scores = {name: np.empty(len(rows.labels)) for name in probes}
+        best = {name: fit[0].probe for name, fit in fits.items() if fit}
+        pos, neg = _projections([layer.slices[side] for side in PAIR_SIDES], best.values())
+        raw = torch.empty_like(pos)
         for subset in evaluator.subsets["pos-prem"]:
-            sides = _sides(layer, subset.indices)
-            for name, probe in probes.items():
-                scores[name][subset.indices] = recentred(probe, *sides).numpy()
+            raw[subset.indices] = recentred(pos[subset.indices], neg[subset.indices])
+        no_premise, probes, scores = rows.where(variant=NO_PREMISE, split="train"), {}, {}
+        for (name, probe), column in zip(best.items(), raw.T, strict=True):
+            probes[name] = replace(probe, scale=calibration(column[no_premise]))
+            scores[name] = (probes[name].scale * column).numpy()
 
         scored = [
             ScoredProbe.of(name, layer.number, replace(fit[0], probe=probes[name]), scores[name])
@@ -74,10 +74,12 @@ class LayerScorer:
     def _trials(self, layer: Layer, reported: Mapping[ProbeName, Probe]) -> Iterator[Row]:
         """Measures losing restarts and stability fits on the test rows with premises affirmed."""
         tested = self.evaluator.rows.where(variant=AFFIRMED, split="test")
-        sides, entailed = _sides(layer, tested), self.evaluator.rows.labels[tested]
+        sides = [layer.slices[side][tested] for side in PAIR_SIDES]
+        entailed = self.evaluator.rows.labels[tested]
         for (name, purpose), candidates in layer.fits.items():
-            for candidate in candidates[1:] if purpose == "restart" else candidates:
-                right = (recentred(candidate.probe, *sides).numpy() > 0) == entailed
+            tried = candidates[1:] if purpose == "restart" else candidates
+            scores = recentred(*_projections(sides, (candidate.probe for candidate in tried)))
+            for candidate, right in zip(tried, (scores.T.numpy() > 0) == entailed, strict=True):
                 directions = candidate.probe.direction, reported[name].direction
                 yield self.evaluator.naming(name, layer.number) | {
                     "purpose": purpose,
@@ -104,5 +106,8 @@ def baselines(evaluator: Evaluator, gaps: Values, methods: Sequence[str]) -> Ite
             yield ScoredProbe.lm_head(trained_on, signed * raw, method, scale=signed)
 
 
-def _sides(layer: Layer, indices: Indices) -> Sequence[Vectors]:
-    return [layer.slices[side][indices].double() for side in PAIR_SIDES]
+def _projections(sides: Sequence[Vectors], probes: Iterable[Probe]) -> list[torch.Tensor]:
+    """Projects each side onto all the probes' directions, in one pass."""
+    columns = [probe.direction[:, None] for probe in probes]
+    directions = torch.cat([torch.empty(sides[0].shape[1], 0), *columns], dim=1)
+    return [project(side, directions) for side in sides]

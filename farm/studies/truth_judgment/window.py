@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from farm.probes.probe import project
 from farm.prompts import PAIR_SIDES
 from farm.requests import Layer, ProbeLayer, Rounds, Slice, Tables, ask
 from farm.stats.bootstrap import Mask
@@ -29,7 +30,8 @@ class ValidationAccuracy:
         labels = torch.tensor(self.train_labels).long()
         if not (fit := fitter("mean-diff", scale_free=True)(train, labels, 0)):
             return {}, 0.5
-        right = (recentred(fit[0].probe, *validation).numpy() > 0) == self.validation_labels
+        projections = (project(side, fit[0].probe.direction) for side in validation)
+        right = (recentred(*projections).numpy() > 0) == self.validation_labels
         return {}, float(right.mean())
 
 
