@@ -3,11 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
+from jaxtyping import Int
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load, save
 from torch import Tensor, nn
@@ -19,10 +21,12 @@ from farm.models.architectures import language_model
 from farm.models.backends.hf.backend import TransformersBackend
 from farm.models.model import Schedule
 from farm.models.passes import Pass
+from farm.models.training_graphs import Capture, CudaCapture, GraphedGradients
 from farm.util.hashing import seed
 
 WARM_UP = 0.15
 MICRO_BATCH_TOKENS = 2048
+STEPS_BETWEEN_CHECKS = 100
 # Every matrix of a block but attention's output, in Pythia's and in Llama's names.
 PUBLISHED_TARGETS = (
     {"query_key_value", "dense_h_to_4h", "dense_4h_to_h"},
@@ -49,7 +53,10 @@ class Training:
         *,
         trees: bool = True,
         tf32: bool = False,
+        capture: Capture | None = None,
+        log: Callable[[str], None] = print,
     ) -> None:
+        """`capture` makes the graphs of LoRA steps. By default they are CUDA's, on a single GPU."""
         if network.dtype == torch.float16:
             raise FarmError("Gradients underflow in float16. Fine-tune in bfloat16 or float32.")
         self._schedule, self._rows, self._held_out = schedule, rows, held_out
@@ -60,9 +67,21 @@ class Training:
         self._tf32 = tf32
         self._in_network = {n: p for n, p in self._tuned.named_parameters() if p.requires_grad}
         self._weights = {name: _master_weight(p) for name, p in self._in_network.items()}
+        places = {weight.device for weight in network.parameters()}
+        is_on_gpu = all(place.type == "cuda" for place in places)
         self._optimiser = torch.optim.AdamW(
-            self._weights.values(), schedule.lr, betas=(0.9, 0.95), weight_decay=0.1
+            self._weights.values(),
+            schedule.lr,
+            (0.9, 0.95),
+            weight_decay=0.1,
+            fused=is_on_gpu or None,
         )
+        capture = capture or (CudaCapture() if is_on_gpu and len(places) == 1 else None)
+        self._graphs = None
+        if capture and is_lora and self._backend.trees:
+            self._graphs = GraphedGradients(network, capture, log, tf32=tf32)
+        self._norms: list[Tensor] = []
+        """Of the last steps' gradients. Reading each as it comes would make a GPU wait."""
         self._best: dict[str, Tensor] = {}
         self.step = 0
         self.history: list[tuple[int, float]] = []
@@ -71,17 +90,20 @@ class Training:
     def advance(self) -> None:
         schedule = self._schedule
         batch = self._batch()
-        self._optimiser.zero_grad()
-        for total in self._losses(batch):
-            with devices.tf32(self._tf32):
-                (total / len(batch)).backward()
-        if not nn.utils.clip_grad_norm_(self._weights.values(), 1.0).isfinite():
-            raise FarmError(f"Fine-tuning gave NaN at step {self.step + 1}. Lower its `lr`.")
+        if self._graphs:
+            self._graphs.backward(batch, lambda: self._backward(batch))
+        else:
+            self._optimiser.zero_grad()
+            self._backward(batch)
+        self._norms.append(nn.utils.clip_grad_norm_(self._weights.values(), 1.0))
         self._optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.step)
         self._optimiser.step()
         self._copy_from_masters()
         self.step += 1
-        if self.step.bit_count() == 1 or self.step == schedule.steps:
+        is_measured = self.step.bit_count() == 1 or self.step == schedule.steps
+        if is_measured or len(self._norms) == STEPS_BETWEEN_CHECKS:
+            self._refuse_nan()
+        if is_measured:
             with torch.no_grad():
                 loss = sum(map(float, self._losses(self._held_out))) / len(self._held_out)
             if all(loss < earlier for _, earlier in self.history):
@@ -101,6 +123,7 @@ class Training:
 
     def state(self) -> Iterator[tuple[str, bytes]]:
         """Yields the state in named parts, as the whole of a large model's would fill memory."""
+        self._refuse_nan()
         yield "", json.dumps([self.step, self.history]).encode()
         for name, weight in self._weights.items():
             parts = {"weight": weight.detach(), "best": self._best[name]}
@@ -116,11 +139,23 @@ class Training:
             parts, weight = load(data), self._weights[name]
             self._best[name] = parts.pop("best")
             weight.data.copy_(parts.pop("weight"))
-            # AdamW counts its steps on the CPU.
+            # AdamW counts its steps on the CPU, unless it is fused.
+            stays = () if self._optimiser.defaults["fused"] else ("step",)
             self._optimiser.state[weight] = {
-                part: value if part == "step" else value.to(weight) for part, value in parts.items()
+                part: value if part in stays else value.to(weight) for part, value in parts.items()
             }
         self._copy_from_masters()
+
+    def _backward(self, batch: Sequence[Pass]) -> None:
+        for total in self._losses(batch):
+            with devices.tf32(self._tf32):
+                (total / len(batch)).backward()
+
+    def _refuse_nan(self) -> None:
+        norms, self._norms = self._norms, []
+        for step, norm in enumerate(norms, start=self.step - len(norms) + 1):
+            if not norm.isfinite():
+                raise FarmError(f"Fine-tuning gave NaN at step {step}. Lower its `lr`.")
 
     def _copy_from_masters(self) -> None:
         for name, weight in self._in_network.items():
@@ -131,13 +166,17 @@ class Training:
         """Returns the next rows of an endless series of shuffled epochs."""
         size, count = self._schedule.batch, len(self._rows)
         places = [divmod(n, count) for n in range(self.step * size, (self.step + 1) * size)]
-        orders = {epoch: np.random.default_rng(epoch).permutation(count) for epoch in dict(places)}
-        return [self._rows[orders[epoch][row]] for epoch, row in places]
+        return [self._rows[_order(epoch, count)[row]] for epoch, row in places]
 
     def _losses(self, rows: Sequence[Pass]) -> Iterator[Tensor]:
         """Yields the summed cross-entropy of each micro-batch of the rows."""
         for batch in self._backend.prepare(rows):
             yield -self._backend.forward(batch, layers=())[1].sum()
+
+
+@lru_cache(maxsize=2)
+def _order(epoch: int, rows: int) -> Int[np.ndarray, " row"]:
+    return np.random.default_rng(epoch).permutation(rows)
 
 
 def _master_weight(weight: nn.Parameter) -> nn.Parameter:

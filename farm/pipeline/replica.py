@@ -1,5 +1,6 @@
 """One copy of a model's weights, which serves extraction, edits and fine-tunes in turn."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -102,13 +103,13 @@ class Replica:
         """Returns what a user should know, such as a fast path that fell back."""
         return list(self._notes)
 
-    def start_tuning(self, plan: TuningPlan) -> None:
-        """Starts or resumes a fine-tune. The open model must be the plan's base."""
-        self._while_tuning(lambda: self._start_tuning(plan))
+    def start_tuning(self, plan: TuningPlan) -> int:
+        """Starts or resumes a fine-tune on the open model, and returns how many steps are done."""
+        return self._while_tuning(lambda: self._start_tuning(plan))
 
-    def train(self) -> int:
-        """Takes a step of the fine-tune, and returns how many are done."""
-        return self._while_tuning(self._train)
+    def train(self, seconds: float = 0) -> int:
+        """Takes steps for so long, and at least one. Returns how many are done."""
+        return self._while_tuning(lambda: self._train(time.monotonic() + seconds))
 
     def _while_tuning(self, work: Callable[[], Result]) -> Result:
         try:
@@ -160,7 +161,7 @@ class Replica:
             self._loads += 1
         return self._base
 
-    def _start_tuning(self, plan: TuningPlan) -> None:
+    def _start_tuning(self, plan: TuningPlan) -> int:
         assert self._base, "No model is open."
         self._model = self._backend = None
         trees = bool(self._base.trees)
@@ -168,11 +169,14 @@ class Replica:
             network, self._base = self._base.network, None
         else:
             network = self._base.share()
-        self._job = TuningJob(self._storage, plan, network, trees=trees)
+        self._job = TuningJob(self._storage, plan, network, trees=trees, log=self._notes.append)
+        return self._job.step
 
-    def _train(self) -> int:
+    def _train(self, until: float) -> int:
         assert self._job, "No fine-tune has started."
         step = self._job.advance()
+        while not self._job.is_done and time.monotonic() < until:
+            step = self._job.advance()
         if self._job.is_done:
             self._job = None
             free_memory()

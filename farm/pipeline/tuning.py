@@ -1,7 +1,7 @@
 """Fine-tuning: from a request to a plan in tokens, and from the plan to weights in the store."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -104,7 +104,13 @@ class TuningJob:
     """A plan under way. It takes up whatever state the store has of it."""
 
     def __init__(
-        self, storage: Storage, plan: TuningPlan, network: "PreTrainedModel", *, trees: bool = True
+        self,
+        storage: Storage,
+        plan: TuningPlan,
+        network: "PreTrainedModel",
+        *,
+        trees: bool = True,
+        log: Callable[[str], None] = print,
     ) -> None:
         """Sets up training on `network`, which is the plan's base and is changed in place."""
         # Imported here, as PEFT takes seconds to load and most processes never need it.
@@ -113,14 +119,20 @@ class TuningJob:
         self._storage, self._plan = storage, plan
         self._state = f"{plan.name}.state.parquet"
         rows, held_out, tf32 = plan.rows, plan.held_out, plan.base.in_training().dtype == "tf32"
-        self._training = Training(network, plan.schedule, rows, held_out, trees=trees, tf32=tf32)
+        self._training = Training(
+            network, plan.schedule, rows, held_out, trees=trees, tf32=tf32, log=log
+        )
         if storage.exists(self._state):
             storage.read_or_discard(self._state, self._restore)
         self._next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     @property
+    def step(self) -> int:
+        return self._training.step
+
+    @property
     def is_done(self) -> bool:
-        return self._training.step == self._plan.schedule.steps
+        return self.step == self._plan.schedule.steps
 
     def advance(self) -> int:
         """Takes a step, and says how many are done. After the last, the weights are committed."""

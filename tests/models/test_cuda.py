@@ -23,6 +23,7 @@ from tests.models.test_attention import (
     wide_window_network,
 )
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
+from tests.models.test_training_graphs import trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 
@@ -148,6 +149,16 @@ def test_fine_tuning_in_bfloat16_learns():
     for _ in range(schedule.steps):
         training.advance()
     assert training.history[-1][1] < training.history[0][1] - 0.2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_lora_steps_are_replayed_as_cuda_graphs(dtype, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    losses, lines = trained(network=tiny.network().to("cuda", dtype))
+    assert lines == []
+    assert len(replays) > 5
+    assert losses == pytest.approx(trained()[0], rel=1e-3 if dtype == torch.float32 else 0.05)
 
 
 def test_a_sweep_runs_on_the_gpu(tmp_path, model_folder, capsys):
