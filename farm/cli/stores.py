@@ -17,6 +17,7 @@ maintenance = typer.Typer(help="Measure, verify or prune the store.", no_args_is
 app.add_typer(maintenance, name="store")
 
 _FIGURES = "A new folder for each figure's data and Vega-Lite specification."
+_SUPERSEDED = "Also delete each sweep's older runs, results included, and unused fits."
 _REPAIR = "Delete the damaged files that a run can compute again."
 QueryArgument = Annotated[str | None, typer.Argument(help="DuckDB SQL. Default: list the views.")]
 
@@ -82,17 +83,22 @@ def prune(
     store: StoreOption = None,
     keep: Annotated[list[str] | None, typer.Option(help="Keep this older run too.")] = None,
     drop: Annotated[list[str] | None, typer.Option(help="Keep no run of this sweep.")] = None,
+    superseded: Annotated[bool, typer.Option("--superseded", help=_SUPERSEDED)] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Delete without asking.")] = False,
 ) -> None:
-    """Free the activations that no sweep's latest run uses. Probes, scores and metrics stay."""
+    """Free the activations that no sweep's latest run uses. By default, results stay."""
     from rich.filesize import decimal
 
     def confirm(plan: "Pruning") -> bool:
         print(f"Pruning frees {decimal(plan.size)} in {len(plan.files):,} files.")
         for run in plan.runs:
             print(f'Run {run.run} of "{printable(run.sweep)}" loses its activations.')
+        for run in plan.superseded:
+            print(f'Run {run.run} of "{printable(run.sweep)}" is deleted, with its results.')
         return not plan.files or yes or (sys.stdin.isatty() and typer.confirm("Delete them?"))
 
-    done = open_store(store, None).prune(confirm, keep=keep or (), drop=drop or ())
+    done = open_store(store, None).prune(
+        confirm, keep=keep or (), drop=drop or (), superseded=superseded
+    )
     refused = "Nothing was deleted. To go ahead, add --yes."
     print(f"Freed {decimal(done.size)}." if done else refused)

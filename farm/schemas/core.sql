@@ -84,6 +84,10 @@ CREATE TABLE stored.reads (
     layers INTEGER[]           -- those to take from this shard
 );
 
+CREATE TABLE stored.fit_inputs (
+    input_key VARCHAR          -- a hash of a layer and of the keys of its training vectors
+);
+
 -- Frozen probes, whose biases hold the training means, and the baselines.
 -- Key: probe_id
 CREATE TABLE stored.probes (
@@ -179,6 +183,11 @@ CREATE TABLE stored.trials (
 CREATE VIEW runs AS
 SELECT * EXCLUDE (files, study_sql) REPLACE (settings::JSON AS settings, versions::JSON AS versions)
 FROM stored.runs;
+
+-- The folders under fits/ that a run has used, which pruning keeps.
+-- Key: run, study, model, input_key
+CREATE VIEW fit_inputs AS
+SELECT DISTINCT * FROM stored.fit_inputs;
 
 -- Every text that a model read, with its split and label.
 -- Key: prompt_id

@@ -1,4 +1,4 @@
-"""Measures a store's size, and prunes its activations."""
+"""Measures a store's size, and prunes what no run needs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,13 +32,17 @@ class Pruning:
     files: Sequence[Entry]
     runs: Sequence[Run]
     """The finished runs that lose their activations, and keep all else."""
+    superseded: Sequence[Run] = ()
+    """The runs that are deleted whole."""
 
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.files)
 
 
-def plan_pruning(storage: Storage, keep: Collection[str], drop: Collection[str]) -> Pruning:
+def plan_pruning(
+    storage: Storage, keep: Collection[str], drop: Collection[str], superseded: bool = False
+) -> Pruning:
     # Listed before the runs are, so that a shard of a run that starts meanwhile is not among them.
     entries, runs = storage.walk(), read_runs(storage)
     if unknown := set(drop).difference(run.sweep for run in runs):
@@ -46,7 +50,7 @@ def plan_pruning(storage: Storage, keep: Collection[str], drop: Collection[str])
     kept = [run for run in shown_runs(runs, ()) if run.sweep not in drop]
     kept += shown_runs(runs, list(keep)) if keep else []
     used = {shard for run in kept for shard in shards_of(storage, run)}
-    open_runs = _open_runs(storage, runs, drop)
+    open_runs = [*_open_runs(storage, runs, drop)]
     leased = {key for run in open_runs for key in leases.leased_models(storage, run.run)}
     pruned = (run for run in runs if storage.exists(pruned_mark(run.run)))
     left_by_a_kill = {name for run in pruned for name in _reads_of(storage, run)}
@@ -57,24 +61,46 @@ def plan_pruning(storage: Storage, keep: Collection[str], drop: Collection[str])
         is_shard = entry.name.startswith("activations/") and entry.name.endswith(".parquet")
         return is_shard and entry.name not in used and entry.name.split("/")[1] not in leased
 
-    files = [entry for entry in entries if entry.name in left_by_a_kill or is_unused(entry)]
+    gone = [*_superseded(runs, [*kept, *open_runs])] if superseded else []
+    # A run lists its fits only as it goes, so none is an orphan while one may run or resume.
+    fits = _fits_of(storage, kept) if superseded and not open_runs else None
+    folders = tuple(f"runs/{run.run}/" for run in gone)
+
+    def is_old(entry: Entry) -> bool:
+        is_fit = entry.name.startswith("fits/") and not entry.is_hidden
+        is_orphan = is_fit and fits is not None and entry.name.split("/")[1] not in fits
+        return is_orphan or entry.name.startswith(folders)
+
+    files = [e for e in entries if e.name in left_by_a_kill or is_unused(e) or is_old(e)]
     freed = {entry.name for entry in files if entry.name.startswith("activations/")}
-    finished = (run for run in runs if run.status == "finished")
-    return Pruning(files, [run for run in finished if freed and _may_use(storage, run, freed)])
+    finished = (run for run in runs if run.status == "finished" and run not in gone)
+    return Pruning(files, [r for r in finished if freed and _may_use(storage, r, freed)], gone)
 
 
-def prune(storage: Storage, keep: Collection[str], drop: Collection[str], plan: Pruning) -> Pruning:
+def prune(
+    storage: Storage,
+    keep: Collection[str],
+    drop: Collection[str],
+    plan: Pruning,
+    superseded: bool = False,
+) -> Pruning:
     """Frees what `plan` lists, less whatever has come into use since."""
     with leases.announce_pruning(storage) as beat:
-        now, agreed = plan_pruning(storage, keep, drop), {entry.name for entry in plan.files}
+        now, agreed = plan_pruning(storage, keep, drop, superseded), {e.name for e in plan.files}
         files = [entry for entry in now.files if entry.name in agreed]
-        done = Pruning(files, [run for run in now.runs if run in plan.runs])
+        gone = [run for run in now.superseded if run in plan.superseded]
+        done = Pruning(files, [run for run in now.runs if run in plan.runs], gone)
+        for run in (run for run in gone if run.status == "finished"):
+            beat()
+            run.end(storage, run.counts, error="It was being deleted by `farm store prune`.")
         # The views let go of shards first, so a prune that is killed leaves no view broken.
         for run in done.runs:
             beat()
             storage.write_bytes(pruned_mark(run.run))
         reads = [name for run in done.runs for name in _reads_of(storage, run)]
-        for name in [*reads, *(entry.name for entry in done.files)]:
+        # Tables with no record would pass for a damaged run, so records go last.
+        names = sorted((entry.name for entry in files), key={r.record for r in gone}.__contains__)
+        for name in [*reads, *names]:
             beat()
             storage.delete(name)
     return done
@@ -82,13 +108,27 @@ def prune(storage: Storage, keep: Collection[str], drop: Collection[str], plan: 
 
 def shards_of(storage: Storage, run: Run) -> set[str]:
     """Returns the shards that a run reads. Raises LostError if a lost file leaves that unknown."""
-    shards: set[str] = set()
+    return _values(storage, run, READS, "shard")
+
+
+def _fits_of(storage: Storage, runs: Sequence[Run]) -> set[str]:
+    return {key for run in runs for key in _values(storage, run, ["fit_inputs"], "input_key")}
+
+
+def _values(storage: Storage, run: Run, tables: Collection[str], column: str) -> set[str]:
+    values: set[str] = set()
     for part in run.parts(storage):
-        if table_of(part.name) in READS:
+        if table_of(part.name) in tables:
             part.seal()
             with part.reading(), storage.parquet(part.name) as file:
-                shards.update(file.read(["shard"], use_threads=False)["shard"].unique().to_pylist())
-    return shards
+                values.update(file.read([column], use_threads=False)[column].unique().to_pylist())
+    return values
+
+
+def _superseded(runs: Sequence[Run], kept: Sequence[Run]) -> Iterator[Run]:
+    """Yields the runs that started before a finished run of their sweep."""
+    latest = {run.sweep: run.started for run in runs if run.status == "finished"}
+    return (r for r in runs if r.started < latest.get(r.sweep, r.started) and r not in kept)
 
 
 def _may_use(storage: Storage, run: Run, shards: set[str]) -> bool:

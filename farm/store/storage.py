@@ -23,6 +23,7 @@ from farm.store.parquet_reader import UNREADABLE, UnsealedChecks, open_parquet
 
 FORMAT = 1
 MARKER = "farm.json"
+WRITER_OPTIONS = {"compression": "zstd", "write_page_checksum": True}
 
 Root = Path | str
 """An absolute folder, or an s3:// address."""
@@ -129,7 +130,7 @@ class Storage:
 
     def write(self, name: str, table: pa.Table) -> None:
         with self.commit(name) as file:
-            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+            pq.write_table(table, file, **WRITER_OPTIONS)
 
     def delete(self, name: str) -> None:
         with self.explaining_errors("delete", name), suppress(FileNotFoundError):

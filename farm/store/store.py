@@ -93,14 +93,18 @@ class Store:
         *,
         keep: Sequence[str] = (),
         drop: Sequence[str] = (),
+        superseded: bool = False,
     ) -> maintenance.Pruning | None:
         """Frees the activations that no kept or running sweep uses, if `confirm` agrees.
 
         Each sweep's latest finished run is kept, unless `drop` names the sweep, and so are `keep`.
+        `superseded` also deletes each sweep's older runs whole, and the fits that no kept run uses.
         Returns what was freed, or None if `confirm` refused.
         """
-        plan = maintenance.plan_pruning(self._storage, keep, drop)
-        return maintenance.prune(self._storage, keep, drop, plan) if confirm(plan) else None
+        plan = maintenance.plan_pruning(self._storage, keep, drop, superseded)
+        if not confirm(plan):
+            return None
+        return maintenance.prune(self._storage, keep, drop, plan, superseded)
 
     def unseen_runs(self) -> list[Run]:
         """Lists each sweep's newest run, if the views pass over it because it has not finished."""

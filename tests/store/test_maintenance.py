@@ -1,6 +1,7 @@
 """`farm store`, and SQL, on a folder and on S3."""
 
 import asyncio
+import shutil
 import threading
 
 import numpy as np
@@ -13,6 +14,7 @@ from farm.store.runs import Counts, Run
 from farm.store.shards import Index, write_shard
 from farm.store.storage import Storage
 from tests.helpers import tables
+from tests.store.test_merge import write_parts
 
 
 @pytest.fixture
@@ -124,3 +126,47 @@ def test_many_threads_read_large_shards_from_s3_exactly(bucket):
             query = f"SELECT layer, sum(dot(vector, vector)) FROM '{url}' GROUP BY 1 ORDER BY 1"
             sums = [total for _, total in connection.sql(query).fetchall()]
         assert sums == np.square(vectors, dtype=float).sum(axis=(1, 2)).tolist()
+
+
+def test_older_runs_and_unused_fits_go_only_under_their_own_flag(farmed, tmp_path, cli):
+    path = shutil.copytree(farmed.path, tmp_path / "store")
+    store, (old, *latest) = farm.Store(path), (run["run"] for run in farmed.runs)
+    before, fits = tables(store), set(path.glob("fits/*/*"))
+    orphan = shutil.copytree(min(fits).parent, path / "fits/unused")
+    cli("store", "prune", "--store", path, "--yes")
+    cli("store", "prune", "--store", path, "--superseded", "--keep", old, "--yes")
+    assert len(store.sql("FROM runs")) == 3
+    assert set(path.glob("fits/*/*")) == fits
+    shutil.copytree(min(fits).parent, orphan, dirs_exist_ok=True)
+    cli("store", "prune", "--store", path, "--yes")
+    assert any(orphan.iterdir())
+
+    assert f"Run {old} " in cli("store", "prune", "--store", path, "--superseded").out
+    assert len(store.sql("FROM runs")) == 3
+    cli("store", "prune", "--store", path, "--superseded", "--yes")
+    assert store.sql("FROM runs ORDER BY started")["run"].to_list() == latest
+    assert set(path.glob("fits/*/*")) == fits
+    assert tables(store) == before
+    assert store.verify().is_empty()
+
+
+@pytest.mark.parametrize("deletions", range(5))
+def test_a_prune_that_is_killed_leaves_no_run_half_there(tmp_path, monkeypatch, deletions):
+    storage, delete, left = Storage.create(tmp_path), Storage.delete, iter(range(deletions))
+    for _ in range(2):
+        write_parts(storage, 4).end(storage, Counts())
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Storage, "delete", lambda s, n: ("pruning" in n or next(left), delete(s, n)))
+        farm.Store(tmp_path).prune(bool, superseded=True)
+    store = farm.Store(tmp_path)
+    assert store.sql("FROM runs ORDER BY started")["status"].to_list() == ["failed", "finished"]
+    assert store.verify().is_empty()
+    store.prune(bool, superseded=True)
+    assert len(store.sql("FROM runs")) == 1
+
+
+def test_fits_stay_while_a_run_may_resume(tmp_path):
+    storage = Storage.create(tmp_path)
+    storage.write_bytes("fits/input/fit.parquet")
+    Run.start(storage, "sweep", "{}").end(storage, Counts(), "Stopped.")
+    assert farm.Store(tmp_path).prune(bool, superseded=True).files == []
