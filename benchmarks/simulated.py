@@ -98,7 +98,7 @@ def _sleep_until(moment: float) -> None:
 
 
 class _Actor(ModelActor):
-    def __init__(self, gpus: int) -> None:
+    def __init__(self, gpus: int, version: str) -> None:
         patch.object(torch.cuda, "get_device_name", lambda: "simulated H100").start()
         patch.object(extraction, "write_shard", _write).start()
         patch.multiple(
@@ -108,7 +108,7 @@ class _Actor(ModelActor):
             trees_are_safe=lambda *_: (True, ""),
             TransformersBackend=_Model,
         ).start()
-        super().__init__(gpus)
+        super().__init__(gpus, version)
 
 
 def main(options: Options) -> None:

@@ -35,7 +35,7 @@ def wait_for_all(folder: Path, count: int) -> None:
         time.sleep(0.5)
 
 
-def probe(_writer: PartWriter, task: LayerTask[Any]) -> tuple[Any, Counts]:
+def probe(_writer: PartWriter, task: LayerTask[Any], _version: str) -> tuple[Any, Counts]:
     start, names = time.time(), [name for fits in task.fits.values() for name in fits]
     summary: Any = None
     if isinstance(task.score, DirectionFinder):

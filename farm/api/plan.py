@@ -1,27 +1,28 @@
 """What a sweep will cost, worked out with no weights and no cluster."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, NoReturn
+from statistics import fmean
+from typing import Any
 
 import polars as pl
 import polars.selectors as cs
+import psutil
 import torch
 
+from farm.api.probe_memory import MemoryCheck
 from farm.api.resolve import ResolvedModel, resolve_models
 from farm.api.sweep import Sweep
-from farm.models.model import Model, Tuning
+from farm.models.model import Model
 from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
-from farm.pipeline.driver import advance
 from farm.pipeline.extraction import ExtractionPlan
+from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.tuning import TuningPlan, has_master_weights
-from farm.requests import Extract, FineTune, ProbeLayer, Rounds, Scope, Study, Tables
+from farm.requests import Extract, ProbeLayer, Scope, Study
 from farm.store.caches import read_answers
 from farm.store.shards import Index, Shard
 from farm.store.storage import MARKER, Storage, store_path
@@ -31,6 +32,10 @@ BYTES_PER_VALUE = {"float32": 3.3, "float16": 1.9, "bfloat16": 1.4}
 # A fit's candidates, directions, scores and metrics, as the demo has them.
 FIT_BYTES_PER_CHANNEL = 150
 GPU_BYTES = 0.9 * 80e9
+# A second, from texts to stored vectors: on an H100 in bfloat16, and on a core in float32.
+GPU_OPERATIONS, CORE_OPERATIONS = 4e14, 1e11
+STEP_SECONDS = 0.02
+CORES = psutil.cpu_count(logical=False) or 1
 
 
 @dataclass
@@ -49,6 +54,9 @@ class Cost:
     disk_bytes: int = 0
     gpu_bytes: int = 0
     gpus_of_80gb: int = 0
+    probe_ram_bytes: int = 0
+    model_seconds: int = 0
+    probe_core_seconds: int = 0
     remark: str = ""
 
 
@@ -57,58 +65,57 @@ def plan(
     *,
     store: str | Path | None = None,
     gpu: bool | None = None,
+    node_gb: float | None = None,
 ) -> pl.DataFrame:
     """Works out what a sweep will cost, with no weights and no cluster.
 
     `sweep` and `store` are as for `farm.run`. `gpu` says whether the cluster has GPUs; by default,
-    it has if this machine has. Returns a row for each study and model.
+    it has if this machine has. A study whose probes need more memory than `node_gb` is refused;
+    if neither is given, that is this machine's. Returns a row for each study and model.
     """
     sweep = Sweep.given(sweep)
     sweep.study_sql()  # It refuses SQL that a run would.
     storage = Storage(store_path(store or sweep.store))
     storage = Storage.open(storage.root) if storage.exists(MARKER) else storage
-    planner, costs = _Planner(replace(storage, discards=False)), []
     has_gpus = torch.cuda.is_available() if gpu is None else gpu
+    own_memory = psutil.virtual_memory().total if gpu is None else None
+    node_bytes = node_gb * 1e9 if node_gb else own_memory
+    planner, costs = _Planner(replace(storage, discards=False), has_gpus, node_bytes), []
     for resolved in resolve_models(sweep, planning=True):
-        costs += [planner.cost(resolved.study, m, has_gpus, True) for m in resolved.helpers]
-        costs += [planner.cost(resolved.study, m, has_gpus, False) for m in resolved.models]
+        costs += [planner.cost(resolved.study, model, True) for model in resolved.helpers]
+        costs += [planner.cost(resolved.study, model, False) for model in resolved.models]
     return pl.DataFrame(map(asdict, costs))
 
 
 def with_total(costs: pl.DataFrame) -> pl.DataFrame:
-    sums = costs.select(cs.integer() - cs.starts_with("gpu")).sum()
+    sums = costs.select(cs.integer() - cs.starts_with("gpu", "probe_ram")).sum()
     total = sums.with_columns(study=pl.lit("all"))
     return pl.concat([costs, total], how="diagonal") if len(costs) > 1 else costs
 
 
-class _NotComputedError(Exception):
-    """A study has asked for a part of a result that only a real run has."""
-
-
-class _PartialResult(SimpleNamespace):
-    def __getattr__(self, name: str) -> NoReturn:
-        raise _NotComputedError
-
-
 class _Planner:
-    """Follows a study's rounds as far as they do not depend on what is computed.
+    """Takes what it has counted as stored, so that work which studies share counts once."""
 
-    It takes what it has counted as stored, so that work which studies share counts once.
-    """
+    def __init__(self, storage: Storage, has_gpus: bool, node_bytes: float | None) -> None:
+        self.storage, self._has_gpus, self.node_bytes = storage, has_gpus, node_bytes
+        self.index = cache(lambda key: Index(storage, key))
+        self.answers = cache(lambda key: read_answers(storage, key))
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self._index = cache(lambda key: Index(storage, key))
-        self._answers = cache(lambda key: read_answers(storage, key))
-
-    def cost(self, study: Study, resolved: ResolvedModel, has_gpus: bool, is_survey: bool) -> Cost:
+    def cost(self, study: Study, resolved: ResolvedModel, is_survey: bool) -> Cost:
         gpus, scope = resolved.settings.gpus, Scope("", "", study.name)
-        model = resolved.model(on_gpu=has_gpus if gpus is None else gpus > 0)
+        has_gpus = self._has_gpus if gpus is None else gpus > 0
+        model = resolved.model(on_gpu=has_gpus)
         cost, on_gpu = Cost(study.name, model.label, model.dtype), resolved.model(on_gpu=True)
-        weights = parameter_count(model.checkpoint) * getattr(torch, on_gpu.weights_dtype).itemsize
+        parameters = parameter_count(model.checkpoint)
+        weights = parameters * getattr(torch, on_gpu.weights_dtype).itemsize
         cost.gpu_bytes = weights + working_bytes(on_gpu)
         rounds = study.survey(model) if is_survey else study.rounds(scope, model)
-        is_whole = self._follow(rounds, cost, resolved, model)
+        counter = _Counter(self, cost, on_gpu)
+        is_whole = counter.follow(rounds, model, resolved.tokenizer)
+        tokens = cost.tokens + cost.edited_tokens + 2 * counter.trained_tokens
+        rate = GPU_OPERATIONS if has_gpus else CORE_OPERATIONS * (resolved.settings.cpus or CORES)
+        cost.model_seconds = math.ceil(2 * parameters * tokens / rate + STEP_SECONDS * cost.steps)
+        cost.probe_core_seconds = math.ceil(counter.probe_seconds)
         is_rough = isinstance(resolved.tokenizer, RoughTokenizer)
         remarks = {
             "It has no tokenizer, so tokens are a guess.": is_rough,
@@ -122,48 +129,44 @@ class _Planner:
         cost.gpus_of_80gb = 2 ** max(0, math.ceil(math.log2(cost.gpu_bytes / GPU_BYTES)))
         return cost
 
-    def _follow(
-        self, rounds: Rounds[Tables], cost: Cost, base: ResolvedModel, model: Model
-    ) -> bool:
-        """Adds each round to `cost`. Returns whether all of the model's work has been seen."""
-        results: list[Any] | None = None
-        fits, saw_last = set[int](), False
-        with suppress(_NotComputedError):
-            while results is None or all(result is not None for result in results):
-                if not isinstance(requests := advance(rounds, results), Sequence):
-                    return True
-                results = []
-                for request in requests:
-                    if isinstance(request, FineTune):
-                        tuning = TuningPlan.of(request, model, base.tokenizer)
-                        model = self._fine_tune(cost, tuning, base.model(on_gpu=True).in_training())
-                        cost.dtype = model.dtype
-                        results.append(_PartialResult(model=model))
-                    elif isinstance(request, Extract):
-                        plan = ExtractionPlan(request, model, base.tokenizer)
-                        self._extract(cost, request, plan, model)
-                        saw_last |= request.is_last
-                        results.append(_PartialResult(vectors=plan.vectors, rows=plan.rows))
-                    elif isinstance(request, ProbeLayer):
-                        fits.update(_fit_hashes(request))
-                        cost.probes = len(fits)
-                        results.append(request.placeholder)
-        return saw_last
 
-    def _fine_tune(self, cost: Cost, tuning: TuningPlan, on_gpu: Model) -> Model:
-        if tuning.is_stored(self._storage):
-            return tuning.result(self._storage, "").model
-        cost.steps += tuning.schedule.steps
-        if tuning.schedule.method == "full":
-            in_float32 = 4 * parameter_count(on_gpu.checkpoint)
+class _Counter(MemoryCheck):
+    """Adds each request of one study on one model to its cost."""
+
+    def __init__(self, planner: _Planner, cost: Cost, on_gpu: Model) -> None:
+        super().__init__(cost.study, planner.node_bytes)
+        self._planner, self._cost, self._on_gpu = planner, cost, on_gpu
+        self._fits: set[int] = set()
+        self.trained_tokens = self.probe_seconds = 0.0
+
+    def fine_tune(self, plan: TuningPlan) -> Model:
+        cost, storage, schedule = self._cost, self._planner.storage, plan.schedule
+        cost.dtype = plan.base.dtype
+        if plan.is_stored(storage):
+            return plan.result(storage, "").model
+        cost.steps += schedule.steps
+        self.trained_tokens += (
+            schedule.steps * schedule.batch * fmean(len(p.tokens) for p in plan.rows)
+        )
+        if schedule.method == "full":
+            in_float32 = 4 * parameter_count(plan.base.checkpoint)
             cost.disk_bytes += in_float32
             # Gradients, AdamW's two moments, and any master weights.
-            cost.gpu_bytes += (3 + has_master_weights(tuning.schedule, on_gpu)) * in_float32
-        return replace(tuning.base, tuning=Tuning(tuning.schedule.method, "", tuning.key))
+            copies = 3 + has_master_weights(schedule, self._on_gpu.in_training())
+            cost.gpu_bytes += copies * in_float32
+        return super().fine_tune(plan)
 
-    def _extract(self, cost: Cost, request: Extract, plan: ExtractionPlan, model: Model) -> None:
-        key = model.key
-        index, answers = self._index(key), self._answers(key)
+    def probe(self, request: ProbeLayer[Any], model: Model) -> None:
+        super().probe(request, model)
+        cost, width = self._cost, model.checkpoint.width
+        self._fits.update(_fit_hashes(request))
+        cost.probes = len(self._fits)
+        cost.probe_ram_bytes = max(cost.probe_ram_bytes, ProbeMemory.of(request, width).expected)
+        self.probe_seconds += probe_seconds(request, width)
+
+    def extract(self, request: Extract, plan: ExtractionPlan, model: Model) -> None:
+        cost, key = self._cost, model.key
+        index, answers = self._planner.index(key), self._planner.answers(key)
         tasks = list(plan.tasks(index, answers))
         missing, tokens = sum(task.vectors for task in tasks), sum(task.nodes for task in tasks)
         if _is_padded(model):

@@ -29,6 +29,8 @@ class ResolvedModel:
     tuning: Tuning | None = None
     check_encodings: list[Encoding] = field(default_factory=list)
     """A few of its studies' prompts, on which a fast path would most likely go wrong."""
+    tokens: int = 0
+    """Of the prompts of the study that it was checked against."""
 
     @classmethod
     def of(cls, settings: ModelSettings, planning: bool = False) -> Self:
@@ -108,7 +110,7 @@ def resolve_models(
         models = []
         for resolved in entry.models:
             caching, tokens = resolved.validate_prompts(entry.study, is_helper=False)
-            models.append(caching if room > 0 else resolved)
+            models.append(replace(caching if room > 0 else resolved, tokens=tokens))
             room -= tokens
         for helper in entry.helpers:
             helper.validate_prompts(entry.study, is_helper=True)

@@ -73,9 +73,11 @@ def run(
     sweep = sweep.model_copy(update={"name": name, "store": str(root)})
     with sigterm_as_ctrl_c(), start_run(sweep, root, address) as (pools, jobs):
         # Not at the top, where Ray would have to wait for torch to be imported.
+        from farm.api.probe_memory import refuse_oversized_probes
         from farm.cluster.jobs import run_studies
 
-        refuse_unreachable(root)
+        refuse_unreachable(root, pools.nodes)
+        refuse_oversized_probes(jobs, pools.nodes.most_memory())
         storage, settings = Storage.create(root), sweep.model_dump_json()
         attempt = partial(run_studies, pools, storage, sweep.name, settings, jobs, study_sql)
         record = _retry_on_corruption(attempt)

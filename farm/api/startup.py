@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from farm.api.sweep import ModelSettings, Sweep
 from farm.cluster.connection import connected
+from farm.cluster.nodes import Nodes
 from farm.cluster.placement import place
 from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
@@ -39,7 +40,7 @@ def start_run(
         reader.validated.result()
     with rare_collections(), connected(address), open_pools() as pools:
         try:
-            placements = _place_all(sweep)
+            placements = _place_all(sweep, pools.nodes)
         except FarmError:
             reader.result(reader.validated)  # A mistake in the input is told first.
             raise
@@ -83,14 +84,14 @@ class _InputReader:
             self.validated.set_exception(error)
 
 
-def _place_all(sweep: Sweep) -> Placements:
+def _place_all(sweep: Sweep, nodes: Nodes) -> Placements:
     """Places the first job's model first, while no worker has started and free CPUs are known."""
     used = (m for s in sweep.studies for m in sweep.models if s.only is None or m.label in s.only)
     placements: Placements = {}
     for given in [*used, ModelSettings(name="helper")]:
         if (needs := _requirements(given)) not in placements:
             gpus, cpus, replicas = needs
-            placements[needs] = place(given.label, gpus=gpus, cpus=cpus, replicas=replicas)
+            placements[needs] = place(nodes, given.label, gpus=gpus, cpus=cpus, replicas=replicas)
     return placements
 
 
@@ -119,4 +120,5 @@ def _job(
     placement = placements[_requirements(resolved.settings)]
     model = resolved.model(on_gpu=placement.resources.gpus > 0)
     check_prompts = CheckPrompts.of(resolved.check_encodings, model.checkpoint)
-    return StudyJob(study, model, resolved.tokenizer, placement, check_prompts, is_survey)
+    tokenizer, tokens = resolved.tokenizer, resolved.tokens
+    return StudyJob(study, model, tokenizer, placement, check_prompts, is_survey, tokens)

@@ -22,6 +22,7 @@ _LAYERS = "A layer to probe. Default: all."
 _PENALTIES = "An L2 penalty for lr to try."
 _GROUP = "A column of groups. The rows of a group share a split."
 _FILES = "The files to probe: CSV, TSV, JSON, JSON Lines, Parquet, Excel, or hf://..."
+_NODE_GB = "The memory of the largest node. Probes that need more are refused."
 _GPU = "Plan for GPUs or for CPUs. Default: what this machine has."
 
 
@@ -47,13 +48,14 @@ def plan(
     sweep: SweepArgument = None,
     store: StoreOption = None,
     gpu: Annotated[bool | None, typer.Option("--gpu/--cpu", help=_GPU)] = None,
+    node_gb: Annotated[float | None, typer.Option(help=_NODE_GB)] = None,
     output: FormatOption = "table",
 ) -> None:
-    """Show a sweep's tokens, disk, GPU memory and probes, and what is stored. Loads no weights."""
+    """Show a sweep's work, disk, memory and time, and what is stored. Loads no weights."""
     from farm.api.plan import plan, with_total
     from farm.cli.output import print_frame
 
-    costs = plan(sweep, store=store, gpu=gpu)
+    costs = plan(sweep, store=store, gpu=gpu, node_gb=node_gb)
     print_frame(with_total(costs) if output == "table" else costs, output, sizes=True)
 
 

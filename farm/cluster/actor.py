@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from farm.cluster.nodes import require_version
 from farm.util.garbage_collector import freezing_new_objects
 
 if TYPE_CHECKING:
@@ -19,11 +20,15 @@ if TYPE_CHECKING:
     from farm.pipeline.tuning import TuningPlan
     from farm.store.storage import Storage
 
+SECONDS_PER_CALL = 2.0
+"""Of fine-tuning. A call for each step would leave a GPU idle for longer than a step takes."""
+
 
 class ModelActor:
     """Runs a replica. Calls overlap: some shards are laid out, one runs, and others are written."""
 
-    def __init__(self, gpus: int) -> None:
+    def __init__(self, gpus: int, version: str) -> None:
+        require_version(version)
         # Before the imports, or transformers wraps its layers, which costs a second compilation.
         os.environ["USE_HUB_KERNELS"] = "NO"
         with freezing_new_objects():
@@ -53,8 +58,9 @@ class ModelActor:
     def receipt(self, ticket: int) -> "ShardReceipt":
         return self._writes.pop(ticket).result()
 
-    def start_tuning(self, plan: "TuningPlan") -> None:
-        self._replica.start_tuning(plan)
+    def start_tuning(self, plan: "TuningPlan") -> int:
+        return self._replica.start_tuning(plan)
 
-    def train(self) -> int:
-        return self._replica.train()
+    def train(self) -> tuple[int, list[str]]:
+        """Returns the steps that are done, and the replica's notes."""
+        return self._replica.train(SECONDS_PER_CALL), self._replica.notes()

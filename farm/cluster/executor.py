@@ -16,6 +16,7 @@ from farm.cluster.workers import RayWorker
 from farm.models.model import Model
 from farm.pipeline.driver import StudyJob
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
+from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tuned
@@ -59,8 +60,7 @@ class RequestExecutor:
 
         async def launch(task: ShardTask, worker: RayWorker) -> Remainder:
             ticket, notes = await worker.call("launch", task)
-            for note in notes:
-                self._progress.say_once(f"{model.checkpoint.source}: {note}")
+            _pass_on(self._progress, model, notes)
             return partial(record, task, worker, ticket)
 
         async def record(task: ShardTask, worker: RayWorker, ticket: int) -> None:
@@ -92,8 +92,10 @@ class RequestExecutor:
     ) -> Any:
         self._progress.expect("probe", 1)
         plan = partial(LayerTask.plan, request, (await self._cache_of(model)).index)
-        cost = LayerTask.cost(request) * model.checkpoint.width
-        summary, counts = await self._pools.probes.run(writer, plan, cost=cost, priority=priority)
+        cost = probe_seconds(request, model.checkpoint.width)
+        memory = ProbeMemory.of(request, model.checkpoint.width).expected
+        run = partial(self._pools.probes.run, cost=cost, memory=memory, priority=priority)
+        summary, counts = await run(writer, plan)
         self._counts += counts
         self._progress.done("probe", 1)
         return summary
@@ -119,6 +121,11 @@ class RequestExecutor:
         return self._caches[key]
 
 
+def _pass_on(progress: Progress, model: Model, notes: list[str]) -> None:
+    for note in notes:
+        progress.say_once(f"{model.checkpoint.source}: {note}")
+
+
 class _TuningTask:
     """Runs a fine-tune in the model pool. If its worker dies, the next resumes the last save."""
 
@@ -128,15 +135,16 @@ class _TuningTask:
         self._reached = 0
 
     async def __call__(self, worker: RayWorker) -> None:
-        plan, step, before = self._plan, 0, self._reached
+        plan, before = self._plan, self._reached
         # An earlier worker may have died just after its commit.
         if await asyncio.to_thread(plan.is_stored, self._storage):
             return
         try:
-            await worker.call("start_tuning", plan)
+            step = await worker.call("start_tuning", plan)
             while step < plan.schedule.steps:
-                step = await worker.call("train")
-                self.steps_taken += 1
+                earlier, (step, notes) = step, await worker.call("train")
+                _pass_on(self._progress, plan.base, notes)
+                self.steps_taken += step - earlier
                 self._progress.done("fine-tune", max(0, step - self._reached))
                 self._reached = max(step, self._reached)
         except WorkerDiedError as error:

@@ -12,6 +12,7 @@ import ray
 
 from farm.cluster.executor import RequestExecutor
 from farm.cluster.model_pool import Hold
+from farm.cluster.placement import capacity
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Priority
 from farm.errors import FarmError, first_error, first_line
@@ -24,6 +25,8 @@ from farm.store.storage import Storage
 
 # Enough to keep GPUs and CPUs both busy, while the plans in the driver's memory stay few.
 JOBS_AT_ONCE = 4
+# How soon a node that joins lets more jobs start.
+SECONDS_BETWEEN_COUNTS = 1
 
 
 def run_studies(
@@ -61,22 +64,32 @@ class _JobScheduler:
     def __init__(self, executor: RequestExecutor, pools: Pools, jobs: Sequence[StudyJob]) -> None:
         self._executor, self._models, self._unstarted = executor, pools.models, len(jobs)
         self._models.expects_more = True
-        # A fine-tune takes one replica's resources, so a large cluster needs as many jobs.
-        replicas = max(job.placement.replicas for job in jobs)
-        self._job_slots = asyncio.Semaphore(max(JOBS_AT_ONCE, 2 * replicas))
+        self._nodes, self._running = pools.nodes, 0
+        self._queue, self._has_ended = asyncio.Lock(), asyncio.Event()
 
     @asynccontextmanager
     async def admit(self, job: StudyJob) -> AsyncIterator[ServeRound]:
         """Waits until the job may start, and keeps a replica of its model for it."""
-        async with self._job_slots:
-            self._unstarted -= 1
-            self._models.expects_more = self._unstarted > 0
-            hold = Hold(self._models)
+        async with self._queue:
+            while self._running >= self._most_jobs(job):
+                self._has_ended.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_ended.wait(), SECONDS_BETWEEN_COUNTS)
+        self._running, self._unstarted = self._running + 1, self._unstarted - 1
+        self._models.expects_more = self._unstarted > 0
+        hold = Hold(self._models)
+        try:
             hold.keep(job.first_model, job.placement)
-            try:
-                yield partial(self._serve_round, hold)
-            finally:
-                hold.release()
+            yield partial(self._serve_round, hold)
+        finally:
+            hold.release()
+            self._running -= 1
+            self._has_ended.set()
+
+    def _most_jobs(self, job: StudyJob) -> int:
+        """A fine-tune takes one replica. Twice what the nodes hold shows an autoscaler demand."""
+        room = capacity(self._nodes.live().values(), job.placement.resources)
+        return max(JOBS_AT_ONCE, 2 * room)
 
     async def _serve_round(
         self, hold: Hold, job: StudyJob, requests: Sequence[Request[Any]], new_part: NewPart

@@ -36,6 +36,10 @@ class WorkerDiedError(Exception):
     """Whether the task that it ended had got further than before."""
 
 
+class NodeLeftOutError(Exception):
+    """A worker was placed on a node that cannot be used, and that no later worker will get."""
+
+
 @dataclass(frozen=True)
 class ReplicaSpec:
     """What a request runs on. `role` names the worker in messages."""
@@ -294,6 +298,8 @@ class ModelPool(Generic[AnyWorker]):
             await slot.worker.ready()
             slot.is_ready = True
             self._set_idle(slot)
+        except NodeLeftOutError:
+            self._stop(slot)
         except Exception as error:
             self._stop(slot)
             for request in (r for r in before if r.resources == slot.resources):

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import ray
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from farm.cluster.model_pool import ModelPool
+from farm.cluster.nodes import Nodes
 from farm.cluster.probe_pool import ProbePool
 from farm.cluster.progress import Progress
 from farm.cluster.workers import RayWorker
@@ -18,8 +20,12 @@ from farm.pipeline.resources import Placement
 class Pools:
     def __init__(self, portal: BlockingPortal, progress: Progress) -> None:
         self.portal, self.progress = portal, progress
-        self.probes = ProbePool()
-        start = partial(RayWorker, probes=self.probes, cpus_by_node=Counter[str]())
+        self.nodes = Nodes(progress.say)
+        self.nodes.check_new(skipped=ray.get_runtime_context().get_node_id())
+        self.probes = ProbePool(self.nodes)
+        start = partial(
+            RayWorker, nodes=self.nodes, probes=self.probes, cpus_by_node=Counter[str]()
+        )
         self.models = ModelPool(start, progress.say)
 
     def start_worker(self, placement: Placement) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from farm.cluster.placement import WORKER_DEATHS
+from farm.cluster.nodes import WORKER_DEATHS, Nodes
 from farm.errors import FarmError
 from farm.store.storage import Root, Storage
 
@@ -21,10 +21,10 @@ def refuse_scratch(store: Root) -> None:
         )
 
 
-def refuse_unreachable(store: Root) -> None:
+def refuse_unreachable(store: Root, cluster: Nodes) -> None:
     """Checks that each node sees a fresh file and can write it. Later nodes are checked at work."""
     here = ray.get_runtime_context().get_node_id() if isinstance(store, Path) else None
-    others = (node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here)
+    others = (node for node in cluster.records() if node["NodeID"] != here)
     nodes = [node for node in others if {"CPU", "GPU"} & node["Resources"].keys()]
     if not nodes:
         return

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from farm.cluster.placement import WORKER_DEATHS, live_nodes
+from farm.cluster.nodes import WORKER_DEATHS, Nodes, installed_version, require_version
 from farm.errors import FarmError, first_line
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # What an autoscaler is shown of a cluster that has no CPUs yet.
 FIRST_TASKS = 16
+# Of a node's memory. A task that needs more waits for it, however urgent.
+SMALL_SHARE = 0.25
 
 Planner = Callable[[], "LayerTask[Any]"]
 
@@ -35,7 +37,8 @@ class Priority(IntEnum):
 
 
 @ray.remote(num_cpus=1, max_retries=2)
-def _probe(writer: "PartWriter", task: "LayerTask[Any]") -> Any:
+def _probe(writer: "PartWriter", task: "LayerTask[Any]", version: str) -> Any:
+    require_version(version)
     import torch
 
     from farm.pipeline.probing import probe_layer
@@ -54,8 +57,9 @@ def _import_fitters() -> None:
 class ProbePool:
     """Queues probe tasks by priority, which Ray's own queue cannot do."""
 
-    def __init__(self) -> None:
-        self._waiting: list[tuple[Priority, int, int, asyncio.Future[None]]] = []
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._waiting: list[tuple[Priority, float, int, asyncio.Future[None]]] = []
         self._numbers = count()
         self._running = self._lent = self._pauses = 0
         self._is_dispatch_due = False
@@ -64,27 +68,41 @@ class ProbePool:
 
     def warm_up(self) -> None:
         """Has a worker do its imports ahead of its first task."""
-        _import_fitters.remote()
+        _import_fitters.options(label_selector=self._nodes.selector()).remote()
 
     async def run(
-        self, writer: "PartWriter", plan: Planner, *, cost: int, priority: Priority
+        self, writer: "PartWriter", plan: Planner, *, cost: float, memory: int, priority: Priority
     ) -> tuple[Any, "Counts"]:
         """Runs a task. `plan` is called only once it may start, and away from the event loop."""
-        options = _oversubscribing() if priority == Priority.NOW else {}
 
         def send() -> Any:
-            return _probe.options(**options).remote(writer, plan())
+            options = self._options(memory, priority)
+            return _probe.options(**options).remote(writer, plan(), installed_version())
 
         admitted = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, (priority, -cost, next(self._numbers), admitted))
         self._dispatch_soon()
-        sent = None
         try:
             await admitted
-            sent = self._sender.submit(send)
+            while True:
+                left_out = len(self._nodes.left_out)
+                try:
+                    return await self._attempt(send)
+                except (ray.exceptions.RayTaskError, ray.exceptions.RaySystemError) as error:
+                    if not isinstance(getattr(error, "cause", None), FarmError):
+                        await asyncio.to_thread(self._nodes.check_new)
+                    if len(self._nodes.left_out) == left_out:
+                        raise
+        finally:
+            self._running -= not admitted.cancelled()
+            self._dispatch_soon()
+
+    async def _attempt(self, send: Callable[[], Any]) -> tuple[Any, "Counts"]:
+        sent = self._sender.submit(send)
+        try:
             result: tuple[Any, Counts] = await (await asyncio.wrap_future(sent))
         except asyncio.CancelledError:
-            if sent and not sent.cancel() and not sent.exception():
+            if not sent.cancel() and not sent.exception():
                 ray.cancel(sent.result(), force=True)
             raise
         except WORKER_DEATHS as error:
@@ -92,10 +110,17 @@ class ProbePool:
                 f"A probe worker died each time ({first_line(error)}). "
                 "Check its memory; a new run keeps what is finished."
             ) from error
-        finally:
-            self._running -= not admitted.cancelled()
-            self._dispatch_soon()
         return result
+
+    def _options(self, memory: int, priority: Priority) -> dict[str, Any]:
+        selector, most = self._nodes.selector(), self._nodes.most_memory() or 0
+        name, node = max(self._nodes.live().items(), key=lambda item: item[1].cpus)
+        if priority == Priority.NOW and node.cpus and memory <= SMALL_SHARE * most:
+            # It reserves nothing, on the node that has the most CPUs.
+            where = NodeAffinitySchedulingStrategy(name, soft=True)
+            return {"num_cpus": 0, "scheduling_strategy": where}
+        # What may need more than any node has gets the whole of the largest.
+        return {"memory": min(memory, most), "label_selector": selector}
 
     @contextmanager
     def lending(self, cpus: int) -> Iterator[None]:
@@ -125,7 +150,7 @@ class ProbePool:
 
     def _dispatch(self) -> None:
         self._is_dispatch_due = False
-        cpus = sum(node.cpus for node in live_nodes().values())
+        cpus = sum(node.cpus for node in self._nodes.live().values())
         # Twice as many as can run, so that no CPU waits for the driver and an autoscaler sees them.
         limit = 0 if self._pauses else 2 * (cpus - self._lent) if cpus else FIRST_TASKS
         while self._waiting and (self._running < limit or self._waiting[0][0] == Priority.NOW):
@@ -133,10 +158,3 @@ class ProbePool:
             if not admitted.cancelled():
                 self._running += 1
                 admitted.set_result(None)
-
-
-def _oversubscribing() -> dict[str, Any]:
-    """Returns options under which a task reserves no CPU, on the node that has the most."""
-    name, node = max(live_nodes().items(), key=lambda item: item[1].cpus)
-    where = NodeAffinitySchedulingStrategy(name, soft=True)
-    return {"num_cpus": 0, "scheduling_strategy": where} if node.cpus else {}

@@ -15,22 +15,24 @@ from ray.util import scheduling_strategies as strategies
 from ray.util.placement_group import PlacementGroup
 
 from farm.cluster.actor import ModelActor
-from farm.cluster.model_pool import ReplicaSpec, WorkerDiedError
-from farm.cluster.placement import WORKER_DEATHS, live_nodes
+from farm.cluster.model_pool import NodeLeftOutError, ReplicaSpec, WorkerDiedError
+from farm.cluster.nodes import NODE_LABEL, WORKER_DEATHS, Nodes, installed_version
 from farm.cluster.probe_pool import ProbePool
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
 from farm.pipeline.resources import Resources
 
-NODE_LABEL = "ray.io/node-id"
 # Well above the shards that a replica has under way.
 CALLS_AT_ONCE = 64
 
 
 class RayWorker:
-    def __init__(self, resources: Resources, probes: ProbePool, cpus_by_node: Counter[str]) -> None:
+    def __init__(
+        self, resources: Resources, nodes: Nodes, probes: ProbePool, cpus_by_node: Counter[str]
+    ) -> None:
         """Starts an actor. `cpus_by_node` counts the CPUs of the pool's workers with no GPU."""
         self._resources, self._probes, self._cpus_by_node = resources, probes, cpus_by_node
+        self._nodes, self._left_out_before = nodes, len(nodes.left_out)
         self._exit_stack = ExitStack()
         self._actor = asyncio.create_task(self._start())
         self._exit_stack.callback(self._actor.cancel)
@@ -56,12 +58,19 @@ class RayWorker:
         self._actor.add_done_callback(send)
 
     async def ready(self) -> None:
-        self._node = await self.call("node")
+        try:
+            self._node = await self.call("node")
+        except WorkerDiedError as error:
+            if not self._node:
+                await asyncio.to_thread(self._nodes.check_new)
+                if len(self._nodes.left_out) > self._left_out_before:
+                    raise NodeLeftOutError from error
+            raise
 
     async def open(self, spec: ReplicaSpec) -> tuple[int, str]:
         cores = spec.placement.cpus
         if not cores:
-            gpus, cpus = live_nodes().get(self._node, self._resources)
+            gpus, cpus = self._nodes.live().get(self._node, self._resources)
             cores = max(1, cpus * self._resources.gpus // gpus)
         loads, device = await self.call("open", spec.storage, spec.model, spec.check_prompts, cores)
         return loads, device
@@ -75,16 +84,18 @@ class RayWorker:
     async def _start(self) -> Any:
         gpus = self._resources.gpus
         strategy: Any = None
+        selector = self._nodes.selector()
         if gpus > 1:
             # Several GPUs are reserved as one, on one node.
-            group = _reserve(self._exit_stack, {"GPU": gpus})
+            group = _reserve(self._exit_stack, {"GPU": gpus}, selector)
             strategy = strategies.PlacementGroupSchedulingStrategy(group)
         elif not gpus:
             node = await self._find_node()
             strategy = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         options = {"max_concurrency": CALLS_AT_ONCE, "scheduling_strategy": strategy}
+        options |= {} if strategy else {"label_selector": selector}
         actor_class = ray.remote(ModelActor).options(num_cpus=0, num_gpus=gpus, **options)
-        actor: Any = actor_class.remote(gpus)
+        actor: Any = actor_class.remote(gpus, installed_version())
         self._exit_stack.callback(ray.kill, actor)
         return actor
 
@@ -93,13 +104,13 @@ class RayWorker:
         cpus, cpus_by_node = self._resources.cpus, self._cpus_by_node
 
         def full_nodes() -> list[str]:
-            nodes = live_nodes().items()
+            nodes = self._nodes.live().items()
             return [name for name, node in nodes if cpus_by_node[name] + cpus > node.cpus]
 
         while True:
             with ExitStack() as reserved:
                 avoided = full_nodes()
-                group = _reserve(reserved, {"CPU": cpus}, avoided and f"!in({','.join(avoided)})")
+                group = _reserve(reserved, {"CPU": cpus}, self._nodes.selector(avoided))
                 while not await _is_granted(group) and full_nodes() == avoided:
                     pass
                 for node in ray.util.placement_group_table(group)["bundles_to_node_id"].values():
@@ -113,15 +124,17 @@ class RayWorker:
         with ExitStack() as reserved:
             reserved.enter_context(self._probes.lending(cpus))
             with self._probes.paused():
-                group = _reserve(reserved, {"CPU": cpus}, self._node)
+                group = _reserve(reserved, {"CPU": cpus}, {NODE_LABEL: self._node})
                 while not await _is_granted(group):
                     await self.ready()  # Its node may have gone.
             yield
 
 
-def _reserve(owner: ExitStack, resources: dict[str, float], nodes: Any = None) -> PlacementGroup:
+def _reserve(
+    owner: ExitStack, resources: dict[str, float], nodes: dict[str, str]
+) -> PlacementGroup:
     """Asks for resources on one of the selected nodes, until `owner` closes."""
-    selector = [{NODE_LABEL: nodes}] if nodes else None
+    selector = [nodes] if nodes else None
     group: PlacementGroup = ray.util.placement_group([resources], bundle_label_selector=selector)
     owner.callback(ray.util.remove_placement_group, group)
     return group

@@ -15,6 +15,7 @@ from farm.models.tokens import Tokenizer
 from farm.pipeline.resources import Placement
 from farm.pipeline.run_tables import Reads, model_tables, study_tables
 from farm.requests import Extract, Extracted, Request, Rounds, Scope, Study, Tables, Tuned
+from farm.store.merge import merge_parts
 from farm.store.runs import Run
 from farm.store.shards import Index
 from farm.store.storage import Storage
@@ -32,6 +33,8 @@ class StudyJob:
     check_prompts: CheckPrompts
     is_survey: bool = False
     """Whether the model is one of the study's helpers."""
+    tokens: int = 0
+    """Of all of the study's prompts."""
 
     @property
     def first_model(self) -> Model:
@@ -73,7 +76,8 @@ class Driver:
 
         running = (self._run_job(job) for job in jobs if not job.is_survey)
         await _together([*running, asyncio.to_thread(commit_studies)])
-        self._part().write(model_tables(list(self._models.values())))
+        await asyncio.to_thread(self._part().write, model_tables(list(self._models.values())))
+        await asyncio.to_thread(merge_parts, self.storage, self.record.run)
 
     async def _run_job(self, job: StudyJob) -> None:
         scope = self._scope(job.study)

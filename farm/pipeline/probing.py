@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Generic, Self
 
+import polars as pl
 import torch
 
 from farm.pipeline.fit_keys import fit_key
@@ -31,13 +32,6 @@ class LayerTask(Generic[Summary]):
     fits: Mapping[str, Mapping[Any, Fit]]
     """By the key of their input, then by name."""
     score: Callable[[Layer], tuple[Tables, Summary]]
-
-    @staticmethod
-    def cost(request: ProbeLayer[Any]) -> int:
-        """Counts the rows that it reads and fits on, as a guess at how long it takes."""
-        sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
-        fitted = (len(fit.labels) * len(fit.sides) for fit in request.fits.values())
-        return sum(sizes.values()) + sum(fitted)
 
     @classmethod
     def plan(cls, request: ProbeLayer[Summary], index: Index) -> Self:
@@ -78,7 +72,7 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
             write_fits(storage, input_key, fresh)
     sides = {name: fit.sides for fits in task.fits.values() for name, fit in fits.items()}
     tables, summary = task.score(Layer(task.layer, slices, fitted, sides))
-    writer.write(tables)
+    writer.write({**tables, "fit_inputs": pl.DataFrame({"input_key": list(task.fits)})})
     return summary, counts
 
 

@@ -1,6 +1,7 @@
 """Runs studies that a test has written itself."""
 
 from farm.cluster.jobs import run_studies
+from farm.cluster.nodes import Nodes
 from farm.cluster.placement import place
 from farm.cluster.pools import open_pools
 from farm.models.checkpoints import find_checkpoint
@@ -13,7 +14,7 @@ from farm.store.storage import Storage
 
 def run_together(studies, model_folder, store):
     model = Model("m", find_checkpoint(str(model_folder)), "float32")
-    placement = place("m", gpus=None, cpus=None, replicas=None)
+    placement = place(Nodes(), "m", gpus=None, cpus=None, replicas=None)
     tokenizer = Tokenizer(model.checkpoint)
     check_prompts = CheckPrompts.of(tokenizer.encode(studies[0].prompts), model.checkpoint)
     jobs = [StudyJob(study, model, tokenizer, placement, check_prompts) for study in studies]

@@ -8,6 +8,7 @@ import pytest
 
 import farm
 from farm.cluster.connection import embedded
+from farm.cluster.nodes import Nodes
 from farm.cluster.placement import place
 from farm.models.edits import Edit
 from farm.pipeline.resources import Placement, Resources
@@ -28,7 +29,7 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
     more = study | {"name": "more", "samples": 80}
     sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder, twin, other], study, more)
     with embedded(num_cpus=2, num_gpus=1):
-        assert place("m", gpus=None, cpus=None, replicas=None) == Placement(
+        assert place(Nodes(), "m", gpus=None, cpus=None, replicas=None) == Placement(
             Resources(1, 0), 0, 0, 1, None
         )
         store = farm.run(sweep, store=tmp_path / "store").store

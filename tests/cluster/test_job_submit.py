@@ -1,15 +1,13 @@
 """Both forms of `ray job submit`, against a real head."""
 
 import os
-import subprocess
-import time
 
-import psutil
 import pytest
 
 import farm
 from farm.cluster.connection import quiet_environment
 from tests import tiny
+from tests.cluster.heads import running, start_head, wait_until
 from tests.helpers import BIN, ROOT, command, free_port, hub_snapshot, write_sweep
 
 
@@ -35,26 +33,10 @@ def head(tmp_path_factory):
         "num-gpus": 0,
         "object-store-memory": 2**28,
     }
-    start = ["start", "--head", "--block", *(f"--{key}={value}" for key, value in options.items())]
-    with (home / "head.log").open("w") as log:
-        process = psutil.Popen(
-            [BIN / "ray", *start],
-            cwd=ROOT,
-            env=os.environ | env,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-        )
-    client = env | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
-    try:
-        while command("ray", "job", "list", env=client).returncode:
-            assert process.poll() is None, (home / "head.log").read_text()
-            time.sleep(1)
+    client, log = env | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}, home / "log"
+    with running(start_head(options), env, log, cwd=ROOT) as process:
+        wait_until(process, log, "ray", "job", "list", env=client)
         yield client
-    finally:
-        processes = [process, *process.children(recursive=True)]
-        process.terminate()
-        for survivor in psutil.wait_procs(processes, timeout=20)[1]:
-            survivor.kill()
 
 
 def submit(head, *arguments):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -15,11 +17,21 @@ import farm
 from farm.cluster.connection import embedded, preparing_quiet_head
 from farm.pipeline import extraction
 from farm.store.storage import Storage
-from tests.helpers import brief_edits, key_counts, tables, write_sweep
+from tests.helpers import ROOT, brief_edits, key_counts, tables, write_sweep
 
 pytestmark = pytest.mark.slowest
 
 NODE = {"num_cpus": 1, "object_store_memory": 2**27}
+IMPORT_FROM_HERE = """
+import os, sys
+from importlib.machinery import PathFinder
+
+class Finder:
+    def find_spec(name, *_):
+        return PathFinder.find_spec(name, [os.path.dirname(__file__)]) if name == "farm" else None
+
+sys.meta_path.insert(0, Finder)
+"""
 VIEWS = ("activations", "probes", "scores", "metrics", "coherence", "interventions")
 
 
@@ -81,7 +93,7 @@ def test_the_model_pool_grows_onto_a_node_that_joins(sweep, tmp_path, capsys, mo
         {"samples": 300, "methods": "lr"},
     )
     with cluster() as nodes:
-        monkeypatch.setattr("farm.api.run.refuse_unreachable", lambda _: nodes.add_node(**NODE))
+        monkeypatch.setattr("farm.api.run.refuse_unreachable", lambda *_: nodes.add_node(**NODE))
         farm.run(more, store=tmp_path / "store")
     assert capsys.readouterr().err.count("Extractor: ") == 2
 
@@ -93,3 +105,32 @@ def test_a_node_that_cannot_reach_the_store_is_refused_before_any_compute(sweep,
         with pytest.raises(farm.FarmError, match=r"^On .*credentials"):
             farm.run(sweep, store=f"{bucket}/unreachable")
     assert Storage(f"{bucket}/unreachable").walk() == []
+
+
+@pytest.mark.parametrize("is_missing", [False, True], ids=["another version", "missing"])
+@pytest.mark.parametrize("joins_late", [False, True], ids=["at the start", "later"])
+def test_a_node_without_the_drivers_version_is_left_out_by_name(
+    tmp_path, model_folder, capsys, monkeypatch, is_missing, joins_late
+):
+    package = shutil.copytree(ROOT / "farm", tmp_path / "other/farm")
+    with (package / "__init__.py").open("a") as file:
+        file.write("raise ModuleNotFoundError('farm')" if is_missing else "# A later release.")
+    sweep = write_sweep(tmp_path / "s.yaml", [{"name": model_folder, "cpus": 1}], {"methods": "lr"})
+    # Workers otherwise look for modules where the driver does, which on one machine is the same.
+    (tmp_path / "other/sitecustomize.py").write_text(IMPORT_FROM_HERE)
+
+    def add_node(*_):
+        with patch.dict(os.environ, PYTHONPATH=str(package.parent)):
+            nodes.add_node(**NODE | {"num_cpus": 2})
+        nodes.wait_for_nodes()
+
+    with cluster() as nodes:
+        if joins_late:
+            monkeypatch.setattr("farm.api.run.refuse_unreachable", add_node)
+        else:
+            add_node()
+        record = farm.run(sweep, store=tmp_path / "store").record
+    assert record.status == "finished"
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "left out" in line)
+    assert line.startswith(f"Node {socket.gethostname()} (")
+    assert ("it lacks that version" if is_missing else "it has 0.") in line

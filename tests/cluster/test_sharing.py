@@ -11,6 +11,7 @@ import ray
 
 import farm
 from farm.cluster.connection import embedded
+from farm.cluster.nodes import Nodes
 from farm.cluster.placement import place
 from farm.store.storage import Storage
 from tests import s3, tiny
@@ -86,10 +87,10 @@ def test_another_store_at_the_same_path_is_not_taken_for_the_drivers(tmp_path):
 
 def test_nodes_that_an_autoscaler_can_add_count_as_present(monkeypatch, tmp_path):
     with pytest.raises(farm.FarmError, match="no node has more than 2"):
-        place("m", gpus=4, cpus=None, replicas=None)
+        place(Nodes(), "m", gpus=4, cpus=None, replicas=None)
     shutil.copy(ROOT / "cluster.yaml", tmp_path / "ray_bootstrap_config.yaml")
     monkeypatch.setenv("HOME", str(tmp_path))
-    placement = place("m", gpus=4, cpus=None, replicas=None)
+    placement = place(Nodes(), "m", gpus=4, cpus=None, replicas=None)
     assert (placement.resources.gpus, placement.replicas, placement.most_replicas) == (4, 0, None)
 
 
