@@ -10,6 +10,7 @@ from benchmarks import (
     fitting,
     long_text,
     main_job,
+    many_rows,
     simulated,
     sizes,
     start_up,
@@ -27,6 +28,7 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "fitting": fitting.main,
     "ray": sweeps.against_no_ray,
     "scaling": sweeps.ten_times,
+    "rows": many_rows.main,
     "store": sizes.bytes_per_value,
     "pool": sizes.pool_memory,
 }
@@ -46,6 +48,7 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--layers", type=int, default=3, help="to fit; a 7B model has 32")
+    parser.add_argument("--rows", type=int, nargs="*", default=[10**5, 10**6], help="to probe")
     peers = list(extraction.PEERS)
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="default: all")
     sweep = Path(__file__).with_name("two-models.yaml")

@@ -25,8 +25,8 @@ from farm.pipeline.resources import Placement, Resources
 from farm.requests import Extract
 from farm.store import Store
 from farm.store.caches import read_answers
+from farm.store.index import Index
 from farm.store.runs import Counts, Run
-from farm.store.shards import Index
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 

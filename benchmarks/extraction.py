@@ -30,7 +30,8 @@ from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.replica import Replica
 from farm.prompts import LAST, Prompt
 from farm.requests import Extract
-from farm.store.shards import Index, read_vectors
+from farm.store.index import Index
+from farm.store.shards import read_vectors
 from farm.store.storage import Storage
 from farm.util.onednn import linear, prepacked_matmul
 

@@ -19,7 +19,8 @@ from farm.probes.ccs import Consistency
 from farm.probes.centred_pairs import centre
 from farm.probes.descent import Objective, descend, random_starts
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
-from farm.store.shards import Index, write_shard
+from farm.store.index import Index
+from farm.store.shards import write_shard
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 from farm.studies.quirky.recipe import SINGLE, QuirkyFitter
@@ -187,7 +188,7 @@ def main(options: Options) -> None:
         starts = {number: hashing.seed(next(iter(task.fits))) for number, task in tasks.items()}
         compare(
             f"All 11 methods, on each of {len(layers)} stored layers, against a plain loop",
-            lambda n: probe_layer(PartWriter(storage, {}, ""), tasks[n])[0],
+            lambda n: probe_layer(PartWriter(storage, {"run": "r"}, "0"), tasks[n])[0],
             lambda n: plain_loop(Path(scratch, "store", shard.name), n, starts[n]),
             layers,
         )

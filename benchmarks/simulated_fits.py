@@ -35,14 +35,16 @@ def wait_for_all(folder: Path, count: int) -> None:
         time.sleep(0.5)
 
 
-def probe(_writer: PartWriter, task: LayerTask[Any], _version: str) -> tuple[Any, Counts]:
+def probe(
+    _writer: PartWriter, task: LayerTask[Any], score: Any, _version: str
+) -> tuple[Any, Counts]:
     start, names = time.time(), [name for fits in task.fits.values() for name in fits]
     summary: Any = None
-    if isinstance(task.score, DirectionFinder):
-        noise, names = np.random.default_rng(0), [*names, *task.score.controls]
+    if isinstance(score, DirectionFinder):
+        noise, names = np.random.default_rng(0), [*names, *score.controls]
         summary = {name: noise.standard_normal(WIDTH, np.float32) for name in names}
         kind, seconds = "the one fit", float(ONE_FIT_SECONDS)
-    elif isinstance(task.score, LayerScorer):
+    elif isinstance(score, LayerScorer):
         is_long = any("stability" in name for name in names)
         kind, seconds = "fits", STABILITY_LAYER_SECONDS if is_long else LAYER_SECONDS
         summary = LayerSummary([], {})

@@ -16,7 +16,8 @@ from farm.models.network import best_device, load_network
 from farm.models.passes import Outputs
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.requests import Extract, Scope
-from farm.store.shards import Index, read_vectors
+from farm.store.index import Index
+from farm.store.shards import read_vectors
 from farm.store.storage import Storage
 
 STUDY = {"kind": "truth-judgment", "dataset": "geography", "intervene": False}

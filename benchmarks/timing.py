@@ -21,6 +21,7 @@ class Options:
     layers: int
     peers: Sequence[str]
     sweep: Path
+    rows: Sequence[int]
 
 
 @dataclass(frozen=True)

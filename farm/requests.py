@@ -12,17 +12,20 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from farm.errors import FarmError
 from farm.models.edits import Edit
 from farm.models.model import Model, Schedule
 from farm.probes.probe import Candidate, Fitter, Vectors
+from farm.prompt_table import columns_of, frame_in_chunks
 from farm.prompts import Position, Prompt
 from farm.util.hashing import digest
 
 Result = TypeVar("Result", covariant=True)
 Summary = TypeVar("Summary")
+
+PROMPT_KEY = ("dataset", "example_id", "variant", "side")
 
 Tables = Mapping[str, pl.DataFrame]
 """Rows for stored tables, by name. The pipeline adds the sweep, run, study and model."""
@@ -45,34 +48,41 @@ def ask(*requests: Request[Result]) -> Rounds[list[Result]]:
     return (yield requests)
 
 
-@dataclass(frozen=True)
 class Slice:
     """The addresses of stored vectors, one for each row."""
 
-    keys: tuple[str, ...]
+    def __init__(self, keys: pl.Series | Sequence[str]) -> None:
+        self.keys = pl.Series("key", keys, None if len(keys) else pl.String)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Slice) and self.keys.equals(other.keys)
+
+    def __hash__(self) -> int:
+        return hash(self.keys.hash().to_numpy().tobytes())
 
     def take(self, rows: Iterable[int]) -> Self:
-        return type(self)(tuple(map(self.keys.__getitem__, rows)))
+        indices = rows if isinstance(rows, np.ndarray) else np.fromiter(rows, int)
+        return type(self)(self.keys.gather(indices))
 
     def group_by(self, names: Iterable[Hashable]) -> dict[Any, Self]:
         """Splits it into a slice for each name, given the name of every row."""
-        keys = defaultdict(list)
-        for name, key in zip(names, self.keys, strict=True):
-            keys[name].append(key)
-        return {name: type(self)(tuple(group)) for name, group in keys.items()}
+        rows = defaultdict(list)
+        for name, row in zip(names, range(len(self.keys)), strict=True):
+            rows[name].append(row)
+        return {name: self.take(group) for name, group in rows.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class Extracted:
     vectors: Mapping[str, Slice]
     """By position, with a row for each prompt, or for each of its tokens if all are read."""
-    rows: Mapping[str, Sequence[int]]
+    rows: Mapping[str, Int[np.ndarray, " row"]]
     """By position, the prompt of each row."""
     log_odds: Float[np.ndarray, " contrast"]
     """For each contrast, the first answer's log-probability less the second's."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Contrast:
     """Two prompts, by their index, that differ in the answer that a named span holds."""
 
@@ -85,7 +95,8 @@ class Contrast:
     @classmethod
     def between_sides(cls, prompts: Sequence[Prompt], span: str, whole: bool = True) -> list[Self]:
         """Contrasts each pos prompt with its neg prompt. Both sides must be in the same order."""
-        pos, neg = ([n for n, p in enumerate(prompts) if p.side == side] for side in ("pos", "neg"))
+        sides = columns_of(prompts, "side")["side"]
+        pos, neg = ((sides == side).arg_true().to_list() for side in ("pos", "neg"))
         return [cls(first, second, span, whole) for first, second in zip(pos, neg, strict=True)]
 
 
@@ -168,7 +179,12 @@ class Scope:
     study: str
 
     def prompt_id(self, prompt: Prompt) -> str:
-        return self._id(prompt.dataset, prompt.example_id, prompt.variant, prompt.side)
+        return self._id(*(getattr(prompt, name) for name in PROMPT_KEY))
+
+    def with_prompt_ids(self, prompts: pl.DataFrame) -> pl.DataFrame:
+        """Adds `prompt_id` to a table that has the columns of `PROMPT_KEY`."""
+        ids = ([self._id(*key)] for key in prompts.select(PROMPT_KEY).iter_rows())
+        return prompts.hstack(frame_in_chunks(ids, {"prompt_id": pl.String}))
 
     def naming(
         self,

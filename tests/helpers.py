@@ -23,7 +23,8 @@ from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.prompts import LAST, Prompt, Span
 from farm.requests import Extract
 from farm.store.caches import read_answers
-from farm.store.shards import Index, read_vectors
+from farm.store.index import Index
+from farm.store.shards import read_vectors
 from farm.store.storage import Storage
 
 ROOT = Path(__file__).parents[1]

@@ -26,8 +26,9 @@ from farm.pipeline import extraction
 from farm.pipeline.run_tables import Reads
 from farm.prompts import LAST, Span
 from farm.requests import Extract, Scope
+from farm.store.index import Index
 from farm.store.runs import Counts, Run
-from farm.store.shards import Index, read_vectors, write_shard
+from farm.store.shards import read_vectors, write_shard
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 from tests import literal, tiny

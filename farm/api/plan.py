@@ -24,7 +24,8 @@ from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.tuning import TuningPlan, has_master_weights
 from farm.requests import Extract, ProbeLayer, Scope, Study
 from farm.store.caches import read_answers
-from farm.store.shards import Index, Shard
+from farm.store.index import Index
+from farm.store.shards import Shard
 from farm.store.storage import MARKER, Storage, store_path
 
 # After compression. A mean over tokens has all the digits of a float32.

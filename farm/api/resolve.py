@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 from typing import Self
 
 from farm.api.sweep import ModelSettings, Sweep
@@ -12,11 +13,15 @@ from farm.models.checkpoints import find_checkpoint, find_tuning
 from farm.models.model import Checkpoint, Model, Tuning
 from farm.models.precision import default_dtypes
 from farm.models.reference import pick_check_prompts
-from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer, answer_spans
+from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer
+from farm.pipeline.contrasts import AnswerFinder
 from farm.requests import Study
+from farm.util.chunks import in_chunks
 
-# Tokens from the check of the input are kept for the run, until they take about 700 MB.
-MAX_CACHED_TOKENS = 2**24
+# Tokens from the check of the input are kept for the run, until they take about 300 MB.
+MAX_CACHED_TOKENS = 2**23
+PROMPT_TOKENS = 50
+"""A cached prompt takes the memory of so many tokens, beside its own."""
 
 
 @dataclass(frozen=True)
@@ -57,17 +62,24 @@ class ResolvedModel:
             tokenizer = Tokenizer(self.checkpoint, tuning, truncate=settings.truncate)
         return replace(self, settings=settings, tokenizer=tokenizer, tuning=tuning)
 
-    def validate_prompts(self, study: Study, *, is_helper: bool) -> tuple[Self, int]:
-        """Checks the study's prompts. Returns a copy that caches them, and their token count."""
-        tokenizer = self.tokenizer.with_cache()
+    def validate_prompts(self, study: Study, *, is_helper: bool = False, room: int = 0) -> Self:
+        """Checks the study's prompts. Returns a copy that has them cached, if they fit `room`."""
         if not is_helper:
             study.check(self.settings.label, self.checkpoint.layers)
-        encodings = tokenizer.encode(study.prompts)
-        for pair in () if is_helper else study.contrasts:
-            answer_spans(encodings[pair.first], encodings[pair.second], pair.span, pair.whole)
-        encodings += tokenizer.encode(study.other_prompts)
-        self.check_encodings[:] = pick_check_prompts([*self.check_encodings, *encodings])
-        return replace(self, tokenizer=tokenizer), sum(len(e.tokens) for e in encodings)
+        finder = AnswerFinder(() if is_helper else study.contrasts, len(study.prompts))
+        room -= PROMPT_TOKENS * (len(study.prompts) + len(study.other_prompts))
+        tokenizer, tokens = self.tokenizer.with_cache() if room > 0 else self.tokenizer, 0
+        encodings = chain(tokenizer.stream(study.prompts), tokenizer.stream(study.other_prompts))
+        for chunk in in_chunks(enumerate(encodings)):
+            for number, encoding in chunk:
+                tokens += len(encoding.tokens)
+                if number < len(study.prompts):
+                    list(finder.add(number, encoding))
+            picked = pick_check_prompts([*self.check_encodings, *(e for _, e in chunk)])
+            self.check_encodings[:] = picked
+            if tokens > room:
+                tokenizer.drop_cache()
+        return replace(self, tokenizer=tokenizer, tokens=tokens)
 
     def model(self, *, on_gpu: bool) -> Model:
         settings, checkpoint, backend = self.settings, self.checkpoint, self.settings.backend
@@ -109,9 +121,8 @@ def resolve_models(
     for entry in studies:
         models = []
         for resolved in entry.models:
-            caching, tokens = resolved.validate_prompts(entry.study, is_helper=False)
-            models.append(replace(caching if room > 0 else resolved, tokens=tokens))
-            room -= tokens
+            models.append(checked := resolved.validate_prompts(entry.study, room=room))
+            room -= checked.tokens + PROMPT_TOKENS * len(entry.study.prompts)
         for helper in entry.helpers:
             helper.validate_prompts(entry.study, is_helper=True)
         validated.append(replace(entry, models=models))

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from farm.cluster.model_pool import Remainder, ReplicaSpec, WorkerDiedError
 from farm.cluster.pools import Pools
-from farm.cluster.probe_pool import Priority
+from farm.cluster.probe_pool import Priority, Scorers
 from farm.cluster.progress import Progress, Stage
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
@@ -22,8 +22,8 @@ from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tuned
 from farm.store import leases
 from farm.store.caches import read_answers
+from farm.store.index import Index
 from farm.store.runs import Counts
-from farm.store.shards import Index
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 
@@ -85,17 +85,22 @@ class RequestExecutor:
                 self._pools.probes.warm_up()
             spec = ReplicaSpec(role, self._storage, model, job.check_prompts, placement)
             await self._pools.models.run(spec, [partial(launch, task) for task in tasks])
-        return plan.result(cache.log_probs)
+        return await asyncio.to_thread(plan.result, cache.log_probs)
 
     async def probe(
-        self, model: Model, request: ProbeLayer[Any], writer: PartWriter, priority: Priority
+        self,
+        model: Model,
+        request: ProbeLayer[Any],
+        writer: PartWriter,
+        priority: Priority,
+        scorers: Scorers,
     ) -> Any:
         self._progress.expect("probe", 1)
         plan = partial(LayerTask.plan, request, (await self._cache_of(model)).index)
         cost = probe_seconds(request, model.checkpoint.width)
         memory = ProbeMemory.of(request, model.checkpoint.width).expected
         run = partial(self._pools.probes.run, cost=cost, memory=memory, priority=priority)
-        summary, counts = await run(writer, plan)
+        summary, counts = await run(writer, plan, scorers)
         self._counts += counts
         self._progress.done("probe", 1)
         return summary

@@ -14,7 +14,7 @@ from farm.cluster.executor import RequestExecutor
 from farm.cluster.model_pool import Hold
 from farm.cluster.placement import capacity
 from farm.cluster.pools import Pools
-from farm.cluster.probe_pool import Priority
+from farm.cluster.probe_pool import Priority, Scorers
 from farm.errors import FarmError, first_error, first_line
 from farm.pipeline.driver import Driver, NewPart, ServeRound, StudyJob
 from farm.requests import Extract, FineTune, ProbeLayer, Request
@@ -106,11 +106,13 @@ class _JobScheduler:
         if hold and len(requests) == 1 and job.placement.resources.gpus:
             priority = Priority.NOW
 
+        scorers: Scorers = {}
+
         async def serve(request: Request[Any]) -> Any:
             if isinstance(request, Extract):
                 return await self._executor.extract(job, request)
             if isinstance(request, ProbeLayer):
-                return await self._executor.probe(job.model, request, new_part(), priority)
+                return await self._executor.probe(job.model, request, new_part(), priority, scorers)
             if isinstance(request, FineTune):
                 return await self._executor.fine_tune(job, request)
             raise TypeError(f"{job.study.name} made a request of unknown type {type(request)}.")

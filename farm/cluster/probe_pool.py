@@ -5,9 +5,10 @@ import heapq
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import IntEnum
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -26,6 +27,8 @@ FIRST_TASKS = 16
 SMALL_SHARE = 0.25
 
 Planner = Callable[[], "LayerTask[Any]"]
+Scorers = dict[int, Any]
+"""Ray's copies of a round's scorers, by id. Each holds its study's rows, and is sent only once."""
 
 
 class Priority(IntEnum):
@@ -37,7 +40,7 @@ class Priority(IntEnum):
 
 
 @ray.remote(num_cpus=1, max_retries=2)
-def _probe(writer: "PartWriter", task: "LayerTask[Any]", version: str) -> Any:
+def _probe(writer: "PartWriter", task: "LayerTask[Any]", score: Any, version: str) -> Any:
     require_version(version)
     import torch
 
@@ -45,7 +48,7 @@ def _probe(writer: "PartWriter", task: "LayerTask[Any]", version: str) -> Any:
 
     torch.set_num_threads(1)
     writer.storage.require_visible()
-    return probe_layer(writer, task)
+    return probe_layer(writer, replace(task, score=score))
 
 
 @ray.remote(num_cpus=1, max_retries=0)
@@ -71,13 +74,25 @@ class ProbePool:
         _import_fitters.options(label_selector=self._nodes.selector()).remote()
 
     async def run(
-        self, writer: "PartWriter", plan: Planner, *, cost: float, memory: int, priority: Priority
+        self,
+        writer: "PartWriter",
+        plan: Planner,
+        scorers: Scorers,
+        *,
+        cost: float,
+        memory: int,
+        priority: Priority,
     ) -> tuple[Any, "Counts"]:
         """Runs a task. `plan` is called only once it may start, and away from the event loop."""
 
         def send() -> Any:
             options = self._options(memory, priority)
-            return _probe.options(**options).remote(writer, plan(), installed_version())
+            task, remote, unsent = plan(), _probe.options(**options).remote, cast("Any", None)
+            if id(task.score) not in scorers:
+                scorers[id(task.score)] = ray.put(task.score)
+            return remote(
+                writer, replace(task, score=unsent), scorers[id(task.score)], installed_version()
+            )
 
         admitted = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, (priority, -cost, next(self._numbers), admitted))

@@ -22,11 +22,11 @@ def straddling_columns(
     columns: Sequence[str], rows: Sequence[Prompt], training: Sequence[Prompt]
 ) -> Iterator[str]:
     """Yields each column that looks like a group, and relates test rows to training rows."""
-    tested = [row for row in rows if row.split == "test"]
     for column in columns:
-        if tested and _looks_like_group(column, Counter(_values(rows, column))):
-            seen = set(_values(training, column))
-            if sum(value in seen for value in _values(tested, column)) >= MIN_SHARE * len(tested):
+        if _looks_like_group(column, Counter(_values(rows, column))):
+            seen, tested = set(_values(training, column)), [r for r in rows if r.split == "test"]
+            shared = sum(value in seen for value in _values(tested, column))
+            if tested and shared >= MIN_SHARE * len(tested):
                 yield column
 
 

@@ -1,15 +1,19 @@
 """Splits by group, across all of a study's files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scipy.cluster.hierarchy import DisjointSet
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from farm.data.near_copies import near_copies
 from farm.data.splits import split_of
 from farm.data.table import fold_case
 from farm.errors import FarmError
+from farm.prompt_table import frame_in_chunks
 from farm.prompts import SPLITS, Split
 from farm.util.hashing import digest
 
@@ -23,7 +27,7 @@ SPLIT_NAMES: dict[str, Split] = {
 Link = tuple[int, str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GroupMember:
     origin: str
     text: str
@@ -58,23 +62,24 @@ def assign_splits(fitted: Sequence[GroupMember], tested: Sequence[GroupMember]) 
     and so counts in no test metric.
     """
     members = [*fitted, *tested]
-    links = [member.links for member in members]
-    name_of = _group_names(links[: len(fitted)])
-    exact = [name_of[row_links[0]] for row_links in links[: len(fitted)]]
+    exact, name_of = _group_names(fitted, {link for member in tested for link in member.links})
     given = _given_splits(fitted, exact)
     named = {group for member, group in zip(fitted, exact, strict=True) if member.group is not None}
 
     copies = _copies(fitted)
     moves = dict(move for rows in copies for move in _moves({exact[r] for r in rows}, named, given))
     joined = {*moves, *moves.values()}
-    hosts = {name: moves.get(name, name) for name in exact}
-    splits = _splits(set(hosts.values()), given)
-    place_of = {name: Placement(host, splits[host], name in joined) for name, host in hosts.items()}
-    placed = [place_of[name] for name in exact]
+    present = set(given.values())
+
+    def place_of(name: str) -> Placement:
+        host = moves.get(name, name)
+        return Placement(host, _split(host, given.get(host), present), name in joined)
+
+    placed = [*map(place_of, exact)]
     _mark_leaks(copies, placed, 0)
 
-    for row_links in links[len(fitted) :]:
-        known = [place_of[name_of[link]] for link in row_links if link in name_of]
+    for row_links in (member.links for member in tested):
+        known = [place_of(name_of[link]) for link in row_links if link in name_of]
         place = min(known, key=_training_first, default=Placement(row_links[-1][1], "test"))
         placed.append(place._replace(is_joined=False))
     # These sets are found anew, so that no test file has a say in the groups above.
@@ -89,14 +94,21 @@ def _copies(members: Sequence[GroupMember]) -> list[list[int]]:
     return near_copies([member.text for member in members], [member.label for member in members])
 
 
-def _group_names(links: Sequence[Sequence[Link]]) -> dict[Link, str]:
-    related = DisjointSet(link for row_links in links for link in row_links)
-    for row_links in links:
-        related.merge(row_links[0], row_links[-1])
-    name_of: dict[Link, str] = {}
-    for group in related.subsets():
-        name_of |= dict.fromkeys(group, min(group)[1])
-    return name_of
+def _group_names(
+    members: Sequence[GroupMember], wanted: Set[Link]
+) -> tuple[list[str], dict[Link, str]]:
+    """Names each set of related rows by its least link. Gives each row's name, and some links'."""
+    # A row with no group has its text at both ends of its edge.
+    ends = ([f"{kind}{name}" for kind, name in (m.links * 2)[:2]] for m in members)
+    links = frame_in_chunks(ends, {"text": pl.String, "group": pl.String}).unpivot()["value"]
+    distinct, numbers = links.unique().sort(), links.rank("dense").to_numpy().reshape(2, -1) - 1
+    graph = coo_array((np.ones(len(members), bool), tuple(numbers)), shape=(len(distinct),) * 2)
+    _, component = connected_components(graph, directed=False)
+    _, least = np.unique(component, return_index=True)
+    names = distinct.gather(least[component]).str.slice(1)
+    is_wanted = distinct.is_in([f"{kind}{name}" for kind, name in wanted])
+    found = zip(distinct.filter(is_wanted), names.filter(is_wanted), strict=True)
+    return names.gather(numbers[0]).to_list(), {(int(k[0]), k[1:]): name for k, name in found}
 
 
 def _given_splits(members: Sequence[GroupMember], groups: Sequence[str]) -> dict[str, Split]:
@@ -123,14 +135,10 @@ def _moves(
             yield group, host
 
 
-def _splits(groups: set[str], given: Mapping[str, Split]) -> dict[str, Split]:
+def _split(group: str, given: Split | None, present: Set[Split]) -> Split:
     # A split that the user's lack is taken from their training rows.
-    present = set(given.values())
-    splits = {group: split_of(group) for group in groups}
-    for group in groups & given.keys():
-        if given[group] != "train" or splits[group] in present:
-            splits[group] = given[group]
-    return splits
+    drawn = split_of(group)
+    return given if given and (given != "train" or drawn in present) else drawn
 
 
 def _join_tested(

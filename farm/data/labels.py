@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
-from farm.data.table import Record, fold_case
+from farm.data.table import fold_case
 from farm.errors import FarmError
 
 PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"))
@@ -23,28 +23,29 @@ def normalise_label(cell: object) -> str:
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)([.,]0+)?(e[-+]0+)?", word)) else word
 
 
-def parse_labels(cells: Sequence[tuple[Record, str]], positive: str | None) -> Iterator[int]:
-    """Yields 0 or 1 for each row and column. Pass all that share a `positive` together."""
-    words = [normalise_label(record.cells.get(column)) for record, column in cells]
+def parse_labels(
+    cells: Callable[[], Iterable[tuple[str, object]]], positive: str | None
+) -> Iterator[int]:
+    """Yields 0 or 1 for each origin and cell. Pass all that share a `positive` together."""
     if positive is None:
         known, expected = TRUTHS, "0 or 1, true or false, or yes or no"
         remedy = "name the positive value with --positive, or another column with --label"
     else:
         positive_word = normalise_label(positive)
-        others = Counter(word for word in words if word not in ("", positive_word))
-        if positive_word not in words and len(others) > 1:
+        counts = Counter(normalise_label(cell) for _, cell in cells())
+        others = Counter({w: n for w, n in counts.items() if w not in ("", positive_word)})
+        if positive_word not in counts and len(others) > 1:
             raise FarmError(
-                f'{cells[0][0].origin}: no label is "{positive}"; they include '
+                f'{next(iter(cells()))[0]}: no label is "{positive}"; they include '
                 f"{', '.join(list(others)[:5])}. Fix --positive."
             )
         known = {positive_word: 1} | {word: 0 for word, _ in others.most_common(1)}
         expected, remedy = " or ".join(f'"{word}"' for word in known), "use two labels only"
-    for (record, column), word in zip(cells, words, strict=True):
-        if not word:
-            raise FarmError(f"{record.origin}: it has no label. Add one, or remove the row.")
+    for origin, cell in cells():
+        if not (word := normalise_label(cell)):
+            raise FarmError(f"{origin}: it has no label. Add one, or remove the row.")
         if word not in known:
             raise FarmError(
-                f'{record.origin}: label "{record.cells[column]!s:.60}" is not {expected}. '
-                f"Fix the row, or {remedy}."
+                f'{origin}: label "{cell!s:.60}" is not {expected}. Fix the row, or {remedy}.'
             )
         yield known[word]

@@ -121,6 +121,7 @@ def build_prompts(
         yield Prompt(
             *(dataset, str(number), "", "plain", "single", "test", 0, builder.text, record.origin),
             spans=ranges,
+            extra=record.cells,
             turns=builder.turns,
             tools=builder.tools,
         )

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -47,12 +47,6 @@ class Pass:
     def key(self, model_key: str, span: Read) -> str:
         """Returns the address in the store of the vector or log-probability at `span`."""
         return digest(model_key, self.identity, span)
-
-    def with_outputs(self, reads: Sequence[Read], answers: Sequence[Span]) -> Self:
-        """Returns a copy with other reads and answers. Its identity is not hashed again."""
-        copy = replace(self, reads=tuple(reads), answers=tuple(answers))
-        vars(copy).update(symbols=self.symbols, identity=self.identity)
-        return copy
 
 
 class PassOutputs(NamedTuple):
@@ -104,7 +98,7 @@ class Backend(ABC):
 
     def run(self, passes: Sequence[Pass], layers: Sequence[int]) -> Outputs:
         """Runs the passes in an order of its own choosing, which the outputs give."""
-        return self.launch(self.prepare(passes), layers)()
+        return self.launch(self.prepare(list(passes)), layers)()
 
 
 def not_finite_error(forward_pass: Pass) -> FarmError:

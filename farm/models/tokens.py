@@ -1,12 +1,12 @@
 """Turns prompts into tokens, and ranges of characters into ranges of tokens."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, Self
 from zlib import crc32
 
@@ -22,8 +22,10 @@ from farm.models.edits import Edit
 from farm.models.model import Checkpoint, Tuning
 from farm.models.trie import shared_length
 from farm.prompts import Position, Prompt, Read, Span, Turn, tokens_of
+from farm.util.chunks import in_chunks
 
 TEXTS_PER_CALL = 1024
+_WORDING = attrgetter("origin", "spans", "turns", "tools", "to_answer")
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,8 +144,7 @@ def _load(saved: Checkpoint | Tuning, checkpoint: Checkpoint) -> Any:
 class Tokenizer:
     """A model's tokenizer, with its default special tokens and its length limit."""
 
-    _cache: dict[int, tuple[Prompt, Encoding]] | None = None
-    """By the id of a prompt, which is held so that no other can take its id."""
+    _cache: dict[tuple[str, ...], tuple[Prompt, Encoding]] | None = None
 
     def __init__(
         self,
@@ -179,19 +180,32 @@ class Tokenizer:
         caching._cache = {}
         return caching
 
+    def drop_cache(self) -> None:
+        self._cache = None
+
     def encode(self, prompts: Sequence[Prompt]) -> list[Encoding]:
-        cache = {} if self._cache is None else self._cache
-        new = list({id(p): p for p in prompts if id(p) not in cache}.values())
-        for start in range(0, len(new), TEXTS_PER_CALL):
-            chunk = new[start : start + TEXTS_PER_CALL]
-            cache |= {id(p): (p, e) for p, e in zip(chunk, self._encode(chunk), strict=True)}
-        encodings = [cache[id(p)][1] for p in prompts]
+        return list((self.with_cache() if self._cache is None else self).stream(prompts))
+
+    def stream(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
+        """Encodes a few prompts at a time. To truncate, it goes through them twice."""
         # The sides of a pair lose the same tokens, so they still differ in their answers alone.
-        excess: dict[object, int] = defaultdict(int)
-        pairs = [(prompt.dataset, prompt.example_id, prompt.variant) for prompt in prompts]
-        for pair, encoding in zip(pairs, encodings, strict=True):
-            excess[pair] = max(excess[pair], self._excess_tokens(encoding))
-        return [e.drop_first(excess[pair]) for pair, e in zip(pairs, encodings, strict=True)]
+        excess: dict[object, int] = {}
+        for pair, encoding in self._whole(prompts if self._truncate else ()):
+            if count := self._excess_tokens(encoding):
+                excess[pair] = max(excess.get(pair, 0), count)
+        for pair, encoding in self._whole(prompts):
+            yield encoding.drop_first(excess.get(pair) or self._excess_tokens(encoding))
+
+    def _whole(self, prompts: Iterable[Prompt]) -> Iterator[tuple[object, Encoding]]:
+        """Yields what names each prompt's pair, and all of its tokens."""
+        for chunk in in_chunks(prompts, TEXTS_PER_CALL):
+            cache = {} if self._cache is None else self._cache
+            keys = [(p.dataset, p.example_id, p.variant, p.side, p.text) for p in chunk]
+            found = [_cached(cache.get(k), p) for k, p in zip(keys, chunk, strict=True)]
+            new = self._encode([p for p, known in zip(chunk, found, strict=True) if not known])
+            for key, prompt, known in zip(keys, chunk, found, strict=True):
+                cache[key] = prompt, (encoding := known or next(new))
+                yield key[:3], encoding
 
     def encode_prompt(self, text: str, *, is_chat: bool, room: int) -> Encoding:
         """Encodes a text to continue, or a user's turn to answer, leaving `room` tokens free."""
@@ -206,22 +220,22 @@ class Tokenizer:
     def _encode(self, prompts: Sequence[Prompt]) -> Iterator[Encoding]:
         # A chat template has put in its own special tokens.
         written = [self._render_chat(p) if p.turns else p for p in prompts]
-        batch = []
+        batch, first = [], self._tokenizer.bos_token_id
         for is_plain, run in groupby(zip(prompts, written, strict=True), lambda p: p[0] is p[1]):
             texts = [prompt.text for _, prompt in run]
             batch += self._tokenizer(texts, add_special_tokens=is_plain, verbose=False).encodings
         for prompt, encoded in zip(written, batch, strict=True):
             name = prompt.origin + f" ({prompt.variant})" * (prompt.variant != "plain")
             tokens, offsets = tuple(encoded.ids), np.array(encoded.offsets, np.int32)
-            (body,) = np.nonzero(np.logical_not(encoded.special_tokens_mask))
-            first = self._tokenizer.bos_token_id
+            body = [at for at, is_added in enumerate(encoded.special_tokens_mask) if not is_added]
             if len(body) > 1 and tokens[body[0]] == first and not self._is_format_1:
                 # The text has a BOS of its own, which takes the place of the tokenizer's.
-                added = int(body[0]) if tokens[0] == first else 0
-                tokens, offsets, body = tokens[added:], offsets[added:], body[1:] - added
-            if not len(body):
+                added = body[0] if tokens[0] == first else 0
+                tokens, offsets = tokens[added:], offsets[added:]
+                body = [at - added for at in body[1:]]
+            if not body:
                 raise FarmError(f"{name}: {self._checkpoint.source} finds no token. Fix the text.")
-            yield Encoding(name, prompt, tokens, offsets, Span(int(body[0]), int(body[-1]) + 1))
+            yield Encoding(name, prompt, tokens, offsets, Span(body[0], body[-1] + 1))
 
     def _render_chat(self, prompt: Prompt) -> Prompt:
         if not self._tokenizer.chat_template:
@@ -244,6 +258,11 @@ class Tokenizer:
                 "`truncate: true` on the model."
             )
         return length - context
+
+
+def _cached(entry: tuple[Prompt, Encoding] | None, prompt: Prompt) -> Encoding | None:
+    is_same = entry and (entry[0] is prompt or _WORDING(entry[0]) == _WORDING(prompt))
+    return entry[1] if entry and is_same else None
 
 
 class RoughTokenizer(Tokenizer):

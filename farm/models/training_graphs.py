@@ -36,7 +36,7 @@ class CudaCapture:
 
     def __call__(self, work: Work) -> Work:
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+        with torch.cuda.stream(torch.cuda.Stream()):
             work()
             # A wait for the GPU inside a capture can leave CUDA unusable. Here it only raises.
             torch.cuda.set_sync_debug_mode("error")
@@ -130,7 +130,7 @@ class GraphedGradients:
         for weight in self._weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-        torch._foreach_zero_([weight.grad for weight in self._weights])  # type: ignore[misc]
+        torch._foreach_zero_([weight.grad for weight in self._weights])
 
     def _gradient(self) -> Tensor:
         return torch.cat([w.grad.flatten() for w in self._weights if w.grad is not None])

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from farm.models.passes import Pass
 
 Nodes = Int[np.ndarray, " node"]
+Numbers = Int[np.ndarray, " pass"]
 
 # Sharing less of a pass than this, such as its first token, is not worth a tree's mask.
 MIN_SHARE = 1 / 32
@@ -51,37 +52,53 @@ def new_nodes(passes: Sequence[Pass]) -> list[int]:
 
 def split_by_sharing(passes: Sequence[Pass]) -> tuple[list[Pass], list[Pass]]:
     """Splits passes in prefix order into those that share a prefix, and the rest, longest first."""
-    sharing: list[Pass] = []
-    alone: list[Pass] = []
-    neighbours = pairwise([*_shared_with_previous(passes), 0])
-    for forward_pass, shared in zip(passes, neighbours, strict=True):
-        shares = max(shared) > MIN_SHARE * len(forward_pass.tokens)
-        (sharing if shares else alone).append(forward_pass)
-    return sharing, sorted(alone, key=lambda p: -len(p.tokens))
+    sharing, alone = sharing_order([len(p.tokens) for p in passes], _shared_with_previous(passes))
+    return [passes[n] for n in sharing], [passes[n] for n in alone]
+
+
+def sharing_order(lengths: Sequence[int], shared: Sequence[int]) -> tuple[Numbers, Numbers]:
+    """Does what `split_by_sharing` does, from lengths and those shared with the pass before."""
+    sizes, edges = np.array(lengths, int), np.array([*shared, 0])
+    shares = np.maximum(edges[:-1], edges[1:]) > MIN_SHARE * sizes
+    alone = np.flatnonzero(~shares)
+    return np.flatnonzero(shares), alone[np.argsort(-sizes[alone], kind="stable")]
 
 
 def partition(
     passes: Sequence[Pass], *, nodes: int, reads: int | None = None
 ) -> list[Sequence[Pass]]:
-    """Cuts passes into runs of at most `nodes` tree nodes and `reads` reads, or of one pass.
+    """Cuts passes into runs of at most `nodes` tree nodes and `reads` reads, or of one pass."""
+    lengths, counts = [len(p.tokens) for p in passes], [len(p.reads) for p in passes]
+    return [
+        passes[run] for run in cut(lengths, _shared_with_previous(passes), counts, nodes, reads)
+    ]
+
+
+def cut(
+    lengths: Sequence[int],
+    shared: Sequence[int],
+    counts: Sequence[int],
+    nodes: int,
+    reads: int | None,
+) -> list[slice]:
+    """Does what `partition` does, from each pass's length, shared length and number of reads.
 
     A run that starts with a long pass may have as many nodes again, or else it could share none.
     """
-    shared = _shared_with_previous(passes)
     runs = []
     start = 0
-    while start < len(passes):
-        stop, size, read = start + 1, len(passes[start].tokens), len(passes[start].reads)
+    while start < len(lengths):
+        stop, size, read = start + 1, lengths[start], counts[start]
         limit = max(nodes, size + min(size, nodes))
-        while stop < len(passes):
-            size += len(passes[stop].tokens) - shared[stop]
-            read += len(passes[stop].reads)
+        while stop < len(lengths):
+            size += lengths[stop] - shared[stop]
+            read += counts[stop]
             if size > limit or (reads is not None and read > reads):
                 # A prefix that spans the cut is computed twice, so step back to the shortest.
                 stop = min(range(stop, (start + stop) // 2, -1), key=shared.__getitem__)
                 break
             stop += 1
-        runs.append(passes[start:stop])
+        runs.append(slice(start, stop))
         start = stop
     return runs
 

@@ -15,9 +15,9 @@ from farm.models.tokens import Tokenizer
 from farm.pipeline.resources import Placement
 from farm.pipeline.run_tables import Reads, model_tables, study_tables
 from farm.requests import Extract, Extracted, Request, Rounds, Scope, Study, Tables, Tuned
+from farm.store.index import Index
 from farm.store.merge import merge_parts
 from farm.store.runs import Run
-from farm.store.shards import Index
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 

@@ -1,34 +1,41 @@
 """Extraction: from a request to shards of missing work, and from such a shard to the store."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from farm.models.edits import Edit
 from farm.models.model import Model
 from farm.models.passes import Outputs, Pass
-from farm.models.tokens import Tokenizer, answer_spans
-from farm.models.trie import in_prefix_order, new_nodes, partition, split_by_sharing
-from farm.prompts import Read, Span
+from farm.models.tokens import Encoding, Tokenizer
+from farm.models.trie import cut, sharing_order
+from farm.pipeline.contrasts import AnswerFinder
+from farm.pipeline.pass_table import COLUMNS, PassTable, Symbols, pack
+from farm.prompt_table import frame_in_chunks
 from farm.requests import Extract, Extracted, Slice
 from farm.store.caches import write_answers
-from farm.store.shards import Index, Shard, write_shard
+from farm.store.index import Index
+from farm.store.shards import Shard, write_shard
 from farm.store.storage import Storage
+from farm.util.chunks import in_chunks
 
 SHARD_BYTES = 256 * 2**20
 """Of vectors as float32."""
 SHARD_NODES = 8192
 """In a request of up to `SMALL_REQUEST_NODES`. It bounds the work that a kill loses."""
 SMALL_REQUEST_NODES = 2**16
+PROMPTS_AT_ONCE = 1024
 # About a minute of an H100's passes, which is when compiling has paid for itself.
 COMPILE_OPERATIONS = 3e16
 # A narrower model is held back by its small kernels, and takes about as long as one of this width.
 MIN_EFFECTIVE_WIDTH = 2048
+
+_PROMPTS = {"name": pl.String, "symbols": pl.Binary, "edit": pl.UInt32}
+# A read's `source` is its position's number. An answer's is its place among the contrasts' answers.
+_OUTPUTS = {"source": pl.UInt32, "prompt": pl.UInt32, "span": pl.Binary, "key": pl.String}
 
 
 @dataclass(frozen=True)
@@ -41,10 +48,8 @@ class ShardTask:
     """The distinct prefixes that go through the model's blocks, less those of other tasks."""
     compiled: bool
     """Whether the whole request is large enough to pay for compiling."""
-
-    @property
-    def vectors(self) -> int:
-        return len(self.layers) * sum(len(p.reads) for p in self.passes)
+    vectors: int = 0
+    """How many it stores: one for each read and layer."""
 
 
 @dataclass(frozen=True)
@@ -54,100 +59,129 @@ class ShardReceipt:
 
 
 class ExtractionPlan:
-    """A request in tokens and keys."""
+    """A request in tokens and keys, as tables of its distinct passes, reads and answers."""
 
     def __init__(self, request: Extract, model: Model, tokenizer: Tokenizer) -> None:
-        self.layers = tuple(sorted(set(request.layers)))
-        self._key = model.key
-        encodings = tokenizer.encode(request.prompts)
-        edits: Sequence[Edit | None] = request.edits or [None] * len(encodings)
-        bare = [
-            Pass(e.name, e.tokens, edit=edit, edited=e.edited(edit) if edit else ())
-            for e, edit in zip(encodings, edits, strict=True)
-        ]
-        # Prompts with the same tokens and edit make one pass.
-        reads: dict[str, set[Read]] = defaultdict(set)
-        answers: dict[str, set[Span]] = defaultdict(set)
+        self.layers, self._key = tuple(sorted(set(request.layers))), model.key
+        self._edits = dict(enumerate(dict.fromkeys(request.edits)))
+        self._symbols = Symbols(self._edits.values())
+        prompts, reads, answers = self._tabulate(request, tokenizer)
+        self.vectors, self.rows = {}, {}
+        for number, position in enumerate(request.positions):
+            own = reads.filter(source=number)
+            self.vectors[position.name] = Slice(own["key"])
+            self.rows[position.name] = own["prompt"].to_numpy().astype(int)
+        self._contrast_keys = answers.sort("source")["key"]
 
-        def add_key(wanted: dict[str, set[Any]], prompt: int, span: Read) -> str:
-            wanted[bare[prompt].identity].add(span)
-            return bare[prompt].key(self._key, span)
-
-        self.vectors: dict[str, Slice] = {}
-        self.rows: dict[str, list[int]] = {}
-        for position in request.positions:
-            located = [(n, span) for n, e in enumerate(encodings) for span in e.locate(position)]
-            self.vectors[position.name] = Slice(tuple(add_key(reads, *read) for read in located))
-            self.rows[position.name] = [row for row, _ in located]
-        self._contrasts = []
-        for pair in request.contrasts:
-            first, second = pair.first, pair.second
-            spans = answer_spans(encodings[first], encodings[second], pair.span, pair.whole)
-            keys = add_key(answers, first, spans[0]), add_key(answers, second, spans[1])
-            self._contrasts.append(keys)
-
-        self._passes = in_prefix_order(
-            forward_pass.with_outputs(sorted(reads[name]), sorted(answers[name]))
-            for name, forward_pass in {p.identity: p for p in reversed(bare)}.items()
+        # Prompts with the same tokens and edit make one pass. Passes are numbered in prefix order.
+        numbers = (prompts["symbols"].rank("dense") - 1).alias("pass")
+        self._passes = prompts.with_columns(numbers).unique("pass", keep="first").sort("pass")
+        self._lengths = self._passes["symbols"].bin.size().to_numpy() // self._symbols.size
+        self._reads, self._answers = (
+            outputs.select("span", "key", numbers.gather(outputs["prompt"]))
+            .unique("key")
+            .sort("pass", "span")
+            for outputs in (reads, answers)
         )
-        self.vector_count = len(self.layers) * sum(len(p.reads) for p in self._passes)
+        self.vector_count = len(self.layers) * len(self._reads)
         # Both are decided before anything stored is left out, so that packing and kernels, and
         # with them rounding, are the same on any number of workers and after any kill.
-        nodes, width = sum(new_nodes(self._passes)), model.checkpoint.width
+        shared, width = self._shared(np.arange(len(self._passes))), model.checkpoint.width
+        nodes = int(self._lengths.sum()) - sum(shared)
         depth = model.checkpoint.layers if request.contrasts else max(self.layers, default=0)
         operations = 24 * max(width, MIN_EFFECTIVE_WIDTH) ** 2 * depth * nodes
         self._compiled = operations >= COMPILE_OPERATIONS
-        self._shards = _shards(self._passes, nodes, 4 * width * len(self.layers))
+        self._places = self._cut(shared, shard_limits(nodes, 4 * width * len(self.layers)))
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
         """Yields the work that the store lacks, shard by shard."""
-        missing = {p.identity: dict(self._missing(p, index, log_probs)) for p in self._passes}
-        nodes: dict[tuple[tuple[int, ...], str], int] = {}
-        for layers, passes in _by_layers(self._passes, missing).items():
-            names = ((layers, p.identity) for p in passes)
-            nodes.update(zip(names, new_nodes(passes), strict=True))
-        for shard in self._shards:
-            for layers, passes in _by_layers(shard, missing).items():
-                is_lookup = layers == (0,) and not any(p.answers for p in passes)
-                count = 0 if is_lookup else sum(nodes[layers, p.identity] for p in passes)
-                yield ShardTask(passes, layers, count, self._compiled)
+        layer_sets, lacking = self._lacking(index, log_probs)
+        by_set = (rows.sort("pass") for rows in lacking.partition_by("layers"))
+        counted = [rows.with_columns(nodes=self._new_nodes(rows["pass"])) for rows in by_set]
+        if not counted:
+            return
+        work = pl.concat(counted).join(self._places, "pass").sort("place", "layers")
+        for rows in work.partition_by("shard", "layers"):
+            layers, passes = layer_sets[rows["layers"][0]], self._passes[rows["pass"]]
+            table = passes.hstack(rows.select("reads", "answers")).select(COLUMNS).to_arrow()
+            edits = {number: self._edits[number] for number in passes["edit"].drop_nulls().unique()}
+            is_lookup = layers == (0,) and rows["answers"].is_null().all()
+            nodes = 0 if is_lookup else int(rows["nodes"].sum())
+            vectors = len(layers) * int(rows["reads"].list.len().sum())
+            yield ShardTask(PassTable(table, edits), layers, nodes, self._compiled, vectors)
 
     def result(self, log_probs: Mapping[str, float]) -> Extracted:
-        log_odds = [log_probs[first] - log_probs[second] for first, second in self._contrasts]
-        return Extracted(self.vectors, self.rows, np.array(log_odds))
+        values = np.fromiter(map(log_probs.__getitem__, self._contrast_keys), float)
+        return Extracted(self.vectors, self.rows, values[::2] - values[1::2])
 
-    def _missing(
-        self, forward_pass: Pass, index: Index, log_probs: Mapping[str, float]
-    ) -> Iterator[tuple[tuple[int, ...], Pass]]:
-        """Yields what is left of a pass, once for each set of layers that some reads lack."""
-        reads, key = defaultdict(list), partial(forward_pass.key, self._key)
-        for span in forward_pass.reads:
-            if layers := index.missing(key(span), self.layers):
-                reads[layers].append(span)
-        answers = tuple(span for span in forward_pass.answers if key(span) not in log_probs)
-        for layers, spans in reads.items():
-            yield layers, forward_pass.with_outputs(spans, answers)
-            answers = ()
-        if answers:
-            yield (), forward_pass.with_outputs((), answers)
+    def _tabulate(self, request: Extract, tokenizer: Tokenizer) -> list[pl.DataFrame]:
+        """Gives a row for each prompt, for each read and for each answer."""
+        finder = AnswerFinder(request.contrasts, len(request.prompts))
+        edit_numbers = {edit: number for number, edit in self._edits.items()}
+        if request.edits and len(request.edits) != len(request.prompts):
+            raise ValueError("A request has no edits, or one for each prompt.")
+
+        def pass_of(prompt: int, encoding: Encoding) -> Pass:
+            edit = request.edits[prompt] if request.edits else None
+            edited = encoding.edited(edit) if edit else ()
+            return Pass(encoding.name, encoding.tokens, edit=edit, edited=edited)
+
+        schemas = _PROMPTS, _OUTPUTS, _OUTPUTS
+        frames = [[pl.DataFrame(schema=schema)] for schema in schemas]
+        for chunk in in_chunks(enumerate(tokenizer.stream(request.prompts)), PROMPTS_AT_ONCE):
+            prompts, reads, answers = tables = [list[Any]() for _ in schemas]
+            for n, encoding in chunk:
+                whole = pass_of(n, encoding)
+                number = whole.edit and edit_numbers[whole.edit]
+                prompts.append((whole.name, self._symbols.pack(whole), number))
+                for source, position in enumerate(request.positions):
+                    for span in encoding.locate(position):
+                        reads.append((source, n, pack(span), whole.key(self._key, span)))
+                for source, side, its_encoding, span in finder.add(n, encoding):
+                    key = (whole if side == n else pass_of(side, its_encoding)).key(self._key, span)
+                    answers.append((source, side, pack(span), key))
+            for parts, rows, schema in zip(frames, tables, schemas, strict=True):
+                parts.append(frame_in_chunks(rows, schema))
+        return [pl.concat(parts, rechunk=True) for parts in frames]
+
+    def _shared(self, passes: Any) -> list[int]:
+        return self._symbols.shared_with_previous(self._passes["symbols"].gather(passes))
+
+    def _new_nodes(self, passes: pl.Series) -> pl.Series:
+        return pl.Series(self._lengths[passes.to_numpy()] - np.array(self._shared(passes)))
+
+    def _cut(self, shared: Sequence[int], limits: tuple[int, int]) -> pl.DataFrame:
+        """Gives each pass its shard. Those that share nothing go by length, to need no padding."""
+        order = np.concatenate(sharing_order(self._lengths.tolist(), shared))
+        counts = np.bincount(self._reads["pass"].to_numpy(), minlength=len(order))[order]
+        runs = cut(self._lengths[order].tolist(), self._shared(order), counts.tolist(), *limits)
+        shards = np.arange(len(runs)).repeat([run.stop - run.start for run in runs])
+        places = pl.DataFrame({"pass": order, "shard": shards}).cast(pl.UInt32)
+        return places.with_row_index("place")
+
+    def _lacking(
+        self, index: Index, log_probs: Mapping[str, float]
+    ) -> tuple[list[tuple[int, ...]], pl.DataFrame]:
+        """Gives what is left of each pass, once for each set of layers that some reads lack.
+
+        The column `layers` numbers those sets. A pass's answers go with the first of them.
+        """
+        layer_sets, numbers = index.missing(self._reads["key"], self.layers)
+        is_missing = np.array([bool(layers) for layers in layer_sets], bool)[numbers]
+        reads = self._reads.with_columns(layers=numbers).filter(is_missing)
+        reads = reads.group_by("pass", "layers", maintain_order=True).agg(reads="span")
+        unknown = np.fromiter((key not in log_probs for key in self._answers["key"]), bool)
+        answers = self._answers.filter(unknown).group_by("pass").agg(answers="span")
+        answers = answers.join(reads.drop("reads").unique("pass", keep="first"), "pass", "left")
+        answers = answers.with_columns(pl.col("layers").fill_null(len(layer_sets)))
+        return [*layer_sets, ()], reads.join(answers, ["pass", "layers"], "full", coalesce=True)
 
 
-def _shards(passes: Sequence[Pass], nodes: int, read_bytes: int) -> list[Sequence[Pass]]:
-    """Cuts passes in prefix order. Those that share nothing go by length, to need no padding."""
+def shard_limits(nodes: int, read_bytes: int) -> tuple[int, int]:
+    """Gives the most nodes and reads in a shard of a request that has so many nodes in all."""
     # The number of files, and the work in each, both grow as the root of the request's size.
-    max_nodes = int(SHARD_NODES * math.sqrt(max(1, nodes / SMALL_REQUEST_NODES)))
-    sharing, alone = split_by_sharing(passes)
-    return partition([*sharing, *alone], nodes=max_nodes, reads=SHARD_BYTES // (read_bytes or 1))
-
-
-def _by_layers(
-    passes: Sequence[Pass], missing: Mapping[str, Mapping[tuple[int, ...], Pass]]
-) -> dict[tuple[int, ...], list[Pass]]:
-    groups = defaultdict(list)
-    for forward_pass in passes:
-        for layers, rest in missing[forward_pass.identity].items():
-            groups[layers].append(rest)
-    return groups
+    most_nodes = int(SHARD_NODES * math.sqrt(max(1, nodes / SMALL_REQUEST_NODES)))
+    return most_nodes, SHARD_BYTES // (read_bytes or 1)
 
 
 def commit_shard(

@@ -12,10 +12,11 @@ import torch
 from farm.pipeline.fit_keys import fit_key
 from farm.probes.joint import fit_all
 from farm.probes.probe import Candidate, Probe, Vectors
-from farm.requests import Fit, Layer, ProbeLayer, Summary, Tables
+from farm.requests import Fit, Layer, ProbeLayer, Slice, Summary, Tables
 from farm.store.caches import Candidates, read_fits, write_fits
+from farm.store.index import Index
 from farm.store.runs import Counts
-from farm.store.shards import Index, Location, read_vectors
+from farm.store.shards import Location, read_vectors
 from farm.store.tables import PartWriter
 from farm.util.hashing import digest, seed
 from farm.util.malloc import keep_freed_memory
@@ -40,13 +41,13 @@ class LayerTask(Generic[Summary]):
         @cache
         def input_key(sides: tuple[Hashable, ...], rows: tuple[int, ...] | None) -> str:
             whole = [request.slices[side] for side in sides]
-            keys = [(side if rows is None else side.take(rows)).keys for side in whole]
+            keys = [(side if rows is None else side.take(rows)).keys.to_list() for side in whole]
             return digest(request.layer, keys)
 
         for name, fit in request.fits.items():
             fits.setdefault(input_key(fit.sides, fit.rows), {})[name] = fit
         sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
-        keys = [key for rows in request.slices.values() for key in rows.keys]
+        keys = pl.concat(rows.keys for rows in [Slice([]), *request.slices.values()])
         return cls(request.layer, sizes, index.locate(keys, request.layer), fits, request.score)
 
 

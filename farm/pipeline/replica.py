@@ -90,7 +90,7 @@ class Replica:
         """Returns once the passes are launched. The caller's thread lays them out."""
         backend, model, storage = self._backend, self._model, self._storage
         assert backend and model, "No model is open."
-        prepared = backend.prepare(task.passes)
+        prepared = backend.prepare(list(task.passes))
         launch_passes = partial(backend.launch, prepared, task.layers, compiled=task.compiled)
 
         def launch() -> Callable[[], ShardReceipt]:

@@ -1,8 +1,8 @@
 """The tables that say what a run used: its models, studies, prompts, edits and reads."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -10,15 +10,12 @@ from pydantic_core import to_json
 
 from farm.models.edits import Edit
 from farm.models.model import Model
-from farm.prompts import Prompt
-from farm.requests import Extract, Extracted, Scope, Study, Tables, frame_of
-from farm.store.shards import Index
+from farm.prompt_table import columns_of, frame_in_chunks
+from farm.requests import PROMPT_KEY, Extract, Extracted, Scope, Study, Tables, frame_of
+from farm.store.index import Index
 
-_Read = tuple[str, str, int | None, str | None, str]
-"""A prompt's id, a position's name, a token, an edit's id and the vector's key.
-
-Two positions of one name may pool other tokens, at other layers.
-"""
+_READ = ("prompt_id", "position", "token", "edit_id", "key")
+"""Two positions of one name may pool other tokens, at other layers, and so have other keys."""
 
 
 def model_tables(models: Sequence[Model]) -> Tables:
@@ -43,14 +40,13 @@ def model_tables(models: Sequence[Model]) -> Tables:
 
 
 def study_tables(scope: Scope, study: Study) -> Tables:
-    prompts = [
-        _naming(scope, prompt, "group_id", "split", "label", "text")
-        | {"extra": to_json(prompt.extra, inf_nan_mode="null", bytes_mode="base64").decode()}
-        for prompt in study.prompts
-    ]
-    samples = len({(prompt.dataset, prompt.example_id) for prompt in study.prompts})
-    summary = {"samples": samples, "prompts": len(prompts), "notes": list(study.notes)}
-    return {"prompts": pl.DataFrame(prompts), "studies": pl.DataFrame([summary])}
+    columns = columns_of(study.prompts, *PROMPT_KEY, "group_id", "split", "label", "text")
+    extras = (to_json(p.extra, inf_nan_mode="null", bytes_mode="base64") for p in study.prompts)
+    extra = frame_in_chunks(([text.decode()] for text in extras), {"extra": pl.String})
+    samples = columns.n_unique(["dataset", "example_id"])
+    summary = {"samples": samples, "prompts": len(columns), "notes": list(study.notes)}
+    prompts = scope.with_prompt_ids(columns).hstack(extra)
+    return {"prompts": prompts, "studies": pl.DataFrame([summary])}
 
 
 class Reads:
@@ -61,45 +57,47 @@ class Reads:
     ) -> None:
         self._scope, self._model = scope, model
         self._edits: dict[str, Edit] = {}
-        self._reads: dict[_Read, tuple[Prompt, set[int]]] = {}
+        self._reads: list[tuple[set[int], pl.DataFrame]] = []
         for request, extracted in done:
             self._add(request, extracted)
 
     def _add(self, request: Extract, extracted: Extracted) -> None:
         ids = {e: self._scope.edit_id(self._model, e) for e in dict.fromkeys(request.edits)}
         self._edits |= {edit_id: edit for edit, edit_id in ids.items()}
+        if not request.positions:
+            return
+        prompts = self._scope.with_prompt_ids(columns_of(request.prompts, *PROMPT_KEY))
+        edit_ids = pl.Series([*map(ids.get, request.edits)]) if ids else pl.lit(None, pl.String)
+        prompts = prompts.with_columns(edit_id=edit_ids)
         for position in request.positions:
-            keys = iter(extracted.vectors[position.name].keys)
-            for row, tokens in groupby(extracted.rows[position.name]):
-                prompt = request.prompts[row]
-                edit_id = ids[request.edits[row]] if request.edits else None
-                for n, _ in enumerate(tokens):
-                    token = n if position.pool == "each" else None
-                    read = self._scope.prompt_id(prompt), position.name, token, edit_id, next(keys)
-                    _, layers = self._reads.setdefault(read, (prompt, set()))
-                    layers.update(request.layers)
+            rows, keys = extracted.rows[position.name], extracted.vectors[position.name].keys
+            places = pl.Series(np.arange(len(rows)) - np.searchsorted(rows, rows))
+            token = places if position.pool == "each" else pl.lit(None, pl.Int64)
+            reads = prompts[rows].with_columns(
+                key=keys, token=token, position=pl.lit(position.name)
+            )
+            self._reads.append((set(request.layers), reads))
 
     def tables(self, index: Index) -> Tables:
-        clean, edited = [], []
-        for (_, position, token, edit_id, key), (prompt, layers_read) in self._reads.items():
-            for shard, layers in index.sources(key, layers_read).items():
-                row = _naming(self._scope, prompt) | {"position": position, "token": token}
-                row |= {"key": key, "shard": shard, "layers": layers}
-                if edit_id:
-                    edited.append(row | {"edit_id": edit_id})
-                else:
-                    clean.append(row)
+        layers_of = defaultdict(list)
+        for layer in set().union(*(layers for layers, _ in self._reads)):
+            readers = (n for n, (layers, _) in enumerate(self._reads) if layer in layers)
+            layers_of[tuple(readers)].append(layer)
+        frames = []
+        for numbers, layers in layers_of.items():
+            reads = pl.concat(self._reads[n][1] for n in numbers).unique(_READ, maintain_order=True)
+            sources = index.sources(reads["key"], layers)
+            frames.append(reads[sources["target"]].hstack(sources.drop("target")))
         edits = [_describe(edit) | {"edit_id": edit_id} for edit_id, edit in self._edits.items()]
-        rows = {"reads": clean, "edited_reads": edited, "edits": edits}
-        return {name: frame_of(table) for name, table in rows.items()}
+        tables = {"edits": frame_of(edits)}
+        if frames:
+            reads, is_clean = pl.concat(frames), pl.col("edit_id").is_null()
+            tables["reads"] = reads.filter(is_clean).drop("edit_id")
+            tables["edited_reads"] = reads.filter(~is_clean)
+        return tables
 
 
 def _describe(edit: Edit) -> dict[str, object]:
     values = {field.name: getattr(edit, field.name) for field in fields(edit)}
     lists = ("layers", "direction", "centre")
     return values | {name: np.asarray(values[name]).tolist() for name in lists}
-
-
-def _naming(scope: Scope, prompt: Prompt, *more: str) -> dict[str, object]:
-    columns = ("dataset", "example_id", "variant", "side", *more)
-    return {"prompt_id": scope.prompt_id(prompt)} | {c: getattr(prompt, c) for c in columns}

@@ -30,7 +30,7 @@ def fit_all(
     for number, fitter in enumerate(fitters):
         is_joint = isinstance(fitter, JointFitter) and type(fitter).__call__ is JointFitter.__call__
         groups[fitter.fit_jointly if is_joint else number].append(number)  # type: ignore[attr-defined]
-    fitted = {}
+    fitted: dict[int, list[Candidate]] = {}
     for joint, numbers in groups.items():
         if callable(joint):
             results = joint([fitters[n] for n in numbers], sides(), labels, seed)

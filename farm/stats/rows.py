@@ -9,6 +9,7 @@ import polars as pl
 from jaxtyping import Int
 
 from farm.probes.probe import Fitter
+from farm.prompt_table import columns_of
 from farm.prompts import Prompt, Split
 from farm.requests import Fit
 from farm.stats.bootstrap import Bootstrap, Mask
@@ -38,8 +39,7 @@ class Rows:
     @classmethod
     def of(cls, prompts: Iterable[Prompt]) -> Self:
         """Takes one prompt for each row; of a contrast pair, either side."""
-        cells = [[getattr(prompt, name) for name in COLUMNS] for prompt in prompts]
-        return cls(pl.DataFrame(cells, COLUMNS, orient="row"))
+        return cls(columns_of(prompts, *COLUMNS))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The resamples are large, and a worker draws the same ones again.

@@ -1,6 +1,5 @@
 """Shards of vectors: one file each, with the same keys in a row group for each layer."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
@@ -51,7 +50,7 @@ def write_shard(
     vectors: Iterable[Float[np.ndarray, "key width"]],
 ) -> Shard:
     """Commits a shard. `vectors` gives a matrix for each layer."""
-    name = f"activations/{model_key}/{_file_name(keys, layers)}"
+    name = f"activations/{model_key}/{file_name(keys, layers)}"
     key_column = pa.array(keys, pa.string())
     with storage.commit(name) as file, pq.ParquetWriter(file, SCHEMA, **_WRITER_OPTIONS) as writer:
         for layer, matrix in zip(layers, vectors, strict=True):
@@ -82,15 +81,15 @@ def read_vectors(storage: Storage, locations: Sequence[Location]) -> Float[np.nd
 def is_mislabelled(storage: Storage, name: str) -> bool:
     """Tells whether a shard's name differs from the hash of its keys and its footer's layers."""
     with storage.parquet(name) as file:
-        return not name.endswith(_file_name(*_keys_and_layers(file)))
+        return not name.endswith(file_name(*keys_and_layers(file)))
 
 
-def _file_name(keys: Sequence[str], layers: Sequence[int]) -> str:
+def file_name(keys: Sequence[str], layers: Sequence[int]) -> str:
     # By content, so that a retry replaces the shard and does not add a second.
     return f"{digest(keys, layers)}.parquet"
 
 
-def _keys_and_layers(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
+def keys_and_layers(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
     if file.schema_arrow != SCHEMA:
         return [], ()
     groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -99,44 +98,3 @@ def _keys_and_layers(file: pq.ParquetFile) -> tuple[list[str], tuple[int, ...]]:
     statistics = (chunk.physical_type == kind and chunk.statistics for chunk in chunks)
     layers = tuple(s.min if s and s.min == s.max else -1 for s in statistics)
     return file.read_row_group(0, ["key"], use_threads=False)["key"].to_pylist(), layers
-
-
-class Index:
-    """Finds the shard that holds each key of a model at each layer, by reading the shards."""
-
-    def __init__(self, storage: Storage, model_key: str) -> None:
-        self._places: dict[str, list[tuple[Shard, int]]] = {}
-        shards = storage.read_intact(f"activations/{model_key}", _keys_and_layers)
-        for name, contents in shards.items():
-            if name.endswith(_file_name(*contents)):
-                self.add(Shard(name, *contents))
-
-    def add(self, shard: Shard) -> None:
-        for row, key in enumerate(shard.keys):
-            self._places.setdefault(key, []).append((shard, row))
-
-    def missing(self, key: str, layers: Iterable[int]) -> tuple[int, ...]:
-        stored = (shard.layers for shard, _ in self._places.get(key, ()))
-        return tuple(sorted(set(layers).difference(*stored)))
-
-    def sources(self, key: str, layers: Iterable[int]) -> dict[str, list[int]]:
-        """Returns the layers to take from each shard. Where shards overlap, the first counts."""
-        wanted, sources = set(layers), {}
-        for shard, _ in self._places[key]:
-            if held := wanted.intersection(shard.layers):
-                sources[shard.name] = sorted(held)
-                wanted -= held
-        return sources
-
-    def locate(self, keys: Sequence[str], layer: int) -> list[Location]:
-        moves: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
-        for target, key in enumerate(keys):
-            for shard, row in self._places.get(key, ()):
-                if layer in shard.layers:
-                    moves[shard.name, shard.layers.index(layer)].append((row, target))
-                    break
-            else:
-                raise KeyError(f"Layer {layer} of {key} was never extracted.")
-        return [
-            Location(*place, *np.array(sorted(pairs), np.int32).T) for place, pairs in moves.items()
-        ]

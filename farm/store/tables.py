@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from farm.errors import FarmError
 from farm.store.schema import StudySql, table_schemas
-from farm.store.storage import Storage
+from farm.store.storage import WRITER_OPTIONS, Storage
+
+ROWS_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -29,5 +32,11 @@ class PartWriter:
                 raise FarmError(f'The table "{name}" has no column "{min(odd)}".')
             absent = dict.fromkeys(set(schema.names).difference(frame.columns))
             filled = {c: pl.lit(value) for c, value in {**absent, **self.run_columns}.items()}
-            table = frame.with_columns(**filled).select(schema.names).to_arrow().cast(schema)
-            self.storage.write(f"runs/{self.run_columns['run']}/{name}/{self.part}.parquet", table)
+            path = f"runs/{self.run_columns['run']}/{name}/{self.part}.parquet"
+            with (
+                self.storage.commit(path) as file,
+                pq.ParquetWriter(file, schema, **WRITER_OPTIONS) as writer,
+            ):
+                for rows in frame.iter_slices(ROWS_AT_ONCE):
+                    table = rows.with_columns(**filled).select(schema.names).to_arrow()
+                    writer.write_table(table.cast(schema))

@@ -23,7 +23,8 @@ from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.prompts import LAST
 from farm.requests import Extract
-from farm.store.shards import Index, read_vectors
+from farm.store.index import Index
+from farm.store.shards import read_vectors
 from tests import literal, tiny
 from tests.helpers import (
     hub_snapshot,

@@ -12,7 +12,8 @@ from farm.pipeline.probing import LayerTask, probe_layer
 from farm.probes.logistic import StandardisedLogistic
 from farm.probes.probe import Candidate, Fitter, Probe
 from farm.requests import Fit, ProbeLayer, Slice
-from farm.store.shards import Index, write_shard
+from farm.store.index import Index
+from farm.store.shards import write_shard
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 from tests.helpers import ROOT, command
@@ -102,7 +103,7 @@ def test_a_fitter_is_fitted_once_unless_it_has_no_key(tmp_path):
         fits = {row: Fit(fitter, ("all",), (0,), (row,)) for row in (0, 1)}
         request = ProbeLayer(1, {"all": Slice(("a", "b"))}, lambda layer: ({}, layer.fits), fits)
         candidates, counts = probe_layer(
-            PartWriter(storage, {}, "0"), LayerTask.plan(request, Index(storage, "m"))
+            PartWriter(storage, {"run": "r"}, "0"), LayerTask.plan(request, Index(storage, "m"))
         )
         assert [candidates[row][0].probe.direction.tolist() for row in fits] == vectors.tolist()
         return counts.probes_fitted

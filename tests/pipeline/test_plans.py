@@ -2,18 +2,19 @@
 
 import random
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from farm.models.checkpoints import find_checkpoint
 from farm.models.model import Model
 from farm.models.tokens import Tokenizer
+from farm.models.trie import cut
 from farm.pipeline import extraction
 from farm.pipeline.extraction import ExtractionPlan
 from farm.prompts import LAST, Position
 from farm.requests import Extract
-from farm.store.shards import Index, Shard
+from farm.store.index import Index
+from farm.store.shards import Shard
 from farm.store.storage import Storage
 from tests.helpers import prompts
 
@@ -42,8 +43,8 @@ def tasks_of(model, store, asked, layers, positions=(LAST,), stored=()):
 @pytest.mark.parametrize(("layers", "most"), [(1, 1000), (40, 3100)])
 def test_a_million_texts_of_500_tokens_make_few_files(layers, most):
     """A fiftieth of them is cut as a part of the whole would be."""
-    passes = [SimpleNamespace(tokens=range(500), symbols=(n,), reads=[None]) for n in range(20_000)]
-    shards = extraction._shards(passes, 500 * 10**6, 4 * 5120 * layers)
+    limits = extraction.shard_limits(500 * 10**6, 4 * 5120 * layers)
+    shards = cut([500] * 20_000, [0] * 20_000, [1] * 20_000, *limits)
     assert 50 * len(shards) <= most
 
 

@@ -25,7 +25,8 @@ from farm.pipeline.extraction import ShardTask
 from farm.pipeline.replica import Replica
 from farm.pipeline.writers import Writers, writer_count
 from farm.prompts import Span
-from farm.store.shards import Index, read_vectors
+from farm.store.index import Index
+from farm.store.shards import read_vectors
 from farm.store.storage import Storage
 from farm.util.hashing import digest
 from tests import literal, tiny

@@ -15,8 +15,8 @@ from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
 from farm.pipeline.run_tables import Reads
 from farm.requests import Extract, Scope
+from farm.store.index import Index
 from farm.store.runs import Counts, Run
-from farm.store.shards import Index
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
 from tests.helpers import prompts

@@ -10,8 +10,9 @@ import pytest
 import farm
 from farm.store import leases
 from farm.store.duckdb_filesystem import PREFIX
+from farm.store.index import Index
 from farm.store.runs import Counts, Run
-from farm.store.shards import Index, write_shard
+from farm.store.shards import write_shard
 from farm.store.storage import Storage
 from tests.helpers import tables
 from tests.store.test_merge import write_parts
@@ -112,7 +113,7 @@ def test_a_shard_that_is_not_what_its_name_says_is_damaged(tmp_path):
     right, wrong = (write_shard(storage, "m", ["k"], (1, n), vectors).name for n in (2, 3))
     (tmp_path / wrong).replace(tmp_path / right)
     assert farm.Store(tmp_path).verify()["file"].to_list() == [right]
-    assert Index(storage, "m").missing("k", [1, 3]) == (1, 3)
+    assert Index(storage, "m").missing(["k"], [1, 3])[0] == [(1, 3)]
 
 
 def test_many_threads_read_large_shards_from_s3_exactly(bucket):

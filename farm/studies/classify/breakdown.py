@@ -23,8 +23,8 @@ def breakdown(corpus: Corpus, columns: Sequence[str]) -> Breakdown:
         rows, start = defaultdict(list), 0
         for file in corpus.files:
             column = file.table.find(name)
-            for number, record in enumerate(file.table.records if column else (), start):
-                rows[_word(record.cells.get(str(column)))].append(number)
+            for number, prompt in enumerate(file.prompts if column else (), start):
+                rows[_word(prompt.extra.get(str(column)))].append(number)
             start += len(file.prompts)
         if len(rows) > MOST_VALUES:
             raise FarmError(

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from farm.probes.auroc import auroc
+from farm.probes.auroc import SCORES_AT_ONCE, auroc
 from farm.probes.standardise import Standardised
 from farm.requests import Layer, Tables, frame_of
 from farm.stats.bootstrap import Estimate
@@ -81,10 +81,13 @@ class RandomSpread:
         generator = torch.Generator().manual_seed(0)
         directions = torch.randn(RANDOM_DIRECTIONS, vectors.shape[1], generator=generator)
         owners, labels = torch.tensor(self.owners), torch.tensor(self.rows.labels).long()
-        scores = torch.zeros(RANDOM_DIRECTIONS, len(labels))
-        scores = scores.index_add(1, owners, directions @ vectors.T) / owners.bincount()
-        splits = (self.rows.where(dataset=self.files, split=split) for split in ("train", "test"))
-        train, test = (auroc(scores[:, list(rows)], labels[list(rows)]) for rows in splits)
+        splits = [self.rows.where(dataset=self.files, split=split) for split in ("train", "test")]
+        aurocs = []
+        for part in directions.split(max(1, SCORES_AT_ONCE // len(vectors))):
+            sums = torch.zeros(len(part), len(labels)).index_add(1, owners, part @ vectors.T)
+            scores = sums / owners.bincount()
+            aurocs.append(torch.stack([auroc(scores[:, rows], labels[rows]) for rows in splits]))
+        train, test = torch.cat(aurocs, dim=1)
         ends = np.quantile(test.where(train >= 0.5, 1 - test), [0.5, 0.025, 0.975])
         row = {"position": self.position, "layer": layer.number}
         return {"random_directions": frame_of([row | Estimate(*ends).columns("auroc")])}, None

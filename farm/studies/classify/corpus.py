@@ -1,11 +1,13 @@
 """A study's files as labelled, split prompts."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Self
+
+import polars as pl
 
 from farm.data.group_columns import straddling_columns
 from farm.data.groups import SPLIT_NAMES, GroupMember, Placement, assign_splits
@@ -13,8 +15,9 @@ from farm.data.labels import normalise_name, parse_labels
 from farm.data.positions import visible_text
 from farm.data.prompt_format import REMEDY, SYSTEM, TOOLS, PromptFormat, build_prompts, columns_for
 from farm.data.readers import read_table
-from farm.data.table import Record, Table, fold_case
+from farm.data.table import Table, fold_case
 from farm.errors import FarmError
+from farm.prompt_table import PromptTable
 from farm.prompts import Position, Prompt
 from farm.studies.classify.settings import ClassifySettings, FileSettings
 
@@ -26,9 +29,10 @@ class File:
     settings: FileSettings
     is_test: bool
     table: Table
+    """Without its records, whose cells are in each prompt's `extra`."""
     form: PromptFormat
     label: str
-    prompts: Sequence[Prompt]
+    prompts: PromptTable
     has_own_group: bool
     straddling: Sequence[str] = ()
     """The columns that look like groups, and whose values its test rows share with training."""
@@ -47,15 +51,19 @@ class File:
         read = [*form.fields, *((SYSTEM, *TOOLS) if form.kind == "messages" else ())]
         if column in map(table.find, read):
             raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
-        prompts = list(build_prompts(table, form, spans, settings.dataset))
+        prompts = PromptTable.of(build_prompts(table, form, spans, settings.dataset))
+        table = replace(table, records=())
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
     def members(
         self, positions: Sequence[Position], labels: Iterator[int]
     ) -> Iterator[GroupMember]:
-        groups = self._words(self.settings.group, GROUP_COLUMNS, "--group")
-        splits = self._words("none" if self.is_test else self.settings.split, ["split"], "--split")
-        for prompt, group, split in zip(self.prompts, groups, splits, strict=True):
+        of_groups = self._column(self.settings.group, GROUP_COLUMNS, "--group")
+        of_splits = self._column(
+            "none" if self.is_test else self.settings.split, ["split"], "--split"
+        )
+        for prompt in self.prompts:
+            group, split = _word(prompt, of_groups, "--group"), _word(prompt, of_splits, "--split")
             if split is not None and split not in SPLIT_NAMES:
                 raise FarmError(
                     f'{prompt.origin}: split "{split:.60}" is not train, validation or test. '
@@ -67,13 +75,13 @@ class File:
                 prompt.origin, text, group, SPLIT_NAMES.get(split or ""), next(labels)
             )
 
-    def placed(
-        self, places: Sequence[Placement], members: Sequence[GroupMember]
-    ) -> Iterator[Prompt]:
-        rows = zip(self.prompts, self.table.records, places, members, strict=True)
-        for prompt, record, place, member in rows:
-            group, split, label = place.group, place.split, member.label
-            yield replace(prompt, group_id=group, split=split, label=label, extra=record.cells)
+    def placed(self, places: Sequence[Placement], members: Sequence[GroupMember]) -> PromptTable:
+        frame = self.prompts.frame.with_columns(
+            group_id=pl.Series([place.group for place in places]),
+            split=pl.Series([place.split for place in places]),
+            label=pl.Series([member.label for member in members]),
+        )
+        return PromptTable(frame)
 
     def spare_columns(self) -> list[str]:
         """Gives the columns that could be a group, but are neither used nor declined as one."""
@@ -83,24 +91,18 @@ class File:
             taken += [*self.form.fields, SYSTEM, *TOOLS]
         return [c for c in self.table.columns if fold_case(c) not in map(fold_case, taken)]
 
-    def _words(self, named: str | None, usual: Sequence[str], flag: str) -> Iterator[str | None]:
+    def _column(self, named: str | None, usual: Sequence[str], flag: str) -> str | None:
         column = None if named == "none" else self.table.find(*([named] if named else usual))
         if named not in (None, "none") and (not self.is_test or self.has_own_group):
             remedy = f"Fix {flag}, or set it to none for this file."
             column = self.table.column([str(named)], remedy)
-        for record in self.table.records:
-            word = column and normalise_name(record.cells.get(column))
-            if word == "":
-                raise FarmError(
-                    f'{record.origin}: "{column}" is empty. Fill it in, or use {flag} none.'
-                )
-            yield word
+        return column
 
 
 @dataclass(frozen=True)
 class Corpus:
     files: Sequence[File]
-    prompts: Sequence[Prompt]
+    prompts: PromptTable
     notes: Sequence[str]
 
     @classmethod
@@ -112,9 +114,9 @@ class Corpus:
         members = [[*file.members(positions, labels[file.settings.positive])] for file in files]
         placed = iter(assign_splits([*chain(*members[:count])], [*chain(*members[count:])]))
         places = [list(islice(placed, len(file.prompts))) for file in files]
-        rows = [[*file.placed(places[n], members[n])] for n, file in enumerate(files)]
-        prompts, notes = [row for own in rows for row in own], []
-        training = [prompt for prompt in prompts if prompt.split == "train"]
+        rows = [file.placed(places[n], members[n]) for n, file in enumerate(files)]
+        prompts, notes = PromptTable.joined(rows), []
+        training = PromptTable(prompts.frame.filter(split="train"))
         for n, file in enumerate(files):
             straddling = list(straddling_columns(file.spare_columns(), rows[n], training))
             copied = sum(place.has_copy_in_training for place in places[n])
@@ -123,25 +125,34 @@ class Corpus:
         return cls(files, prompts, notes)
 
 
+def _word(prompt: Prompt, column: str | None, flag: str) -> str | None:
+    if (word := column and normalise_name(prompt.extra.get(column))) == "":
+        raise FarmError(f'{prompt.origin}: "{column}" is empty. Fill it in, or use {flag} none.')
+    return word
+
+
 def _labels(files: Sequence[File]) -> dict[str | None, Iterator[int]]:
-    cells: dict[str | None, list[tuple[Record, str]]] = defaultdict(list)
-    for file in files:
-        cells[file.settings.positive] += ((record, file.label) for record in file.table.records)
-    return {positive: parse_labels(given, positive) for positive, given in cells.items()}
+    def cells(positive: str | None) -> Iterator[tuple[str, object]]:
+        for file in (file for file in files if file.settings.positive == positive):
+            yield from ((prompt.origin, prompt.extra.get(file.label)) for prompt in file.prompts)
+
+    positives = {file.settings.positive for file in files}
+    return {positive: parse_labels(partial(cells, positive), positive) for positive in positives}
 
 
-def _notes(file: File, rows: Sequence[Prompt]) -> Iterator[str]:
+def _notes(file: File, rows: PromptTable) -> Iterator[str]:
     name = file.settings.dataset
-    if file.is_test and (related := sum(row.split != "test" for row in rows)):
+    if file.is_test and (related := (rows.frame["split"] != "test").sum()):
         yield (
             f"{related:,} of {len(rows):,} rows of {name} share a text or a group with training or "
             "validation rows, or nearly copy one. They are scored, but count in no test metric."
         )
     if (group := file.settings.group) and group != "none" and not file.table.find(group):
         yield f'{name} has no "{group}", so only their texts relate its rows to training rows.'
-    if spaced := sum(row.text[-1].isspace() for row in rows if not row.turns):
+    is_text = file.form.kind != "messages"
+    if spaced := is_text and sum(text[-1].isspace() for text in rows.frame["text"]):
         yield f"{spaced:,} texts of {name} end in white space, which is kept as their last token."
-    if repeats := len(rows) - len({row.text for row in rows}):
+    if repeats := len(rows) - rows.frame["text"].n_unique():
         yield f"{repeats:,} texts of {name} repeat another. All are kept, in the same split."
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from farm.data.positions import PAIR_END, PROMPT_END, parse_position, span_text, visible_text
 from farm.data.prompt_format import ANSWER, before_answer, with_answer
 from farm.models.model import Model
+from farm.prompt_table import PromptTable
 from farm.prompts import LAST, PAIR_SIDES, Position
 from farm.requests import (
     Contrast,
@@ -77,16 +78,16 @@ class Classify(Study):
         ]
         methods = [*settings.methods, *(*LAYER_CONTROLS, "embeddings") * settings.controls]
         self._fitters = {method: fitter_of(method, settings.penalties) for method in methods}
-        self._pairs = [
+        self._pairs = PromptTable.of(
             with_answer(prompt, settings.answer_template, settings.answers, side)
-            for prompt in corpus.prompts
+            for prompt in (corpus.prompts if settings.answer_template else ())
             for side in PAIR_SIDES
             if settings.answer_template
-        ]
+        )
         if PROMPT_END in self._positions:
-            self.other_prompts = [*map(before_answer, self._singles)]
+            self.other_prompts = PromptTable.of(map(before_answer, self._singles))
         self._views = self._control_views() if settings.controls else {}
-        self.prompts = [*self._pairs, *self._singles]
+        self.prompts = PromptTable.joined([self._pairs, self._singles])
         self.contrasts = Contrast.between_sides(self._pairs, ANSWER)
 
     def check(self, label: str, depth: int) -> None:
@@ -159,7 +160,7 @@ class Classify(Study):
         views = {LAST: MEAN} if self._pairs else {}
         for position in self._positions:
             is_whole = (visible_text(p, position).strip() == p.text.strip() for p in self._singles)
-            if position != PROMPT_END and all(is_whole):
+            if position != PROMPT_END and (not position.span or all(is_whole)):
                 views[LAST] = MEAN
             else:
                 name = f"mean to {position.name}"
@@ -181,11 +182,12 @@ class Classify(Study):
             owners: Indices | None = None,
         ) -> Iterator[ProbeLayer[list[LayerResult]]]:
             fits = {}
-            for trained_on, files in sets.items():
+            for trained_on, files in sets.items() if methods else ():
                 train = evaluator.rows.where(dataset=files, split="train")
+                fit = self._rows.fit(self._fitters[methods[0]], list(slices), train, owners)
                 for method in methods:
-                    fit = self._rows.fit(self._fitters[method], list(slices), train, owners)
-                    fits[ProbeName(method, trained_on, position)] = fit
+                    name = ProbeName(method, trained_on, position)
+                    fits[name] = replace(fit, fitter=self._fitters[method])
             scorer = LayerScorer(evaluator, owners)
             return (ProbeLayer(layer, slices, scorer, fits) for layer in layers if fits)
 
@@ -193,7 +195,7 @@ class Classify(Study):
         for position, vectors, owners in _single_vectors(extracted):
             yield from requests(position, {"single": vectors}, of_singles, layers, owners)
         if self._pairs:
-            sides = extracted["pairs"].vectors[PAIR_END.name].group_by(p.side for p in self._pairs)
+            sides = extracted["pairs"].vectors[PAIR_END.name].group_by(self._pairs.frame["side"])
             of_pairs = [method for method in self._fitters if method in PAIRED]
             yield from requests(PAIR_END.name, sides, of_pairs, layers)
         for view, mean in self._views.items():

@@ -78,7 +78,8 @@ def _lying_changes_scores(
     def shift(part: Indices) -> Draws:
         bob, alice = part[is_bob[part]], part[~is_bob[part]]
         as_bob, as_alice = (shared_resamples(rows, at).mean(scores[at]) for at in (bob, alice))
-        return as_bob - as_alice
+        gap: Draws = as_bob - as_alice
+        return gap
 
     difference = shift(wrong) - shift(right)
     return is_clearly_positive(np.sign(difference[0]) * difference, tail)
