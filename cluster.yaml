@@ -1,7 +1,7 @@
 # A Ray cluster on AWS: a head that only drives, and spot GPU and CPU workers that come and go.
 # docs/clusters.md says what to set first. Run `ray up` from this folder.
 cluster_name: probe-farm
-max_workers: 24
+max_workers: 20
 idle_timeout_minutes: 5
 auth_mode: token
 
@@ -31,12 +31,14 @@ available_node_types:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
   gpu:
     min_workers: 0
-    max_workers: 8
-    resources: {GPU: 4, CPU: 48}
+    max_workers: 4
+    resources: {GPU: 8, CPU: 192}
     node_config:
-      InstanceType: g6e.12xlarge  # four L40S of 48 GB
+      InstanceType: p5.48xlarge  # eight H100s of 80 GB; a full fine-tune of 7B takes two
       InstanceMarketOptions: {MarketType: spot}
-      BlockDeviceMappings: *disk
+      # A node keeps a copy of each fine-tune that it has used, and a full one of 7B is 28 GB.
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 2500, VolumeType: gp3}}
       ImageId: *image
       IamInstanceProfile: *role
   cpu:

@@ -14,6 +14,7 @@ from tests.helpers import BIN, command
 def running(arguments, env, log, **options):
     """Runs a command in the background, and afterwards ends it and all that it has started."""
     env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | env
+    env = {name: value for name, value in env.items() if value}
     with log.open("w") as file:
         process = psutil.Popen(arguments, env=env, stdout=file, stderr=subprocess.STDOUT, **options)
     try:

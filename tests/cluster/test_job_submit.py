@@ -1,6 +1,8 @@
 """Both forms of `ray job submit`, against a real head."""
 
 import os
+import re
+import time
 
 import pytest
 
@@ -61,3 +63,26 @@ def test_the_job_runs_a_sweep_from_an_uploaded_working_directory(head, tmp_path,
     submit(head, "--working-dir", ".", "--", "python", "jobs/full_sweep.py", sweep)
     runs = farm.Store(tmp_path / "store").sql("SELECT sweep, status, probes_fitted FROM runs")
     assert runs.rows() == [("mine", "finished", 2 * tiny.DEPTH)]
+
+
+@pytest.mark.slowest
+def test_the_manuals_slurm_script_runs_as_written(tmp_path, model_folder):
+    (script,) = re.findall(r"```bash\n(#!.*?)```", (ROOT / "docs/clusters.md").read_text(), re.S)
+    script = script.replace("6379", str(free_port())).replace("/shared/farm", f"{tmp_path}/store")
+    # Slurm would end Ray with the job. Here the script waits, so that its processes can be found.
+    programs = {"job": f"{script}touch done; wait", "hostname": "#!/bin/sh\necho 127.0.0.1"}
+    programs["srun"] = '#!/bin/sh\nshift 3; exec "$@"'
+    for name, text in programs.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / ".venv").symlink_to(BIN.parent)
+    write_sweep(tmp_path / "SWEEP.yaml", [{"name": model_folder, "cpus": 1}], {"methods": "lr"})
+    env = quiet_environment(tmp_path) | {"SLURM_CPUS_ON_NODE": "1", "RAY_AUTH_TOKEN": ""}
+    env["PATH"], log = f"{tmp_path}{os.pathsep}{os.environ['PATH']}", tmp_path / "log"
+    with running([tmp_path / "job"], env, log, cwd=tmp_path):
+        for _ in range(300):
+            if not (tmp_path / "done").exists():
+                time.sleep(1)
+    assert (tmp_path / "done").exists(), log.read_text()
+    assert (tmp_path / ".ray/auth_token").exists()
+    assert farm.Store(tmp_path / "store").sql("SELECT status FROM runs").item() == "finished"

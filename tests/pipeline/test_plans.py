@@ -70,11 +70,10 @@ def test_packing_and_compiling_follow_the_whole_request_whatever_is_stored(model
     whole = tasks_of(model, tmp_path, asked, layers)
     assert {task.compiled for task in whole} == {True}
     shuffled = random.Random(1).sample(asked, len(asked))
-    assert (
-        tasks_of(model, tmp_path, shuffled, layers, stored=whole[1:])[0].passes == whole[0].passes
-    )
+    (first,) = tasks_of(model, tmp_path, shuffled, layers, stored=whole[1:])
+    assert list(first.passes) == list(whole[0].passes)
     (left,) = tasks_of(model, tmp_path, asked, layers, stored=whole[:-1])
-    assert (left.passes, left.compiled) == (whole[-1].passes, True)
+    assert (list(left.passes), left.compiled) == (list(whole[-1].passes), True)
     for small in (
         tasks_of(model, tmp_path, asked[:300], layers),
         tasks_of(model, tmp_path, asked, [5]),
