@@ -70,9 +70,8 @@ class Index:
             raise KeyError(f"Layer {layer} of {absent['key'][0]} was never extracted.")
         locations = []
         for rows in places.drop("key").sort("shard", "row", "target").partition_by("shard"):
-            name, layers, _ = self._entries[rows["shard"][0]]
             moves = (rows[column].to_numpy().astype(np.int32) for column in ("row", "target"))
-            locations.append(Location(name, layers.index(layer), *moves))
+            locations.append(Location(self._entries[rows["shard"][0]].name, layer, *moves))
         return locations
 
     def _add(self, name: str, keys: pl.Series, layers: Layers) -> None:
