@@ -40,6 +40,7 @@ def test_a_dot_product_over_20000_by_4096_vectors_needs_under_256_mb(tmp_path):
     run.end(storage, Counts())
     total = farm.Store(tmp_path).sql("""
         SET memory_limit = '256MB'; SET threads = 4;
-        SELECT sum(dot(vector, (SELECT direction FROM probes)))
+        SET VARIABLE direction = (SELECT direction FROM probes);
+        SELECT sum(dot(vector, getvariable('direction')))
         FROM probes JOIN activations USING (run, layer)""")
     assert total.item() == pytest.approx(vectors.sum(dtype=float))
