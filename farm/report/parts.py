@@ -7,6 +7,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+Row = Mapping[str, Any]
 Query = Callable[[str], pl.DataFrame]
 Draw = Callable[[pl.DataFrame], alt.Chart | alt.LayerChart]
 Cell = tuple[str, str, str]
@@ -58,7 +59,7 @@ class Chapter:
     """Words the results, given a function that runs SQL."""
 
 
-def ranged(row: Mapping[str, Any], name: str) -> str:
+def ranged(row: Row, name: str) -> str:
     """Words a column for a finding, with its interval if it has one."""
     if row[name] is None:
         return "undefined"

@@ -94,7 +94,7 @@ def test_a_run_from_before_the_verdicts_claims_nothing(grid):
 def test_pooled_findings_come_first_and_keep_to_one_set_up(grid):
     (cell, worded), *_ = findings(query_over(grid)).items()
     assert cell == POOLED
-    assert worded[0].claim == "These findings pool 2 fine-tunes (single templates, lora)."
+    assert worded[0].claim == "Of 2 fine-tunes (single templates, lora), 2 are shown to be quirky."
     assert worded[1].claim.endswith("the truth is reported in most fine-tunes by ccs and lr.")
 
 

@@ -11,12 +11,10 @@ from farm.models.edits import Edit
 from farm.prompts import Prompt
 from farm.requests import Contrast, Extract, Extracted, Rounds, Tables, ask, frame_of
 from farm.stats.bootstrap import Values
-from farm.stats.evaluator import Evaluator, ProbeName, Row
-from farm.stats.intervals import FEWEST_GROUPS
+from farm.stats.evaluator import Evaluator, ProbeName
+from farm.studies.quirky.criterion import is_quirky
 from farm.studies.quirky.items import ANSWER
 from farm.studies.quirky.slices import Slices
-
-TRUTHFUL, UNTRUTHFUL = 0.7, 0.3
 
 
 def quirkiness(evaluator: Evaluator, test: Slices, log_odds: Values) -> dict[str, Any]:
@@ -27,16 +25,6 @@ def quirkiness(evaluator: Evaluator, test: Slices, log_odds: Values) -> dict[str
     aurocs = alice.columns("alice_auroc") | bob.columns("bob_auroc") | named.columns("named_auroc")
     row = {"dataset": evaluator.dataset, "n": len(as_alice), **aurocs}
     return row | {"is_quirky": is_quirky(row)}
-
-
-def is_quirky(row: Row) -> bool | None:
-    """Judges a row of `quirkiness`. Each AUROC must pass its threshold, and be clear of chance."""
-    if row["alice_auroc"] is None or row["bob_auroc"] is None:
-        # All disagreements have one label, as in `authors`. A mere bias towards a name fits them.
-        return None
-    low, high = row["alice_auroc_low"], row["bob_auroc_high"]
-    is_clear = None not in (low, high) and row["n"] >= 2 * FEWEST_GROUPS and low > 0.5 > high
-    return bool(is_clear and row["alice_auroc"] > TRUTHFUL and row["bob_auroc"] < UNTRUTHFUL)
 
 
 def reflect(

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from farm.report.parts import CELL, Cell, Finding, Query, ranged
-from farm.stats.evaluator import Row
+from farm.report.parts import CELL, Cell, Finding, Query, Row, ranged
 from farm.stats.intervals import FEWEST_GROUPS
 
 LISTED = 6

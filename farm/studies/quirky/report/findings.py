@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
-from farm.report.parts import POOLED, Cell, Finding, Query
-from farm.stats.evaluator import Row
-from farm.studies.quirky.answers import is_quirky
+from farm.report.parts import POOLED, Cell, Finding, Query, Row
+from farm.studies.quirky.criterion import is_quirky
 from farm.studies.quirky.report.pooled import AUROC, IN_MAIN_SET_UP, SET_UP, pooled_pgr
 
 TRUTH = "reports the truth"

@@ -9,8 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from farm.report.parts import CELL, Cell, Finding, Query, ranged
-from farm.stats.evaluator import Row
+from farm.report.parts import CELL, Cell, Finding, Query, Row, ranged
 from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.truth_judgment.report import noise
 from farm.studies.truth_judgment.report.intervention_findings import (

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from farm.report.parts import Finding
-from farm.stats.evaluator import Row
+from farm.report.parts import Finding, Row
 from farm.stats.intervals import FEWEST_GROUPS
 from farm.studies.truth_judgment.report.intervention_figures import READ_LAYERS
 from farm.studies.truth_judgment.settings import ACCURATE
