@@ -60,12 +60,13 @@ class Nodes:
         return [*map(_parse, _addable())]
 
     def most_memory(self) -> int | None:
-        """Gives the most that a probe task could reserve on any node, if that is known."""
-        sizes = [*(node["Resources"] for node in self.records()), *_addable()]
-        return (
-            max((int(size.get("memory", 0)) for size in sizes if size.get("CPU")), default=0)
-            or None
-        )
+        """Gives the most that a probe task could reserve on any node.
+
+        It is None if a node type states none, as no autoscaler would add that type for such a task.
+        """
+        nodes = [*(node["Resources"] for node in self.records()), *_addable()]
+        sizes = [int(node.get("memory", 0)) for node in nodes if node.get("CPU")]
+        return max(sizes) if sizes and all(sizes) else None
 
     def selector(self, avoided: Iterable[str] = ()) -> dict[str, str]:
         """Gives a label selector for all nodes but those left out and those `avoided`."""

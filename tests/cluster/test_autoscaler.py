@@ -48,15 +48,22 @@ class Tune(Study):
 
 
 def cluster_config(address):
-    resources = {"GPU": GPUS // 2, "CPU": 1, "memory": 2**32, "object_store_memory": SMALL}
+    resources = {"GPU": GPUS // 2, "CPU": 1, "object_store_memory": SMALL}
     provider = {"type": "fake_multinode", "gcs_address": address, "head_node_id": FAKE_HEAD_NODE_ID}
     provider |= {"launch_multiple": True, "use_node_id_as_ip": True}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+    commands = ["initialization", "setup", "head_setup", "worker_setup"]
+    commands += ["head_start_ray", "worker_start_ray"]
     return {
         "cluster_name": "fake",
         "max_workers": 2,
         "provider": provider,
         "auth": {},
+        "idle_timeout_minutes": 10,
+        "upscaling_speed": 1.0,
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        **{f"{kind}_commands": [] for kind in commands},
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},

@@ -98,7 +98,7 @@ class Sample:
             draws.append(resample_layer(self.evaluator.rows, test, test, layer, probes))
         # Each item's text is a noisy measurement of its label, with an AUROC of `wording`.
         trained, tested = (
-            [{"number": f"{x:+.0f}"} for x in 2 * (self.signal(wording, wording) + self.noise())]
+            [{"word": f"w{x + 20:.0f}"} for x in 2 * (self.signal(wording, wording) + self.noise())]
             for _ in range(2)
         )
         slices = replace(test, indices={**test.indices, "all": np.arange(len(test.alice))})
