@@ -220,7 +220,10 @@ def test_cross_validation_tests_every_row_once_and_is_tighter(tmp_path):
 
 def test_the_users_own_splits_are_not_rotated_and_results_break_down(tmp_path):
     data, splits = Data(tmp_path, 0), ["train", "validation", "test"]
-    columns = {"split": lambda n: splits[n % 3], "topic": lambda n: ["art", "law"][n % 2]}
+    columns = {
+        "split": lambda n: splits[n % 3],
+        "topic": lambda n: ["art", "law", " ART", "Law"][n % 4],
+    }
     path = data.file("a", 360, auroc=0.85, **columns)
     outcome = run(data.vectors, files=path, by="Topic", layers=1, methods="lda", controls=False)
     ((_, _, (fit,)),), texts = outcome.probes, list(data.vectors)

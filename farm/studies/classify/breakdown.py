@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from farm.data.labels import normalise_name
 from farm.errors import FarmError
 from farm.stats.rows import Indices
 from farm.studies.classify.corpus import Corpus
@@ -15,16 +16,17 @@ MOST_VALUES = 100
 
 
 def breakdown(corpus: Corpus, columns: Sequence[str]) -> Breakdown:
-    """The rows of a file that lacks a column have none of its values."""
+    """Values match as groups do, and keep their first spelling. A file may lack a column."""
     parts = dict[tuple[str, str], Indices]()
     for name in columns:
         if not any(file.table.find(name) for file in corpus.files):
             corpus.files[0].table.column([name], "Fix --by.")
-        rows, start = defaultdict(list), 0
+        rows, spellings, start = defaultdict(list), dict[str, str](), 0
         for file in corpus.files:
             column = file.table.find(name)
             for number, prompt in enumerate(file.prompts if column else (), start):
-                rows[_word(prompt.extra.get(str(column)))].append(number)
+                word = _word(prompt.extra.get(str(column))).strip()
+                rows[spellings.setdefault(normalise_name(word), word)].append(number)
             start += len(file.prompts)
         if len(rows) > MOST_VALUES:
             raise FarmError(
