@@ -6,6 +6,7 @@ from dataclasses import fields
 
 import numpy as np
 import polars as pl
+from jaxtyping import Int
 from pydantic_core import to_json
 
 from farm.models.edits import Edit
@@ -58,7 +59,9 @@ class Reads:
         self._scope, self._model = scope, model
         self._edits: dict[str, Edit] = {}
         self._reads: list[tuple[set[int], pl.DataFrame]] = []
-        for request, extracted in done:
+        self._named: dict[int, pl.DataFrame] = {}
+        """By the id of a request's prompts, which several requests may share."""
+        for request, extracted in list(done):
             self._add(request, extracted)
 
     def _add(self, request: Extract, extracted: Extracted) -> None:
@@ -66,14 +69,16 @@ class Reads:
         self._edits |= {edit_id: edit for edit, edit_id in ids.items()}
         if not request.positions:
             return
-        prompts = self._scope.with_prompt_ids(columns_of(request.prompts, *PROMPT_KEY))
+        if (given := id(request.prompts)) not in self._named:
+            names = columns_of(request.prompts, *PROMPT_KEY)
+            self._named[given] = self._scope.with_prompt_ids(names)
         edit_ids = pl.Series([*map(ids.get, request.edits)]) if ids else pl.lit(None, pl.String)
-        prompts = prompts.with_columns(edit_id=edit_ids)
+        prompts = self._named[given].with_columns(edit_id=edit_ids)
         for position in request.positions:
             rows, keys = extracted.rows[position.name], extracted.vectors[position.name].keys
             places = pl.Series(np.arange(len(rows)) - np.searchsorted(rows, rows))
             token = places if position.pool == "each" else pl.lit(None, pl.Int64)
-            reads = prompts[rows].with_columns(
+            reads = _rows(prompts, rows).with_columns(
                 key=keys, token=token, position=pl.lit(position.name)
             )
             self._reads.append((set(request.layers), reads))
@@ -85,16 +90,23 @@ class Reads:
             layers_of[tuple(readers)].append(layer)
         frames = []
         for numbers, layers in layers_of.items():
-            reads = pl.concat(self._reads[n][1] for n in numbers).unique(_READ, maintain_order=True)
+            reads = pl.concat(self._reads[n][1] for n in numbers)
+            if reads.select(pl.struct(_READ).hash().n_unique()).item() < len(reads):
+                reads = reads.unique(_READ, maintain_order=True)
             sources = index.sources(reads["key"], layers)
-            frames.append(reads[sources["target"]].hstack(sources.drop("target")))
+            frames.append(_rows(reads, sources["target"].to_numpy()).hstack(sources.drop("target")))
         edits = [_describe(edit) | {"edit_id": edit_id} for edit_id, edit in self._edits.items()]
         tables = {"edits": frame_of(edits)}
         if frames:
             reads, is_clean = pl.concat(frames), pl.col("edit_id").is_null()
-            tables["reads"] = reads.filter(is_clean).drop("edit_id")
+            tables["reads"] = (reads.filter(is_clean) if self._edits else reads).drop("edit_id")
             tables["edited_reads"] = reads.filter(~is_clean)
         return tables
+
+
+def _rows(frame: pl.DataFrame, indices: Int[np.ndarray, " row"]) -> pl.DataFrame:
+    """Takes some rows, with no copy if they are all of them in order."""
+    return frame if np.array_equal(indices, np.arange(len(frame))) else frame[indices]
 
 
 def _describe(edit: Edit) -> dict[str, object]:
