@@ -130,7 +130,8 @@ class ProbePool:
     def _options(self, memory: int, priority: Priority) -> dict[str, Any]:
         selector, most = self._nodes.selector(), self._nodes.most_memory() or 0
         name, node = max(self._nodes.live().items(), key=lambda item: item[1].cpus)
-        if priority == Priority.NOW and node.cpus and memory <= SMALL_SHARE * most:
+        is_small = not most or memory <= SMALL_SHARE * most
+        if priority == Priority.NOW and node.cpus and is_small:
             # It reserves nothing, on the node that has the most CPUs.
             where = NodeAffinitySchedulingStrategy(name, soft=True)
             return {"num_cpus": 0, "scheduling_strategy": where}
