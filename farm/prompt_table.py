@@ -8,6 +8,7 @@ from typing import Any, Self, overload
 
 import polars as pl
 
+from farm.errors import FarmError
 from farm.prompts import Prompt
 from farm.util.chunks import in_chunks
 
@@ -57,12 +58,19 @@ def columns_of(prompts: Iterable[Prompt], *names: str) -> pl.DataFrame:
     """Gives some of the fields that hold a word or a number."""
     if isinstance(prompts, PromptTable):
         return prompts.frame.select(names)
-    rows = ([getattr(prompt, name) for name in names] for prompt in prompts)
+    rows = ([_cell(prompt, name) for name in names] for prompt in prompts)
     return frame_in_chunks(rows, {name: _SCHEMA[name] for name in names})
+
+
+def _cell(prompt: Prompt, name: str) -> str | int:
+    value = getattr(prompt, name)
+    if name == "label" and (isinstance(value, str) or value != int(value)):
+        raise FarmError(f"{prompt.origin}: its label {value!r} is not a whole number. Fix it.")
+    return int(value) if name == "label" else str(value)
 
 
 def frame_in_chunks(rows: Iterable[Sequence[Any]], schema: dict[str, Any]) -> pl.DataFrame:
     """Makes a table of rows, few of which are Python objects at any one time."""
     chunks = ([*zip(*chunk, strict=True)] for chunk in in_chunks(rows))
-    frames = (pl.DataFrame(columns, schema, orient="col", strict=False) for columns in chunks)
+    frames = (pl.DataFrame(columns, schema, orient="col") for columns in chunks)
     return pl.concat([pl.DataFrame(schema=schema), *frames], rechunk=True)

@@ -179,7 +179,7 @@ class Scope:
     study: str
 
     def prompt_id(self, prompt: Prompt) -> str:
-        return self._id(*(getattr(prompt, name) for name in PROMPT_KEY))
+        return self._id(*(str(getattr(prompt, name)) for name in PROMPT_KEY))
 
     def with_prompt_ids(self, prompts: pl.DataFrame) -> pl.DataFrame:
         """Adds `prompt_id` to a table that has the columns of `PROMPT_KEY`."""

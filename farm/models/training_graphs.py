@@ -5,6 +5,7 @@ A step on short rows is thousands of tiny kernels, and launching them takes most
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -55,6 +56,8 @@ class CudaCapture:
 class _Graph:
     inputs: Tensor
     """For each row its tokens, then the index of its question's last one, then its answer."""
+    work: Work
+    """It holds the mask and positions. A graph has only their addresses, and keeps none alive."""
     replay: Work
 
 
@@ -96,8 +99,9 @@ class GraphedGradients:
         # The graph is captured on other tokens, so the check shows that it reads its inputs.
         inputs = torch.zeros(len(rows), length + 2, dtype=torch.long, device=device)
         mask = torch.full((1, 1, length, length), torch.finfo(dtype).min, dtype=dtype).triu(1)
-        constants = mask.to(device), torch.arange(length, device=device)[None]
-        graph = _Graph(inputs, self._capture(lambda: self._backward(inputs, *constants)))
+        positions = torch.arange(length, device=device)[None]
+        work = partial(self._backward, inputs, mask.to(device), positions)
+        graph = _Graph(inputs, work, self._capture(work))
         self._clear()
         self._run(graph, rows)
         error = float((self._gradient() - expected).norm() / expected.norm())
@@ -124,13 +128,13 @@ class GraphedGradients:
                 inputs[:, :-2], attention_mask=mask, position_ids=positions, use_cache=False
             )
             loss = nn.functional.cross_entropy(outputs.logits[:, 0].float(), inputs[:, -1])
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
 
     def _clear(self) -> None:
         for weight in self._weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-        torch._foreach_zero_([weight.grad for weight in self._weights])
+        torch._foreach_zero_([w.grad for w in self._weights if w.grad is not None])
 
     def _gradient(self) -> Tensor:
         return torch.cat([w.grad.flatten() for w in self._weights if w.grad is not None])

@@ -83,7 +83,7 @@ def _fit(
     """Makes fits that have the same vectors. Those with the same labels may share their work."""
     by_labels: dict[tuple[int, ...], list[Any]] = defaultdict(list)
     for name, fit in fits.items():
-        by_labels[fit.labels].append(name)
+        by_labels[tuple(fit.labels)].append(name)
     for labels, names in by_labels.items():
         fitters, sides = [fits[n].fitter for n in names], partial(_sides, fits[names[0]], slices)
         fitted = fit_all(fitters, sides, torch.tensor(labels), random_seed)

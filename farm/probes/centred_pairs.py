@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import torch
 
@@ -33,12 +33,10 @@ class CentredPairFitter(JointFitter):
             unit = -unit if unit @ towards_true < 0 else unit
             return Candidate(Probe.centred(unit, means[0], means[1]), **fields)
 
-        descending = [fitter for fitter in fitters if isinstance(fitter, DescentFitter)]
+        descending = [fitter for fitter in fitters if _descends(fitter)]
         descended = iter(_descend_jointly(descending, pos, neg, seed) if descending else ())
         outcomes = (
-            next(descended)
-            if isinstance(f, DescentFitter)
-            else f.directions(pos, neg, labels, seed)
+            next(descended) if _descends(f) else f.directions(pos, neg, labels, seed)
             for f in fitters
         )
         return [[candidate(*o) for o in directions if o[0].any()] for directions in outcomes]
@@ -57,6 +55,11 @@ class DescentFitter(CentredPairFitter):
 
     def directions(self, pos: Vectors, neg: Vectors, labels: Labels, seed: int) -> Directions:
         return _descend_jointly([self], pos, neg, seed)[0]
+
+
+def _descends(fitter: CentredPairFitter) -> TypeGuard[DescentFitter]:
+    """A subclass that finds its directions in its own way is left to do so."""
+    return type(fitter).directions is DescentFitter.directions
 
 
 def _descend_jointly(

@@ -55,6 +55,7 @@ class Bootstrap:
     @classmethod
     def over(cls, groups: Sequence[str]) -> Self:
         """Resamples whole groups. The same groups give the same draws, so probes are paired."""
+        groups = groups.tolist() if isinstance(groups, np.ndarray) else groups
         names = sorted(set(groups))
         number_of = {name: number for number, name in enumerate(names)}
         group_of_row = np.fromiter(map(number_of.__getitem__, groups), int, len(groups))

@@ -1,6 +1,7 @@
 """Measures a store's size, and prunes what no run needs."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -61,7 +62,7 @@ def plan_pruning(
         is_shard = entry.name.startswith("activations/") and entry.name.endswith(".parquet")
         return is_shard and entry.name not in used and entry.name.split("/")[1] not in leased
 
-    gone = [*_superseded(runs, [*kept, *open_runs])] if superseded else []
+    gone = [*_superseded(storage, runs, [*kept, *open_runs])] if superseded else []
     # A run lists its fits only as it goes, so none is an orphan while one may run or resume.
     fits = _fits_of(storage, kept) if superseded and not open_runs else None
     folders = tuple(f"runs/{run.run}/" for run in gone)
@@ -125,10 +126,22 @@ def _values(storage: Storage, run: Run, tables: Collection[str], column: str) ->
     return values
 
 
-def _superseded(runs: Sequence[Run], kept: Sequence[Run]) -> Iterator[Run]:
-    """Yields the runs that started before a finished run of their sweep."""
-    latest = {run.sweep: run.started for run in runs if run.status == "finished"}
-    return (r for r in runs if r.started < latest.get(r.sweep, r.started) and r not in kept)
+def _superseded(storage: Storage, runs: Sequence[Run], kept: Sequence[Run]) -> Iterator[Run]:
+    """Yields the runs that a later one of their sweep has replaced, in every study and model."""
+    latest = {run.sweep: run for run in runs if run.status == "finished"}
+
+    def covers(later: Run, run: Run) -> bool:
+        return all(
+            _values(storage, run, [table], column) <= _values(storage, later, [table], column)
+            for table, column in [("studies", "study"), ("models", "model")]
+        )
+
+    for run in runs:
+        later = latest.get(run.sweep, run)
+        if run.started < later.started and run not in kept:
+            with suppress(LostError):  # What it held is then unknown, and it stays.
+                if run.status in ("failed", "unfinished") or covers(later, run):
+                    yield run
 
 
 def _may_use(storage: Storage, run: Run, shards: set[str]) -> bool:

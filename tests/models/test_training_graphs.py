@@ -1,6 +1,7 @@
 """The fixed-shape LoRA step. On a CPU its work is run again where a GPU would replay it."""
 
 import random
+import weakref
 
 import pytest
 import torch
@@ -46,6 +47,16 @@ def test_padded_steps_train_as_eager_ones_do(architecture):
     assert lines == []
     # Each graph is replayed once for its check. The steps with the row of 70 tokens are eager.
     assert 1 < len(replays) < sum(replays) - len(replays) < SCHEDULE.steps
+
+
+def test_all_that_a_graph_reads_outlives_its_capture():
+    def capture(work):
+        # Like a CUDA graph, this holds nothing of the work.
+        address = weakref.ref(work)
+        return lambda: address()()
+
+    losses, lines = trained(capture)
+    assert (losses, lines) == (pytest.approx(trained()[0], rel=1e-4), [])
 
 
 def refused(_work):

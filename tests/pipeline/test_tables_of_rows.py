@@ -9,6 +9,7 @@ import pytest
 
 from farm.api.resolve import PROMPT_TOKENS, ResolvedModel
 from farm.api.sweep import ModelSettings
+from farm.errors import FarmError
 from farm.models.checkpoints import find_checkpoint
 from farm.models.edits import Edit
 from farm.models.model import Model
@@ -17,7 +18,7 @@ from farm.models.trie import in_prefix_order, new_nodes
 from farm.pipeline.extraction import ExtractionPlan
 from farm.prompt_table import PromptTable, columns_of
 from farm.prompts import LAST, Span
-from farm.requests import Contrast, Extract, Study
+from farm.requests import PROMPT_KEY, Contrast, Extract, Scope, Study
 from farm.store.index import Index
 from farm.store.shards import Shard
 from farm.store.storage import Storage
@@ -114,3 +115,11 @@ def test_a_studys_tokens_are_kept_only_if_there_is_room(model_folder, room, is_k
     tokenizer = resolved.validate_prompts(Two(), room=room).tokenizer
     first, again = (tokenizer.encode(Two.prompts)[0] for _ in range(2))
     assert (first is again) == is_kept
+
+
+def test_a_number_serves_as_an_id_and_a_fraction_is_no_label():
+    scope, numbered = Scope("sweep", "run", "study"), replace(prompt("Lima"), example_id=7)
+    (stored,) = scope.with_prompt_ids(columns_of([numbered], *PROMPT_KEY))["prompt_id"]
+    assert stored == scope.prompt_id(numbered)
+    with pytest.raises(FarmError, match="not a whole number"):
+        columns_of([replace(numbered, label=0.7)], "label")

@@ -5,6 +5,7 @@ import shutil
 import threading
 
 import numpy as np
+import polars as pl
 import pytest
 
 import farm
@@ -14,6 +15,7 @@ from farm.store.index import Index
 from farm.store.runs import Counts, Run
 from farm.store.shards import write_shard
 from farm.store.storage import Storage
+from farm.store.tables import PartWriter
 from tests.helpers import tables
 from tests.store.test_merge import write_parts
 
@@ -171,3 +173,14 @@ def test_fits_stay_while_a_run_may_resume(tmp_path):
     storage.write_bytes("fits/input/fit.parquet")
     Run.start(storage, "sweep", "{}").end(storage, Counts(), "Stopped.")
     assert farm.Store(tmp_path).prune(bool, superseded=True).files == []
+
+
+def test_another_experiment_under_the_same_name_is_not_superseded(tmp_path):
+    storage, runs = Storage.create(tmp_path), []
+    for study in ("first", "second", "second"):
+        run = Run.start(storage, "sweep", "{}")
+        rows = pl.DataFrame({"samples": [1]})
+        PartWriter(storage, {"run": run.run, "study": study}, "0").write({"studies": rows})
+        runs.append(run.end(storage, Counts()).run)
+    pruned = farm.Store(tmp_path).prune(bool, superseded=True)
+    assert [run.run for run in pruned.superseded] == [runs[1]]
