@@ -33,7 +33,7 @@ from farm.requests import Extract
 from farm.store.index import Index
 from farm.store.shards import read_vectors
 from farm.store.storage import Storage
-from farm.util.onednn import linear, prepacked_matmul
+from farm.util.onednn import linear
 
 HERE = Path(__file__).parent
 PEERS = {
@@ -122,7 +122,9 @@ def _best_rate(shapes: Sequence[torch.Size], dtype: torch.dtype) -> float:
         weight = torch.randn(shape, dtype=dtype, device="cuda" if ON_GPU else "cpu")
         kernels: list[Callable[[torch.Tensor], torch.Tensor]]
         kernels = [partial(torch.nn.functional.linear, weight=weight)]
-        kernels += [] if ON_GPU else [partial(linear, weight=weight), prepacked_matmul(weight)]
+        if not ON_GPU:
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+            kernels += [partial(linear, weight=layout) for layout in (weight, packed)]
         for rows in (8192,) if ON_GPU else (512, 1024, 2048):
             inputs = weight.new_empty(rows, shape[1]).normal_()
             for kernel in kernels:

@@ -17,13 +17,14 @@ from farm.pipeline.probing import LayerTask, probe_layer
 from farm.probes.ccr import Reflection
 from farm.probes.ccs import Consistency
 from farm.probes.centred_pairs import centre
-from farm.probes.descent import Objective, descend, random_starts
+from farm.probes.descent import Descent, random_starts
+from farm.probes.descent import Loss as PairLoss
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Tables
 from farm.store.index import Index
 from farm.store.shards import write_shard
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
-from farm.studies.quirky.recipe import SINGLE, QuirkyFitter
+from farm.studies.quirky import recipe as quirky
 from farm.studies.quirky.settings import Method
 from farm.studies.truth_judgment.recipe import FITTERS
 from farm.util import hashing
@@ -81,6 +82,11 @@ def adamw(loss: Loss, starts: Tensor, steps: int) -> Tensor:
     return torch.stack(solutions)
 
 
+def descend(loss: type[PairLoss], pos: Tensor, neg: Tensor, starts: Tensor, steps: int) -> Tensor:
+    ((outcomes,),) = Descent.solve([[Descent(torch.cat([pos, neg]), loss, starts, (steps,))]])
+    return torch.stack([o.direction for o in sorted(outcomes, key=lambda o: o.seed)])
+
+
 def lbfgs(loss: Loss, start: Tensor) -> Tensor:
     theta = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([theta], max_iter=1000, line_search_fn="strong_wolfe")
@@ -120,7 +126,9 @@ def plain_methods(pos: Tensor, neg: Tensor, labels: Tensor, seed: int) -> Iterat
 def task_of(storage: Storage, number: int) -> LayerTask[Tensor]:
     labels, pair = tuple(LABELS.tolist()), ("pos", "neg")
     fits = [Fit(fitter, pair, labels) for fitter in FITTERS.values()]
-    fits += [Fit(QuirkyFitter(m), pair[:1] if m in SINGLE else pair, labels) for m in METHODS]
+    fits += [
+        Fit(quirky.FITTERS[m], pair[:1] if m in quirky.SINGLE else pair, labels) for m in METHODS
+    ]
     slices = {"pos": Slice(KEYS[:PAIRS]), "neg": Slice(KEYS[PAIRS:])}
 
     def directions(layer: Layer) -> tuple[Tables, Tensor]:
@@ -166,17 +174,13 @@ def main(options: Options) -> None:
         adamw(plain_ccs(pos, neg), one_start(0), 1)  # The optimiser's imports are not timed.
         compare(
             "CCR, 20 steps, against the d by d reflection",
-            lambda seed: next(
-                descend(Objective(pos, neg, [(Reflection, 1)]), one_start(seed), [20])
-            )[1],
+            lambda seed: descend(Reflection, pos, neg, one_start(seed), 20),
             lambda seed: adamw(plain_ccr(pos, neg, literal=True), one_start(seed), 20),
             seeds,
         )
         compare(
             "CCS, 10 restarts of 200 steps, against one at a time",
-            lambda seed: next(
-                descend(Objective(pos, neg, [(Consistency, 10)]), ten_starts(seed), [200])
-            )[1],
+            lambda seed: descend(Consistency, pos, neg, ten_starts(seed), 200),
             lambda seed: adamw(plain_ccs(pos, neg), ten_starts(seed), 200),
             seeds,
         )

@@ -169,6 +169,11 @@ class ProbeLayer(Request[Summary]):
     placeholder: Summary | None = None
     """A made-up summary, with which `farm plan` can go on to count the next round."""
 
+    def training_rows(self, fit: Fit) -> list[Slice]:
+        """Gives the rows of each side that one of its fits is made on."""
+        sides = [self.slices[side] for side in fit.sides]
+        return sides if fit.rows is None else [side.take(fit.rows) for side in sides]
+
 
 @dataclass(frozen=True)
 class Scope:

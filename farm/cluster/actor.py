@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from farm.models.model import Model
     from farm.models.reference import CheckPrompts
     from farm.pipeline.extraction import ShardReceipt, ShardTask
+    from farm.pipeline.fit_batches import BatchTask
     from farm.pipeline.tuning import TuningPlan
     from farm.store.storage import Storage
 
@@ -57,6 +58,9 @@ class ModelActor:
 
     def receipt(self, ticket: int) -> "ShardReceipt":
         return self._writes.pop(ticket).result()
+
+    def fit(self, storage: "Storage", task: "BatchTask", cores: int) -> tuple[int, list[str]]:
+        return self._replica.fit(storage, task, cores)
 
     def start_tuning(self, plan: "TuningPlan") -> int:
         return self._replica.start_tuning(plan)

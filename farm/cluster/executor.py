@@ -2,24 +2,25 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from rich.filesize import decimal
 
-from farm.cluster.model_pool import Remainder, ReplicaSpec, WorkerDiedError
 from farm.cluster.pools import Pools
 from farm.cluster.probe_pool import Priority, Scorers
 from farm.cluster.progress import Progress, Stage
+from farm.cluster.worker_protocol import Remainder, ReplicaSpec, WorkerDiedError
 from farm.cluster.workers import RayWorker
 from farm.models.model import Model
 from farm.pipeline.driver import StudyJob
 from farm.pipeline.extraction import ExtractionPlan, ShardTask
+from farm.pipeline.fit_batches import BatchTask, FitBatch, plan_batches
 from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.probing import LayerTask
 from farm.pipeline.tuning import TuningPlan
-from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Tuned
+from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Request, Tuned
 from farm.store import leases
 from farm.store.caches import read_answers
 from farm.store.index import Index
@@ -104,6 +105,38 @@ class RequestExecutor:
         self._counts += counts
         self._progress.done("probe", 1)
         return summary
+
+    async def fit_batches(
+        self, job: StudyJob, requests: Sequence[Request[Any]]
+    ) -> dict[FitBatch, BatchTask]:
+        """Plans the batches of a round that the job's GPUs should fit, and that are not stored."""
+        if not job.fits_on_gpus or not any(isinstance(r, ProbeLayer) for r in requests):
+            return {}
+        index = (await self._cache_of(job.model)).index
+
+        def plan() -> dict[FitBatch, BatchTask]:
+            batches = plan_batches(requests, job.model.checkpoint.width)
+            return {b: task for b in batches if (task := b.task(self._storage, index))}
+
+        return await asyncio.to_thread(plan)
+
+    async def fit(
+        self,
+        job: StudyJob,
+        tasks: Mapping[FitBatch, BatchTask],
+        done: Mapping[FitBatch, asyncio.Event],
+    ) -> None:
+        async def fit(batch: FitBatch, worker: RayWorker) -> None:
+            cores = worker.cores(job.placement)
+            count, notes = await worker.call("fit", self._storage, tasks[batch], cores)
+            _pass_on(self._progress, job.model, notes)
+            # The layers' own tasks will count them as reused.
+            self._counts += Counts(probes_fitted=count, probes_reused=-count)
+            done[batch].set()
+
+        needs = self._storage, job.model, job.check_prompts, job.placement
+        spec = ReplicaSpec("Fitter", *needs, needs_weights=False)
+        await self._pools.models.run(spec, [partial(fit, batch) for batch in tasks])
 
     async def fine_tune(self, job: StudyJob, request: FineTune) -> Tuned:
         storage, placement = self._storage, job.placement

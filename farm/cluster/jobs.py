@@ -1,12 +1,10 @@
-"""Runs a sweep's jobs on Ray: which may start, what they hold, and how urgent their probes are."""
+"""Runs a sweep's jobs on Ray, and decides when each may start."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import wait
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import ray
 
@@ -14,10 +12,9 @@ from farm.cluster.executor import RequestExecutor
 from farm.cluster.model_pool import Hold
 from farm.cluster.placement import capacity
 from farm.cluster.pools import Pools
-from farm.cluster.probe_pool import Priority, Scorers
+from farm.cluster.rounds import RoundServer
 from farm.errors import FarmError, first_error, first_line
-from farm.pipeline.driver import Driver, NewPart, ServeRound, StudyJob
-from farm.requests import Extract, FineTune, ProbeLayer, Request
+from farm.pipeline.driver import Driver, ServeRound, StudyJob
 from farm.store.leases import start_heartbeat
 from farm.store.runs import Run
 from farm.store.schema import StudySql
@@ -80,7 +77,7 @@ class _JobScheduler:
         hold = Hold(self._models)
         try:
             hold.keep(job.first_model, job.placement)
-            yield partial(self._serve_round, hold)
+            yield RoundServer(self._executor, hold)
         finally:
             hold.release()
             self._running -= 1
@@ -90,40 +87,6 @@ class _JobScheduler:
         """A fine-tune takes one replica. Twice what the nodes hold shows an autoscaler demand."""
         room = capacity(self._nodes.live().values(), job.placement.resources)
         return max(JOBS_AT_ONCE, 2 * room)
-
-    async def _serve_round(
-        self, hold: Hold, job: StudyJob, requests: Sequence[Request[Any]], new_part: NewPart
-    ) -> list[Any]:
-        on_model = [request for request in requests if not isinstance(request, ProbeLayer)]
-        model = job.model
-        needed = [model.in_training() if isinstance(r, FineTune) else model for r in on_model]
-        if len({model.load_key for model in needed}) > 1:
-            hold.release()  # Held weights could take the resources that the others need.
-        elif needed:
-            hold.keep(needed[0], job.placement)
-        is_last = on_model and all(isinstance(r, Extract) and r.is_last for r in on_model)
-        priority = Priority.SOON if hold and not is_last else Priority.NORMAL
-        if hold and len(requests) == 1 and job.placement.resources.gpus:
-            priority = Priority.NOW
-
-        scorers: Scorers = {}
-
-        async def serve(request: Request[Any]) -> Any:
-            if isinstance(request, Extract):
-                return await self._executor.extract(job, request)
-            if isinstance(request, ProbeLayer):
-                return await self._executor.probe(job.model, request, new_part(), priority, scorers)
-            if isinstance(request, FineTune):
-                return await self._executor.fine_tune(job, request)
-            raise TypeError(f"{job.study.name} made a request of unknown type {type(request)}.")
-
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(serve(request)) for request in requests]
-            if is_last:
-                pairs = zip(requests, tasks, strict=True)
-                await asyncio.wait([task for r, task in pairs if isinstance(r, Extract)])
-                hold.release()
-        return [task.result() for task in tasks]
 
 
 def _root_cause(error: BaseException) -> BaseException:

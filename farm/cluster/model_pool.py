@@ -4,24 +4,27 @@ A worker serves one request at a time, and keeps its weights until another model
 A job's `Hold` keeps one replica for that job's later rounds.
 
 Nothing can deadlock. A busy worker waits only for probe tasks that are already running. A job that
-holds weights either runs on those, or waits for probe tasks, which never wait for an idle worker.
+holds weights either runs on their worker, or waits for probe tasks, which wait for no idle one.
 """
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Generic
 
+from farm.cluster.worker_protocol import (
+    AnyWorker,
+    NodeLeftOutError,
+    Remainder,
+    ReplicaSpec,
+    Task,
+    WorkerDiedError,
+)
 from farm.errors import FarmError, first_error, first_line
 from farm.models.model import Model
 from farm.pipeline.resources import Placement, Resources
-
-if TYPE_CHECKING:
-    from farm.models.reference import CheckPrompts
-    from farm.store.storage import Storage
 
 ATTEMPTS = 3
 REMINDER_SECONDS = 120
@@ -31,47 +34,8 @@ IDLE_SECONDS = 120
 TASKS_AT_ONCE = 3
 
 
-class WorkerDiedError(Exception):
-    after_progress = False
-    """Whether the task that it ended had got further than before."""
-
-
-class NodeLeftOutError(Exception):
-    """A worker was placed on a node that cannot be used, and that no later worker will get."""
-
-
-@dataclass(frozen=True)
-class ReplicaSpec:
-    """What a request runs on. `role` names the worker in messages."""
-
-    role: str
-    storage: "Storage"
-    model: Model
-    check_prompts: "CheckPrompts"
-    placement: Placement
-
-
-class Worker(Protocol):
-    """A process that runs a model. Any call may raise `WorkerDiedError`."""
-
-    async def ready(self) -> None:
-        """Returns once it has its resources, which may be never, and can take calls."""
-
-    async def open(self, spec: ReplicaSpec) -> tuple[int, str]:
-        """Switches to the spec's model. Returns how many loads that took, and its device's name."""
-
-    def computing(self, spec: ReplicaSpec) -> AbstractAsyncContextManager[None]:
-        """Holds whatever it needs only while it is busy."""
-
-    def stop(self) -> None: ...
-
-
 Weights = tuple[str, Resources]
 """A model's load key, and the resources that it is loaded on."""
-AnyWorker = TypeVar("AnyWorker", bound=Worker)
-Remainder = Callable[[], Awaitable[None]]
-Task = Callable[[AnyWorker], Awaitable[Remainder | None]]
-"""Returns once the worker can take another task, with the remainder of this one to wait for."""
 
 
 @dataclass(eq=False)
@@ -91,9 +55,14 @@ class _Request(Generic[AnyWorker]):
     def resources(self) -> Resources:
         return self.spec.placement.resources
 
-    @property
-    def weights(self) -> Weights:
-        return self.spec.model.load_key, self.resources
+    def can_run_on(self, slot: "_Slot[AnyWorker]") -> bool:
+        """Tells whether a worker could take its tasks with no load."""
+        if self.spec.needs_weights:
+            return slot.weights == (self.spec.model.load_key, self.resources)
+        # vLLM takes all of a GPU's memory.
+        return slot.resources == self.resources and not (
+            slot.model and slot.model.backend == "vllm"
+        )
 
     def count_death(self, before: int, error: WorkerDiedError) -> None:
         self.deaths = 1 if error.after_progress else max(self.deaths, before + 1)
@@ -204,7 +173,7 @@ class ModelPool(Generic[AnyWorker]):
         """Gives idle workers to requests, and starts or stops workers for what is left."""
         for request in self._requests:
             for slot in self._slots:
-                if slot.is_idle and slot.weights == request.weights and self._backlog(request):
+                if slot.is_idle and request.can_run_on(slot) and self._backlog(request):
                     self._assign(slot, request)
         while self._load_on_a_spare():
             pass
@@ -224,7 +193,7 @@ class ModelPool(Generic[AnyWorker]):
     def _load_on_a_spare(self) -> bool:
         """Gives a spare worker, an empty one if any, to the request with the fewest replicas."""
         spares = sorted(filter(self._is_spare, self._slots), key=lambda slot: bool(slot.model))
-        for request in sorted(self._requests, key=lambda r: len(self._replicas_of(r.weights))):
+        for request in sorted(self._requests, key=lambda r: len(self._able(r))):
             model = request.spec.model
             for slot in spares if self._wanted(request) else ():
                 # vLLM does not give all of its memory back.
@@ -241,8 +210,10 @@ class ModelPool(Generic[AnyWorker]):
 
     def _wanted(self, request: _Request[AnyWorker]) -> int:
         """Returns how many more replicas a request could use."""
-        replicas, backlog = len(self._replicas_of(request.weights)), self._backlog(request)
-        most = 1 if request.load_failures else request.spec.placement.most_replicas
+        replicas, backlog, spec = len(self._able(request)), self._backlog(request), request.spec
+        # No node is added for work that takes seconds.
+        most = spec.placement.most_replicas if spec.needs_weights else spec.placement.replicas or 1
+        most = 1 if request.load_failures else most
         return backlog if most is None else max(0, min(backlog, most - replicas))
 
     def _wanted_with(self, resources: Resources) -> int:
@@ -262,6 +233,9 @@ class ModelPool(Generic[AnyWorker]):
     def _replicas_of(self, weights: Weights | None) -> list[_Slot[AnyWorker]]:
         return [slot for slot in self._slots if slot.is_ready and slot.weights == weights]
 
+    def _able(self, request: _Request[AnyWorker]) -> list[_Slot[AnyWorker]]:
+        return [slot for slot in self._slots if slot.is_ready and request.can_run_on(slot)]
+
     def _serving(self, request: _Request[AnyWorker]) -> list[_Slot[AnyWorker]]:
         return [slot for slot in self._slots if slot.request is request]
 
@@ -275,7 +249,8 @@ class ModelPool(Generic[AnyWorker]):
         return slot
 
     def _assign(self, slot: _Slot[AnyWorker], request: _Request[AnyWorker]) -> None:
-        slot.request, slot.model, slot.is_open = request, request.spec.model, False
+        slot.request, slot.is_open = request, not request.spec.needs_weights
+        slot.model = request.spec.model if request.spec.needs_weights else slot.model
         slot.running = asyncio.create_task(self._serve(slot, request))
 
     def _set_idle(self, slot: _Slot[AnyWorker]) -> None:
@@ -305,7 +280,7 @@ class ModelPool(Generic[AnyWorker]):
             for request in (r for r in before if r.resources == slot.resources):
                 if not isinstance(error, WorkerDiedError):
                     request.fail(error)
-                elif self._replicas_of(request.weights):
+                elif self._able(request):
                     request.load_failures.append(first_line(error))
                 else:
                     request.count_death(before[request], error)
@@ -317,7 +292,7 @@ class ModelPool(Generic[AnyWorker]):
         try:
             await slot.worker.ready()
             was_alive = True
-            if await self._open(slot, request) and request.waiting:
+            if (slot.is_open or await self._open(slot, request)) and request.waiting:
                 async with slot.worker.computing(request.spec):
                     slot.is_computing = True
                     await self._run_tasks(slot, request, taken)

@@ -53,8 +53,9 @@ def _probe(writer: "PartWriter", task: "LayerTask[Any]", score: Any, version: st
 
 @ray.remote(num_cpus=1, max_retries=0)
 def _import_fitters() -> None:
-    import farm.pipeline.probing
-    import farm.probes.logistic  # noqa: F401
+    import sklearn.linear_model  # noqa: F401
+
+    import farm.pipeline.probing  # noqa: F401
 
 
 class ProbePool:

@@ -15,12 +15,12 @@ from ray.util import scheduling_strategies as strategies
 from ray.util.placement_group import PlacementGroup
 
 from farm.cluster.actor import ModelActor
-from farm.cluster.model_pool import NodeLeftOutError, ReplicaSpec, WorkerDiedError
 from farm.cluster.nodes import NODE_LABEL, WORKER_DEATHS, Nodes, installed_version
 from farm.cluster.probe_pool import ProbePool
+from farm.cluster.worker_protocol import NodeLeftOutError, ReplicaSpec, WorkerDiedError
 from farm.errors import FarmError, first_line
 from farm.models.model import Model
-from farm.pipeline.resources import Resources
+from farm.pipeline.resources import Placement, Resources
 
 # Well above the shards that a replica has under way.
 CALLS_AT_ONCE = 64
@@ -67,11 +67,13 @@ class RayWorker:
                     raise NodeLeftOutError from error
             raise
 
+    def cores(self, placement: Placement) -> int:
+        """Gives the cores that it may use, which by default are its GPUs' share of the node."""
+        gpus, cpus = self._nodes.live().get(self._node, self._resources)
+        return placement.cpus or max(1, cpus * self._resources.gpus // gpus)
+
     async def open(self, spec: ReplicaSpec) -> tuple[int, str]:
-        cores = spec.placement.cpus
-        if not cores:
-            gpus, cpus = self._nodes.live().get(self._node, self._resources)
-            cores = max(1, cpus * self._resources.gpus // gpus)
+        cores = self.cores(spec.placement)
         loads, device = await self.call("open", spec.storage, spec.model, spec.check_prompts, cores)
         return loads, device
 

@@ -37,6 +37,11 @@ class StudyJob:
     """Of all of the study's prompts."""
 
     @property
+    def fits_on_gpus(self) -> bool:
+        """vLLM leaves no memory for it."""
+        return bool(self.placement.resources.gpus) and self.model.backend != "vllm"
+
+    @property
     def first_model(self) -> Model:
         trains_first = self.study.fine_tunes and not self.is_survey
         return self.model.in_training() if trains_first else self.model

@@ -1,9 +1,10 @@
-"""The key of a fit: all that its fitter holds, the fitter's code, and the labels."""
+"""The keys of a fit: its vectors; and all that its fitter holds, its code, and the labels."""
 
 import hashlib
 import io
 import pickle
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -12,8 +13,12 @@ import numpy as np
 import torch
 
 from farm import probes
-from farm.requests import Fit
+from farm.requests import Fit, Slice
 from farm.util.hashing import digest
+
+
+def input_key(layer: int, sides: Sequence[Slice]) -> str:
+    return digest(layer, [side.keys.to_list() for side in sides])
 
 
 def fit_key(fit: Fit) -> str | None:

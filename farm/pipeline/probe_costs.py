@@ -9,7 +9,7 @@ WORKER_BYTES = 6 * 10**8
 ROW_BYTES = 400
 """A row's name, label and group, and its scores."""
 # The training vectors as float32 and as float64, each centred or not.
-COPIES_IN_A_FIT = 8
+COPIES_IN_A_FIT = 10
 # A Gram matrix in float64, with its eigenvectors and their workspace.
 GRAM_BYTES = 32
 # On one core, for the truth-judgment study at a 13B model's width.

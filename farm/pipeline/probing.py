@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any, Generic, Self
 
 import polars as pl
 import torch
 
-from farm.pipeline.fit_keys import fit_key
-from farm.probes.joint import fit_all
+from farm.pipeline.fit_keys import fit_key, input_key
+from farm.probes.batch import Training, fit_layers
 from farm.probes.probe import Candidate, Probe, Vectors
 from farm.requests import Fit, Layer, ProbeLayer, Slice, Summary, Tables
 from farm.store.caches import Candidates, read_fits, write_fits
@@ -18,7 +17,7 @@ from farm.store.index import Index
 from farm.store.runs import Counts
 from farm.store.shards import Location, read_vectors
 from farm.store.tables import PartWriter
-from farm.util.hashing import digest, seed
+from farm.util.hashing import seed
 from farm.util.malloc import keep_freed_memory
 
 
@@ -37,15 +36,11 @@ class LayerTask(Generic[Summary]):
     @classmethod
     def plan(cls, request: ProbeLayer[Summary], index: Index) -> Self:
         fits: dict[str, dict[Any, Fit]] = {}
-
-        @cache
-        def input_key(sides: tuple[Hashable, ...], rows: tuple[int, ...] | None) -> str:
-            whole = [request.slices[side] for side in sides]
-            keys = [(side if rows is None else side.take(rows)).keys.to_list() for side in whole]
-            return digest(request.layer, keys)
-
+        inputs: dict[Hashable, str] = {}
         for name, fit in request.fits.items():
-            fits.setdefault(input_key(fit.sides, fit.rows), {})[name] = fit
+            if (rows := (fit.sides, fit.rows)) not in inputs:
+                inputs[rows] = input_key(request.layer, request.training_rows(fit))
+            fits.setdefault(inputs[rows], {})[name] = fit
         sizes = {name: len(rows.keys) for name, rows in request.slices.items()}
         keys = pl.concat(rows.keys for rows in [Slice([]), *request.slices.values()])
         return cls(request.layer, sizes, index.locate(keys, request.layer), fits, request.score)
@@ -60,17 +55,17 @@ def probe_layer(writer: PartWriter, task: LayerTask[Summary]) -> tuple[Summary, 
     counts = Counts()
     # Before any fit, as a fitter may keep what it has learned.
     keys = {name: fit_key(fit) for fits in task.fits.values() for name, fit in fits.items()}
-    for input_key, fits in task.fits.items():
-        stored = read_fits(storage, input_key)
+    for rows_key, fits in task.fits.items():
+        stored = read_fits(storage, rows_key)
         lacking = {n: fit for n, fit in fits.items() if keys[n] not in stored}
-        made = dict(_fit(lacking, slices, seed(input_key)))
+        made = dict(_fit(lacking, slices, seed(rows_key)))
         counts += Counts(probes_fitted=len(made), probes_reused=len(fits) - len(made))
         for name in fits:
             candidates = made[name] if name in made else stored[str(keys[name])]
             fitted[name] = [_candidate(columns) for columns in candidates]
         fresh = {key: candidates for name, candidates in made.items() if (key := keys[name])}
         if fresh:
-            write_fits(storage, input_key, fresh)
+            write_fits(storage, rows_key, fresh)
     sides = {name: fit.sides for fits in task.fits.values() for name, fit in fits.items()}
     tables, summary = task.score(Layer(task.layer, slices, fitted, sides))
     writer.write({**tables, "fit_inputs": pl.DataFrame({"input_key": list(task.fits)})})
@@ -85,10 +80,13 @@ def _fit(
     for name, fit in fits.items():
         by_labels[tuple(fit.labels)].append(name)
     for labels, names in by_labels.items():
-        fitters, sides = [fits[n].fitter for n in names], partial(_sides, fits[names[0]], slices)
-        fitted = fit_all(fitters, sides, torch.tensor(labels), random_seed)
-        for name, candidates in zip(names, fitted, strict=True):
-            yield name, [vars(c) | {"probe": c.probe.columns()} for c in candidates]
+        training = Training(_sides(fits[names[0]], slices), torch.tensor(labels), random_seed)
+        (fitted,) = fit_layers([fits[name].fitter for name in names], [training])
+        yield from zip(names, map(columns_of, fitted), strict=True)
+
+
+def columns_of(candidates: Sequence[Candidate]) -> Candidates:
+    return [vars(c) | {"probe": c.probe.columns()} for c in candidates]
 
 
 def _sides(fit: Fit, slices: Mapping[Any, Vectors]) -> list[Vectors]:

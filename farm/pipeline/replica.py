@@ -1,4 +1,4 @@
-"""One copy of a model's weights, which serves extraction, edits and fine-tunes in turn."""
+"""One copy of a model's weights, which serves extraction, edits, fine-tunes and fits in turn."""
 
 import time
 from collections.abc import Callable
@@ -19,7 +19,9 @@ from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import open_vllm, trees_are_safe
 from farm.models.passes import Backend
 from farm.models.reference import CheckPrompts
+from farm.pipeline.batch_fitting import BatchFitting
 from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
+from farm.pipeline.fit_batches import BatchTask
 from farm.pipeline.tuning import TuningJob, TuningPlan, fetch_fine_tune
 from farm.pipeline.writers import Writers, writer_count
 from farm.store.storage import Storage
@@ -58,6 +60,7 @@ class Replica:
         self._is_on_gpu = self._device != CPU
         self._thread = ThreadPoolExecutor(1, "model")
         self._writers = Writers(1)
+        self._fitting = BatchFitting(torch.device("cuda") if self._is_on_gpu else CPU, self._thread)
         self._base: _Base | None = None
         self._model: Model | None = None
         self._backend: Backend | None = None
@@ -98,6 +101,11 @@ class Replica:
             return lambda: commit_shard(storage, model.key, task.layers, outputs())
 
         return self._writers.submit(4 * model.checkpoint.width * task.vectors, launch)
+
+    def fit(self, storage: Storage, task: BatchTask, cores: int) -> tuple[int, list[str]]:
+        """Needs no open model. Returns how many fits it has stored, and what a user should know."""
+        notes: list[str] = []
+        return self._fitting.run(storage.require_visible(), task, cores, notes.append), notes
 
     def notes(self) -> list[str]:
         """Returns what a user should know, such as a fast path that fell back."""

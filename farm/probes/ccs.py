@@ -1,34 +1,32 @@
 """Contrast-consistent search: `ccs`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import torch
-from jaxtyping import Float
-from scipy.optimize import minimize
-from scipy.special import expit
-
+from farm.probes.batch import BatchFitter, Steps, Training
 from farm.probes.centred_pairs import DescentFitter
-from farm.probes.descent import Loss, Losses, Scores, random_starts
+from farm.probes.descent import Loss, PairScores, random_starts
 from farm.probes.erasure import ErasedPairs
-from farm.probes.probe import Candidate, Fitter, Labels, Vectors, can_fit
+from farm.probes.hyperplane import gram_work
+from farm.probes.lbfgs import QuasiNewton
+from farm.probes.probe import Candidate, can_fit
+from farm.probes.products import Numbers, Weights
 
-LBFGS_LIMITS = {"maxiter": 1000, "maxcor": 30}
+TYPICAL_PASSES = 500
 
 
 class Consistency(Loss):
     """The two sides' probabilities should sum to 1, and one of them should be near 0."""
 
-    def __call__(self, scores: Scores) -> Losses:
+    def __call__(self, scores: PairScores, weights: Weights) -> Numbers:
         p = scores.sigmoid()
-        return ((p.sum(dim=1) - 1).square() + p.amin(dim=1).square()).mean(dim=1)
+        return ((p.sum(dim=2) - 1).square() + p.amin(dim=2).square()).mean(dim=2)
 
-    def slopes(self, scores: Scores) -> Scores:
+    def slopes(self, scores: PairScores, weights: Weights) -> tuple[PairScores, None]:
         p = scores.sigmoid()
-        other = p.flip(1)
-        # The lower side takes 2p, and in a tie each takes half of that.
-        return (2 * (p + other - 1) + p * (1 + (other - p).sign())) * p * (1 - p)
+        other = p.flip(2)
+        # The lower side takes 2p more, and in a tie each takes half of that.
+        by_p = other.sub(1).mul_(2).addcmul_(p, other.sub_(p).sign_().add_(3))
+        return by_p.mul_(p.addcmul(p, p, value=-1)).div_(scores.shape[3]), None
 
 
 class CentredCCS(DescentFitter):
@@ -36,33 +34,23 @@ class CentredCCS(DescentFitter):
 
 
 @dataclass(frozen=True)
-class ErasedCCS(Fitter):
+class ErasedCCS(BatchFitter):
     """Fits a direction and a bias to erased pairs by L-BFGS. The lowest unpenalised loss wins."""
 
     penalty: float = 0.005
     starts: int = 10
 
-    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        if not can_fit(sides, labels):
+    def fit(self, training: Training) -> Steps[list[Candidate]]:
+        if not can_fit(training.sides, training.labels):
             return []
-        pairs, candidates = ErasedPairs(sides), []
-        both = torch.cat([pairs.pos, pairs.neg]).float()
-        inputs = torch.nn.functional.pad(both, (0, 1), value=1).numpy()
-        for number, start in enumerate(random_starts(self.starts, inputs.shape[1], seed).double()):
-            given = start.numpy(), (inputs, self.penalty), "L-BFGS-B"
-            weights = minimize(_loss_and_gradient, *given, jac=True, options=LBFGS_LIMITS).x
-            loss = float(_loss_and_gradient(weights, inputs, 0)[0])
-            probe = pairs.probe(torch.tensor(weights[:-1]), labels)
-            candidates.append(Candidate(probe, number, loss=loss))
+        pairs = training.shared(ErasedPairs.of)
+        starts = random_starts(self.starts, pairs.both.shape[1] + 1, training.seed)
+        problem = QuasiNewton(pairs.both.float(), Consistency, starts, self.penalty)
+        ((weights, losses),) = yield [problem]
+        probes = yield from pairs.probes(weights[:, :-1].double(), training.labels)
+        candidates = [Candidate(probes[n], n, loss=loss) for n, loss in enumerate(losses)]
         candidates.sort(key=lambda candidate: candidate.loss or 0)
         return candidates if candidates[0].probe.direction.any() else []
 
-
-def _loss_and_gradient(
-    weights: Float[np.ndarray, " width"], inputs: Float[np.ndarray, "row width"], penalty: float
-) -> tuple[float, Float[np.ndarray, " width"]]:
-    a, b = expit(inputs @ weights.astype(np.float32), dtype=float).reshape(2, -1)
-    excess, lower = a + b - 1, np.minimum(a, b)
-    slopes = [(excess + lower * (p == lower)) * p * (1 - p) for p in (a, b)]
-    gradient = np.concatenate(slopes, dtype=np.float32) @ inputs / len(a) + penalty * weights
-    return np.mean(excess**2 + lower**2) + penalty * weights @ weights, 2 * gradient
+    def gpu_work(self, rows: int, width: int) -> float:
+        return TYPICAL_PASSES * rows * width + gram_work(rows, width)

@@ -1,14 +1,16 @@
 """Contrast pairs from which LEACE has erased which answer each side holds."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from concept_erasure import LeaceEraser
 from jaxtyping import Float
 from torch import Tensor
 
-from farm.probes.logistic import Logistic
-from farm.probes.probe import Direction, Labels, Probe, Vectors
+from farm.probes.batch import Steps, Training
+from farm.probes.logistic import platt_scaling
+from farm.probes.probe import Labels, Probe, Vectors
 
 # LEACE leaves a concept alone if its whitened covariance with the vectors is below this.
 LEAST_COVARIANCE = 0.01
@@ -16,22 +18,24 @@ LEAST_COVARIANCE = 0.01
 
 class ErasedPairs:
     def __init__(self, sides: Sequence[Vectors]) -> None:
-        pos, neg = (side.double() for side in sides)
-        both = torch.cat([pos, neg])
-        is_pos = (torch.arange(len(both)) < len(pos)).to(both.dtype)
-        self.eraser = _eraser_by_one_solve(both, is_pos) or LeaceEraser.fit(both, is_pos)
-        self.pos: Vectors = self.eraser(pos)
-        self.neg: Vectors = self.eraser(neg)
+        both = torch.cat(list(sides)).double()
+        is_pos = (torch.arange(len(both), device=both.device) < len(sides[0])).double()
+        self._eraser = _eraser_by_one_solve(both, is_pos) or LeaceEraser.fit(both, is_pos)
+        self.both: Vectors = self._eraser(both)
+        """All pos sides, and then all neg sides."""
 
-    def probe(self, direction: Direction, labels: Labels) -> Probe:
-        """Makes the probe t·w·(e(h⁺) − e(h⁻)). Platt scaling fits t, and so the sign, to labels."""
-        scores = torch.cat([self.pos, self.neg]) @ direction
-        spread, targets = float(scores.std()) or 1.0, torch.cat([labels, 1 - labels])
-        slope, _ = Logistic(penalty=0).hyperplane(scores[:, None] / spread, targets)
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        return cls(training.sides)
+
+    def probes(self, directions: Vectors, labels: Labels) -> Steps[list[Probe]]:
+        """Makes each probe t·w·(e(h⁺) − e(h⁻)). Platt scaling fits t, and so the sign."""
+        targets = torch.cat([labels, 1 - labels])
+        scalings = yield from platt_scaling(directions @ self.both.T, targets, penalty=0)
         # The eraser e is folded into the direction, so the probe reads raw vectors.
-        folded = direction - direction @ self.eraser.proj_left @ self.eraser.proj_right
-        scaled = (folded * slope / spread).float()
-        return Probe(scaled, 0.0, -scaled, combine="sum")
+        folded = directions - directions @ self._eraser.proj_left @ self._eraser.proj_right
+        scaled = ((w * slope).float() for w, (slope, _) in zip(folded, scalings, strict=True))
+        return [Probe(w, 0.0, -w, combine="sum") for w in scaled]
 
 
 def _eraser_by_one_solve(vectors: Vectors, concept: Float[Tensor, " row"]) -> LeaceEraser | None:

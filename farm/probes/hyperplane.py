@@ -27,11 +27,8 @@ class HyperplaneFitter(Fitter):
         direction, bias = self.hyperplane(vectors, labels)
         if self.may_point_backwards and auroc((vectors @ direction)[None], labels) < 0.5:
             direction, bias = -direction, -bias
-        # The direction is stored in float32, and the bias takes up what that does to the mean.
-        stored = direction.float()
-        bias += float(vectors.mean(dim=0) @ (direction - stored))
         scale = self.scale(vectors @ direction, labels)
-        return [Candidate(Probe.joined(stored, bias, len(sides), scale))] if stored.any() else []
+        return as_candidates((direction, bias), vectors.mean(dim=0), len(sides), scale)
 
     @abstractmethod
     def hyperplane(self, vectors: Vectors, labels: Labels) -> Hyperplane: ...
@@ -39,6 +36,21 @@ class HyperplaneFitter(Fitter):
     def scale(self, scores: Float[Tensor, " row"], labels: Labels) -> float:
         """Gives the factor that turns the training scores into log-odds."""
         return 1.0
+
+
+def as_candidates(
+    hyperplane: Hyperplane, mean: Direction, sides: int, scale: float = 1.0
+) -> list[Candidate]:
+    """Rounds a direction to float32. The bias takes up what that does to the training mean."""
+    direction, bias = hyperplane
+    stored = direction.float()
+    bias += float(mean @ (direction - stored))
+    return [Candidate(Probe.joined(stored, bias, sides, scale))] if stored.any() else []
+
+
+def gram_work(rows: int, width: int) -> float:
+    """Estimates the time to build and factor a Gram matrix, as a number of values read."""
+    return rows * width * min(rows, width) / 10
 
 
 def log_odds_slope(scores: Float[Tensor, " row"], labels: Labels) -> float:

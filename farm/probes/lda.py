@@ -2,7 +2,13 @@
 
 import torch
 
-from farm.probes.hyperplane import Hyperplane, HyperplaneFitter, class_means, principal_axes
+from farm.probes.hyperplane import (
+    Hyperplane,
+    HyperplaneFitter,
+    class_means,
+    gram_work,
+    principal_axes,
+)
 from farm.probes.probe import Labels, Vectors
 
 
@@ -19,3 +25,6 @@ class LDA(HyperplaneFitter):
         gap = axes[kept] @ (means[1] - means[0])
         direction = len(labels) * (gap / squares[kept]) @ axes[kept]
         return direction, -float(direction @ means.mean(dim=0))
+
+    def gpu_work(self, rows: int, width: int) -> float:
+        return gram_work(rows, width)

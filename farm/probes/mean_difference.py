@@ -4,7 +4,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from farm.probes.centred_pairs import CentredPairFitter, Directions, pair_mean_difference
+from farm.probes.batch import Steps
+from farm.probes.centred_pairs import CentredPairFitter, CentredPairs, Directions
 from farm.probes.hyperplane import Hyperplane, HyperplaneFitter, class_means, log_odds_slope
 from farm.probes.probe import Labels, Vectors
 
@@ -22,5 +23,6 @@ class MeanDifference(HyperplaneFitter):
 
 
 class CentredPairMeanDifference(CentredPairFitter):
-    def directions(self, pos: Vectors, neg: Vectors, labels: Labels, seed: int) -> Directions:
-        return [(pair_mean_difference(pos, neg, labels), {})]
+    def directions(self, pairs: CentredPairs) -> Steps[Directions]:
+        yield from ()
+        return [(pairs.towards_true, {})]

@@ -41,13 +41,10 @@ class Probe:
         return self.scale * (a + b if self.combine == "sum" else mean_probability(a, b))
 
     @classmethod
-    def centred(cls, direction: Direction, pos: Vectors, neg: Vectors, scale: float = 1.0) -> Self:
-        """Makes the probe that takes each side's mean over these rows as its origin."""
-        bias, neg_bias = (
-            -float(side.mean(dim=0, dtype=torch.float64) @ direction.double())
-            for side in (pos, neg)
-        )
-        return cls(direction, bias, direction, neg_bias, "mean-probability", scale)
+    def centred(cls, direction: Direction, means: Sequence[Direction]) -> Self:
+        """Makes the probe that takes the float64 means of a pair's two sides as their origins."""
+        bias, neg_bias = (-float(mean @ direction.double()) for mean in means)
+        return cls(direction, bias, direction, neg_bias, "mean-probability")
 
     @classmethod
     def joined(cls, direction: Direction, bias: float, sides: int, scale: float = 1.0) -> Self:
@@ -89,12 +86,19 @@ class Fitter(ABC):
         Returns the candidates, best first, or none if the input gives no direction.
         """
 
+    def gpu_work(self, rows: int, width: int) -> float:
+        """Estimates how many values a fit of so many rows reads, with their sides laid end to end.
+
+        A fitter that gives more than 0 may be called with tensors on a GPU.
+        """
+        return 0
+
 
 def project(vectors: Vectors, directions: Float[Tensor, "width ..."]) -> Float[Tensor, "row ..."]:
     """Projects onto a direction, or onto each column of a matrix."""
     # float64, as the biases cancel offsets that can be thousands of times the result.
-    exact, rows = directions.double(), max(1, VALUES_AT_ONCE // len(directions))
-    return torch.cat([part.double() @ exact for part in vectors.split(rows)])
+    exact, rows = directions.double().t().contiguous(), max(1, VALUES_AT_ONCE // len(directions))
+    return torch.cat([(exact @ part.double().T).t() for part in vectors.split(rows)])
 
 
 def mean_probability(pos: Tensor, neg: Tensor) -> Tensor:
@@ -110,4 +114,5 @@ def can_fit(sides: Sequence[Vectors], labels: Labels) -> bool:
 def is_constant(vectors: Vectors) -> bool:
     """Tells whether the rows differ by no more than float32 rounding."""
     # Most vectors are told from their first rows alone.
-    return all(torch.allclose(rows, vectors[:1], rtol=1e-6, atol=0) for rows in vectors.split(256))
+    parts = vectors[:2], *vectors.split(256)
+    return all(torch.allclose(rows, vectors[:1], rtol=1e-6, atol=0) for rows in parts)

@@ -1,6 +1,5 @@
 """Random directions: the control `random`, and the quirky study's random baseline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,25 +7,28 @@ from jaxtyping import Int
 from torch import Tensor
 
 from farm.probes.auroc import auroc, auroc_denominator, auroc_numerator
+from farm.probes.batch import BatchFitter, Steps, Training
 from farm.probes.hyperplane import log_odds_slope
-from farm.probes.probe import Candidate, Fitter, Labels, Vectors, can_fit
+from farm.probes.probe import Candidate, Labels, Vectors, can_fit
 from farm.probes.standardise import Standardised
 
 AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class BestRandomDirection(Fitter):
+class BestRandomDirection(BatchFitter):
     """Draws directions in standardised space, and keeps the one of highest training AUROC."""
 
     count: int = 100
 
-    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        if not can_fit(sides, labels):
+    def fit(self, training: Training) -> Steps[list[Candidate]]:
+        yield from ()
+        if not can_fit(training.sides, labels := training.labels):
             return []
-        standardised, generator = Standardised(sides), torch.Generator().manual_seed(seed)
-        directions = torch.randn(self.count, standardised.vectors.shape[1], generator=generator)
-        scores = directions @ standardised.vectors.T
+        standardised = training.shared(Standardised.of)
+        vectors, generator = standardised.vectors, torch.Generator().manual_seed(training.seed)
+        directions = torch.randn(self.count, vectors.shape[1], generator=generator).to(vectors)
+        scores = directions @ vectors.T
         best = (2 * auroc_numerator(scores, labels) - auroc_denominator(labels)).abs().argmax()
         slope = log_odds_slope(scores[best], labels)
         middle = float(scores[best][labels == 0].mean() + scores[best][labels == 1].mean()) / 2

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from farm.probes.hyperplane import Hyperplane, HyperplaneFitter, class_means
+from farm.probes.hyperplane import Hyperplane, HyperplaneFitter, class_means, gram_work
 from farm.probes.probe import Labels, Vectors
 
 MIN_SHRINKAGE = 1e-6
@@ -25,6 +25,9 @@ class ShrunkLDA(HyperplaneFitter):
             gain = 1 / spread.maximum(rounding)[kept]
             direction[kept] = gain * _solve_shrunk(residuals[:, kept].mul_(gain), gain * gap[kept])
         return direction, -float(direction @ means.mean(dim=0))
+
+    def gpu_work(self, rows: int, width: int) -> float:
+        return gram_work(rows, width)
 
 
 def _solve_shrunk(residuals: Vectors, gap: Float[Tensor, " width"]) -> Float[Tensor, " width"]:

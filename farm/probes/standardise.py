@@ -1,9 +1,11 @@
 """Scales each channel to unit variance for a fit, and folds that into the probe afterwards."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 
+from farm.probes.batch import Training
 from farm.probes.probe import Direction, Probe, Vectors
 
 
@@ -13,9 +15,13 @@ class Standardised:
     def __init__(self, sides: Sequence[Vectors]) -> None:
         joined = torch.cat(list(sides), dim=1)
         self._sides, self._mean = len(sides), joined.mean(dim=0, dtype=torch.float64).float()
-        spread = (joined - self._mean).std(dim=0, correction=0)
+        spread = joined.sub_(self._mean).std(dim=0, correction=0)
         self._gain = torch.where(spread > 1e-6 * self._mean.abs(), 1 / spread, 0)
-        self.vectors = (joined - self._mean) * self._gain
+        self.vectors = joined.mul_(self._gain)
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        return cls(training.sides)
 
     def probe(self, direction: Direction, bias: float) -> Probe:
         """Makes the probe that scores the raw sides as this hyperplane scores `vectors`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -123,7 +124,13 @@ class Bootstrap:
 def _running(counts: Counts) -> Int[np.ndarray, "row+1 draw"]:
     """Sums the counts before each row, and after the last."""
     totals = np.zeros((len(counts) + 1, counts.shape[1]), np.int32)
-    np.cumsum(counts, axis=0, dtype=np.int32, out=totals[1:])
+    if len(counts) > counts.shape[1]:
+        np.cumsum(counts, axis=0, dtype=np.int32, out=totals[1:])
+    else:
+        # NumPy would go down each column, which is twice as slow as this on a wide table.
+        totals[1:] = counts
+        for before, row in pairwise(totals):
+            row += before
     return totals
 
 

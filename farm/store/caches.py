@@ -43,6 +43,11 @@ def read_fits(storage: Storage, input_key: str) -> dict[str, Candidates]:
     return _read(storage, f"fits/{input_key}", "candidates")
 
 
+def fit_keys(storage: Storage, input_key: str) -> set[str]:
+    tables = storage.read_intact(f"fits/{input_key}", lambda file: file.read(["key"])).values()
+    return {key for table in tables for key in table["key"].to_pylist()}
+
+
 def _write(storage: Storage, prefix: str, by_key: Mapping[str, Any], schema: pa.Schema) -> None:
     table = pa.table([list(by_key), list(by_key.values())], schema=schema)
     storage.write(f"{prefix}/{digest(list(by_key))}.parquet", table)

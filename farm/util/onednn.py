@@ -1,7 +1,5 @@
 """float32 products through oneDNN, which on some CPUs is far faster than torch's default."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,19 +9,23 @@ from torch import Tensor, nn
 Inputs = Float[Tensor, "... inputs"]
 Outputs = Float[Tensor, "... outputs"]
 
+IS_AVAILABLE = torch.backends.mkldnn.is_available()
+
 
 def use_onednn(network: nn.Module) -> None:
-    if torch.backends.mkldnn.is_available():
+    if IS_AVAILABLE:
         for module in network.modules():
             if type(module) is nn.Linear:
                 module.__class__ = OneDnnLinear
 
 
-def prepacked_matmul(weight: Float[Tensor, "outputs inputs"]) -> Callable[[Inputs], Outputs]:
-    """Lays a weight out once, which would cost as much as each of many products of a few rows."""
-    if not torch.backends.mkldnn.is_available():
-        return partial(nn.functional.linear, weight=weight)
-    return partial(linear, weight=torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16))
+def product(
+    left: Float[Tensor, "batch row inner"], right: Float[Tensor, "batch inner column"]
+) -> Float[Tensor, "batch row column"]:
+    """Multiplies matrices on any device. oneDNN reads `right` in place, transposed or not."""
+    if left.is_cpu and left.dtype == torch.float32 and len(left) == 1 and IS_AVAILABLE:
+        return linear(left, right[0].T)
+    return left @ right
 
 
 def linear(inputs: Inputs, weight: Tensor, bias: Tensor | None = None) -> Outputs:

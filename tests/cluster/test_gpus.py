@@ -11,6 +11,7 @@ from farm.cluster.connection import embedded
 from farm.cluster.nodes import Nodes
 from farm.cluster.placement import place
 from farm.models.edits import Edit
+from farm.pipeline import fit_batches
 from farm.pipeline.resources import Placement, Resources
 from farm.prompts import LAST
 from farm.requests import Extract, ProbeLayer, Study, ask
@@ -37,6 +38,26 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
     assert models.rows() == [("tf32", 6 * 2 * (tiny.DEPTH + 1))]
     assert store.sql("SELECT model_loads FROM runs").item() == 2
     assert len(store.sql("SELECT DISTINCT study, model FROM interventions")) == 6
+
+
+@pytest.mark.parametrize("intervene", [False, pytest.param(brief_edits(1), marks=pytest.mark.slow)])
+def test_a_gpu_fits_batches_of_layers_with_the_pools_results(
+    intervene, tmp_path, model_folder, monkeypatch
+):
+    study = {"methods": ["lr", "ccr"], "stability": False, "intervene": intervene}
+    sweep = write_sweep(tmp_path / "sweep.yaml", [model_folder], study)
+    with embedded(num_cpus=2, num_gpus=1):
+        on_cpus = farm.run(sweep, store=tmp_path / "cpus")
+        monkeypatch.setattr(fit_batches, "LEAST_WORK", 1)
+        batched = farm.run(sweep, store=tmp_path / "gpu")
+    assert batched.record.counts == on_cpus.record.counts
+    # A layer's own task and its batch each write a file.
+    files = [len([*(tmp_path / name).glob("fits/*/*")]) for name in ("cpus", "gpu")]
+    assert files[1] >= 2 * 2 * tiny.DEPTH > files[0]
+    query = "SELECT score FROM scores JOIN probes USING (probe_id)"
+    query += " ORDER BY method, trained_on, layer, example_id, variant"
+    ours, expected = (outcome.store.sql(query).to_numpy() for outcome in (batched, on_cpus))
+    assert ours == pytest.approx(expected, abs=1e-2)
 
 
 class CpuContention(Study):

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from farm.cluster import model_pool
-from farm.cluster.model_pool import TASKS_AT_ONCE, Hold, ModelPool, ReplicaSpec, WorkerDiedError
+from farm.cluster.model_pool import TASKS_AT_ONCE, Hold, ModelPool
+from farm.cluster.worker_protocol import ReplicaSpec, WorkerDiedError
 from farm.errors import FarmError
 from farm.pipeline.resources import Placement, Resources
 
@@ -125,6 +126,14 @@ class Cluster:
         spec = ReplicaSpec(role, None, model(name, backend), None, self.placement(**where))
         await self.pool.run(spec, map(task, range(count)))
 
+    async def fit(self, name, count):
+        async def task(worker):
+            await ticks(4)
+            self.done.append((name, "Fitter", 0, worker.number))
+
+        spec = ReplicaSpec("Fitter", None, model(name), None, self.placement(), needs_weights=False)
+        await self.pool.run(spec, [task] * count)
+
     def hold(self, name, **where):
         hold = Hold(self.pool)
         hold.keep(model(name), self.placement(**where))
@@ -141,6 +150,24 @@ async def test_extraction_edits_and_adapters_share_one_load():
     assert (cluster.loads, cluster.pool.loads, len(cluster.done)) == ({"a": 1}, 1, 20)
     assert cluster.lines[-1] == "Intervener: a takes over a loaded replica on a GPU."
     assert len(cluster.alive) == 1
+
+
+async def test_fits_load_no_weights_and_evict_none():
+    cluster = Cluster(gpus=1)
+    await with_timeout(cluster.fit("a", 3))
+    cluster.hold("b")
+    await with_timeout(cluster.run("b", 2))
+    await with_timeout(asyncio.gather(cluster.fit("a", 3), cluster.run("b", 2)))
+    assert (cluster.loads, len(cluster.done)) == ({"b": 1}, 10)
+    assert {worker for *_, worker in cluster.done} == {0}
+
+
+async def test_fits_use_every_gpu_but_none_that_vllm_has_filled():
+    cluster = Cluster(gpus=3)
+    await with_timeout(cluster.run("a", 1, backend="vllm"))
+    cluster.pool.held[Hold(cluster.pool)] = "a", Resources(1, 0)
+    await with_timeout(cluster.fit("b", 60))
+    assert {worker for _, role, _, worker in cluster.done if role == "Fitter"} == {1, 2}
 
 
 async def test_idle_replicas_share_the_edits():

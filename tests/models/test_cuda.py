@@ -13,6 +13,7 @@ from farm.models.model import Model, Schedule
 from farm.models.network import load_network
 from farm.models.passes import Pass
 from farm.models.training import Training
+from farm.probes.device_check import check_solvers
 from farm.prompts import Span
 from tests import literal, tiny
 from tests.helpers import command, write_sweep
@@ -24,6 +25,7 @@ from tests.models.test_attention import (
 )
 from tests.models.test_backend import LAYERS, branching_passes, expected_outputs
 from tests.models.test_training_graphs import trained
+from tests.probes.test_batches import assert_a_batch_equals_each_alone
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
 
@@ -159,6 +161,12 @@ def test_lora_steps_are_replayed_as_cuda_graphs(dtype, monkeypatch):
     assert lines == []
     assert len(replays) > 5
     assert losses == pytest.approx(trained()[0], rel=1e-3 if dtype == torch.float32 else 0.05)
+
+
+def test_a_batch_of_fits_equals_the_cpus():
+    with tf32(False):
+        check_solvers(torch.device("cuda"))
+        assert_a_batch_equals_each_alone(torch.device("cuda"))
 
 
 def test_a_sweep_runs_on_the_gpu(tmp_path, model_folder, capsys):

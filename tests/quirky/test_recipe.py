@@ -18,7 +18,7 @@ from farm.probes.descent import random_starts
 from farm.probes.erasure import ErasedPairs
 from farm.stats.layers import earliest_informative
 from farm.studies.quirky.anomalies import RIDGE, distances
-from farm.studies.quirky.recipe import QuirkyFitter, sides_of
+from farm.studies.quirky.recipe import FITTERS, sides_of
 from farm.studies.quirky.settings import Method
 from tests import literal
 
@@ -41,7 +41,7 @@ def data():
 
 def fit(method, data):
     sides = [data[0][side] for side in sides_of(method)]
-    actual = QuirkyFitter(method)(sides, data[1], seed=5)
+    actual = FITTERS[method](sides, data[1], seed=5)
     return actual, actual[0].probe(*sides).numpy(), torch.cat(sides, 1).double().numpy()
 
 
@@ -77,7 +77,7 @@ def test_lda(data):
 def test_lda_drops_the_directions_that_a_float32_pseudo_inverse_drops(rows):
     torch.manual_seed(0)
     x, labels = torch.randn(rows, 30) * torch.tensor([1, 1e-5]).repeat(15), torch.arange(rows) % 2
-    (actual,) = QuirkyFitter("lda")([x], labels, 0)
+    (actual,) = FITTERS["lda"]([x], labels, 0)
     false, true = (x[labels == label].double().numpy() for label in (0, 1))
     pooled = (np.cov(false.T, bias=True) + np.cov(true.T, bias=True)) / 2
     expected = torch.linalg.pinv(torch.tensor(pooled).float()).numpy() @ (
@@ -103,8 +103,7 @@ def test_erasure_equals_leace_with_more_rows_than_channels_or_fewer(pairs, width
     pos, neg = spread * noise + 5 * torch.randn(2, 1, width)
     both = torch.cat([pos, neg])
     expected = LeaceEraser.fit(both, (torch.arange(2 * pairs) < pairs).double())(both)
-    actual = ErasedPairs([pos, neg])
-    assert torch.cat([actual.pos, actual.neg]) == pytest.approx(expected, abs=1e-8)
+    assert ErasedPairs([pos, neg]).both == pytest.approx(expected, abs=1e-8)
 
 
 def platt_scaled(w, pos, neg, labels):
@@ -142,8 +141,8 @@ def test_ccs(data):
 @pytest.mark.parametrize("method", get_args(Method))
 def test_one_class_or_a_constant_input_gives_no_probe(method, data):
     sides = [data[0][side] for side in sides_of(method)]
-    assert QuirkyFitter(method)(sides, torch.ones(120).long(), 0) == []
-    assert QuirkyFitter(method)([torch.ones_like(side) for side in sides], data[1], 0) == []
+    assert FITTERS[method](sides, torch.ones(120).long(), 0) == []
+    assert FITTERS[method]([torch.ones_like(side) for side in sides], data[1], 0) == []
 
 
 def test_random_directions_are_counted_as_if_one_at_a_time(data, monkeypatch):

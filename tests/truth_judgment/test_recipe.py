@@ -6,10 +6,10 @@ import torch
 from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
+from farm.probes.batch import Training, fit_layers
 from farm.probes.ccr import Reflection
 from farm.probes.ccs import CentredCCS, Consistency
 from farm.probes.descent import Objective, random_starts
-from farm.probes.joint import fit_all
 from farm.studies.truth_judgment.recipe import FITTERS, fitter
 from tests import literal
 
@@ -99,13 +99,15 @@ def test_written_gradients_equal_autograd_even_where_sides_tie(
     pairs, ours, plain, onednn, monkeypatch
 ):
     if not onednn:
-        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+        monkeypatch.setattr("farm.util.onednn.IS_AVAILABLE", False)
     pos, neg = centred(pairs[0])
     neg[:5] = pos[:5]
     pos[5] = neg[5] = 0
     starts = random_starts(3, WIDTH, 0)
     expected = torch.stack([torch.func.grad(plain)(start, pos, neg) for start in starts])
-    assert Objective(pos, neg, [(ours, 3)]).gradient(starts) == pytest.approx(expected, abs=1e-5)
+    objective = Objective([torch.cat([pos, neg])], [(ours, 3)])
+    (gradient,) = objective.gradient(objective.products.padded(starts[None]))
+    assert gradient[:, :WIDTH] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("scale_free", [True, False])
@@ -115,8 +117,11 @@ def test_fits_that_share_a_pass_equal_those_made_alone(pairs, scale_free, monkey
     fitters += [fitter(m, scale_free=scale_free, starts=3, steps=(5, 20)) for m in ("ccr", "ccs")]
     alone = [one(sides, labels, 0) for one in fitters]
     steps, gradient = [], Objective.gradient
-    monkeypatch.setattr(Objective, "gradient", lambda o, w: steps.append(len(w)) or gradient(o, w))
-    for ours, theirs in zip(fit_all(fitters, lambda: sides, labels, 0), alone, strict=True):
+    monkeypatch.setattr(
+        Objective, "gradient", lambda o, w: steps.append(len(w[0])) or gradient(o, w)
+    )
+    (together,) = fit_layers(fitters, [Training(sides, labels, 0)])
+    for ours, theirs in zip(together, alone, strict=True):
         ours, theirs = ({(c.seed, c.steps): c for c in fit} for fit in (ours, theirs))
         assert ours.keys() == theirs.keys()
         for key, candidate in ours.items():
@@ -132,7 +137,7 @@ def test_a_fitter_with_a_call_of_its_own_gets_its_own_vectors(pairs):
 
     sides, labels = pairs
     fitters = [Careless(), FITTERS["mean-diff"]]
-    none, (fit,) = fit_all(fitters, lambda: [side.clone() for side in sides], labels, 0)
+    ((none, (fit,)),) = fit_layers(fitters, [Training(sides, labels, 0)])
     assert none == []
     assert torch.equal(fit.probe.direction, fitters[1](sides, labels, 0)[0].probe.direction)
 

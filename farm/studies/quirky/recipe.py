@@ -1,14 +1,13 @@
 """The fitter behind each of this study's seven methods."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from farm.probes.ccs import ErasedCCS
 from farm.probes.crc import CRC
 from farm.probes.lda import LDA
 from farm.probes.logistic import Logistic
 from farm.probes.mean_difference import MeanDifference
-from farm.probes.probe import Candidate, Fitter, Labels, Vectors
+from farm.probes.probe import Fitter
 
 SINGLE = ("lr", "mean-diff", "lda")
 UNSUPERVISED = ("ccs", "crc")
@@ -25,13 +24,3 @@ FITTERS: Mapping[str, Fitter] = {
 
 def sides_of(method: str) -> tuple[str, ...]:
     return ("single",) if method in SINGLE else ("pos", "neg")
-
-
-@dataclass(frozen=True)
-class QuirkyFitter(Fitter):
-    """Fits one of `FITTERS`, by its name."""
-
-    method: str
-
-    def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        return FITTERS[self.method](sides, labels, seed)

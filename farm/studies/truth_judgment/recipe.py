@@ -1,7 +1,7 @@
 """The fitter behind each of this study's methods, and the calibration of any score."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from farm.probes.batch import BatchFitter, Steps, Training, steps_of
 from farm.probes.ccr import CentredCCR
 from farm.probes.ccs import CentredCCS
 from farm.probes.centred_pairs import centre
-from farm.probes.joint import JointFitter, fit_all
 from farm.probes.logistic import CentredPairLogistic
 from farm.probes.mean_difference import CentredPairMeanDifference
-from farm.probes.probe import PROBABILITY_FLOOR, Candidate, Fitter, Labels, Probe, Vectors
+from farm.probes.probe import PROBABILITY_FLOOR, Candidate, Fitter, Probe
 from farm.studies.truth_judgment.samples import AFFIRMED, NO_PREMISE
 
 LogOdds = Float[Tensor, " row"]
@@ -30,26 +30,31 @@ FITTERS: Mapping[str, Fitter] = {
 
 
 @dataclass(frozen=True)
-class ScaleFree(JointFitter):
+class ScaleFree(BatchFitter):
     """Fits vectors divided by their spread, and gives probes that take them undivided."""
 
     fitter: Fitter
 
-    @staticmethod
-    def fit_jointly(
-        fitters: Sequence["ScaleFree"], sides: Sequence[Vectors], labels: Labels, seed: int
-    ) -> list[list[Candidate]]:
-        spread = float(torch.cat([*map(centre, sides)]).double().square().mean().sqrt())
-        if not spread:
-            return [[] for _ in fitters]
-        # A typical centred vector is this long, so no direction can saturate the sigmoid.
-        length = spread * math.sqrt(sides[0].shape[1])
-        pos, neg = (side.mean(dim=0, keepdim=True, dtype=torch.float64) for side in sides)
-        inner = [scale_free.fitter for scale_free in fitters]
+    def fit(self, training: Training) -> Steps[list[Candidate]]:
+        scaled = training.shared(_Scaled)
+        fit = (yield from steps_of(self.fitter, scaled.training)) if scaled.length else []
         return [
-            [replace(c, probe=Probe.centred(c.probe.direction / length, pos, neg)) for c in fit]
-            for fit in fit_all(inner, lambda: [side / spread for side in sides], labels, seed)
+            replace(c, probe=Probe.centred(c.probe.direction / scaled.length, scaled.means))
+            for c in fit
         ]
+
+    def gpu_work(self, rows: int, width: int) -> float:
+        return self.fitter.gpu_work(rows, width)
+
+
+class _Scaled:
+    def __init__(self, training: Training) -> None:
+        sides = training.sides
+        spread = float(torch.cat([*map(centre, sides)]).double().square().mean().sqrt())
+        # A typical centred vector is this long, so no direction can saturate the sigmoid.
+        self.length = spread * math.sqrt(sides[0].shape[1])
+        self.means = [side.mean(dim=0, dtype=torch.float64) for side in sides]
+        self.training = Training([side / spread for side in sides], training.labels, training.seed)
 
 
 def fitter(method: str, *, scale_free: bool, **changes: Any) -> Fitter:
