@@ -7,10 +7,14 @@ from operator import attrgetter
 from typing import Any, Self, overload
 
 import polars as pl
+import psutil
 
 from farm.errors import FarmError
 from farm.prompts import Prompt
 from farm.util.chunks import in_chunks
+
+MEMORY_SHARE = 0.25
+"""The most that one table may take. A study holds a few such."""
 
 _FIELDS = [field.name for field in fields(Prompt)]
 _SCALARS, _NESTED = _FIELDS[: _FIELDS.index("spans")], _FIELDS[_FIELDS.index("spans") :]
@@ -72,5 +76,12 @@ def _cell(prompt: Prompt, name: str) -> str | int:
 def frame_in_chunks(rows: Iterable[Sequence[Any]], schema: dict[str, Any]) -> pl.DataFrame:
     """Makes a table of rows, few of which are Python objects at any one time."""
     chunks = ([*zip(*chunk, strict=True)] for chunk in in_chunks(rows))
-    frames = (pl.DataFrame(columns, schema, orient="col") for columns in chunks)
-    return pl.concat([pl.DataFrame(schema=schema), *frames], rechunk=True)
+    frames, room = [pl.DataFrame(schema=schema)], MEMORY_SHARE * psutil.virtual_memory().total
+    for columns in chunks:
+        frames.append(pl.DataFrame(columns, schema, orient="col"))
+        if (room := room - frames[-1].estimated_size()) < 0:
+            raise FarmError(
+                f"The first {sum(map(len, frames)):,} rows fill {MEMORY_SHARE:.0%} of this "
+                "machine's memory. Use a sample of the rows, or a machine with more."
+            )
+    return pl.concat(frames, rechunk=True)

@@ -6,12 +6,14 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from farm.data.table import TOP_ROWS, Columns, Table, fold_case, missing_columns, no_header_error
+from farm.data.text_file import refuse_unparsable
 from farm.errors import FarmError, first_line
 
 
 def read_workbook(
-    path: Path, source: str, required: Columns, remedy: str, sheet: str | None
+    path: Path, source: str, required: Columns, remedy: str, sheet: str | None, lenient: bool
 ) -> Table:
+    refuse_unparsable(path.stat().st_size, source)
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
@@ -38,8 +40,8 @@ def read_workbook(
     if len(starts) > 1:
         raise FarmError(f"{source} has data in {', '.join(starts)}. Choose one with --sheet.")
     ((name, start),) = starts.items()
-    rows = [(f"{source}, row {n}", row) for n, row in enumerate(texts[name], start=1)]
-    return Table.from_rows(source, rows[start][1], rows[start + 1 :])
+    rows = [(f"{source}, row {n}", row, None) for n, row in enumerate(texts[name], start=1)]
+    return Table.from_rows(source, rows[start][1], lambda: rows[start + 1 :], lenient)
 
 
 def _text(cell: object) -> str:

@@ -1,23 +1,14 @@
-"""Finds input files, on disk or on the Hub, and reads their text."""
+"""Finds input files, on disk or on the Hub."""
 
 import glob
 import re
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
-import pyarrow as pa
-from charset_normalizer import from_bytes
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from farm.data.suffixes import TABLES, format_suffix
 from farm.errors import FarmError, first_line
-from farm.util.limits import DATA_BYTES
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-# Finnish and Portuguese score under 1; misread Cyrillic, Greek and Chinese score near 2 or more.
-MOST_GARBLE = 1.2
-CHUNK = 2**24
 HUB = re.compile(r"hf://datasets/(?P<name>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<files>.+))?/?")
 # The Hub keeps a Parquet copy of every dataset here, as <config>/[partial-]<split>/<n>.parquet.
 CONVERTED = "refs/convert/parquet"
@@ -32,8 +23,6 @@ PINNED = {
 def require_file(path: Path) -> Path:
     if not path.is_file():
         raise FarmError(f"{path}: there is no such file. In a sweep, paths start from its folder.")
-    if path.stat().st_size > DATA_BYTES:
-        raise FarmError(f"{path} is larger than {DATA_BYTES >> 30} GiB. Use a sample of it.")
     return path
 
 
@@ -55,44 +44,6 @@ def local_files(source: str) -> dict[str, Path]:
     elif path.exists() or not (files := sorted(map(Path, glob.glob(source, recursive=True)))):  # noqa: PTH207
         files = [path]
     return {str(file): file for file in files}
-
-
-def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
-    """Returns a file's text, with every line ending as a line feed, and its encoding."""
-    try:
-        with pa.input_stream(require_file(path)) as file:
-            data = b"".join(islice(iter(partial(file.read, CHUNK), b""), DATA_BYTES // CHUNK + 1))
-    except (OSError, pa.ArrowException) as error:
-        raise FarmError(f"{path} does not read ({first_line(error)}).") from error
-    if len(data) > DATA_BYTES:
-        raise FarmError(f"{path} holds over {DATA_BYTES >> 30} GiB. Use a sample of it.")
-    try:
-        text, encoding = (data.decode(encoding), encoding) if encoding else _decode(data)
-    except LookupError as error:
-        raise FarmError(f'"{encoding}" is no encoding. Fix --encoding.') from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FarmError(
-            f"{path}, line {line}: it is not {encoding or 'Unicode or Windows-1252'} text. "
-            "Save it as UTF-8, or name its encoding with --encoding."
-        ) from error
-    return re.sub(r"\r+\n|\r", "\n", text.removeprefix("\ufeff")), encoding
-
-
-def _decode(data: bytes) -> tuple[str, str]:
-    matches = from_bytes(
-        data, cp_isolation=ENCODINGS, threshold=MOST_GARBLE, preemptive_behaviour=False
-    )
-    best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    # Windows-1252 takes nearly any bytes, so it would garble UTF-8 that has a stray one.
-    if best is None or (best.encoding == "cp1252" and _is_mostly_utf_8(data)):
-        return data.decode(), "utf_8"
-    return str(best), best.encoding
-
-
-def _is_mostly_utf_8(data: bytes) -> bool:
-    text = data.decode(errors="replace")
-    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
 
 
 def data_files(folder: Path) -> list[Path]:

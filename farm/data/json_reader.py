@@ -3,11 +3,15 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from farm.data.suffixes import format_suffix
 from farm.data.table import Record, Table
+from farm.data.text_file import TextFile, refuse_unparsable
 from farm.errors import FarmError
 from farm.settings import first_repeat
 from farm.util.limits import NESTING, refuse_deep
@@ -15,24 +19,38 @@ from farm.util.limits import NESTING, refuse_deep
 _VALUE_START = re.compile(r"\S")
 
 
-def parse_json(source: str, text: str) -> Table:
-    values = list(_values(source, text))
-    if len(values) == 1:
-        values = _rows_within(values[0][1]) or values
-    records = []
-    for number, value in values:
+def parse_json(source: str, file: TextFile) -> Table:
+    # Only in JSON Lines does the next row start on the next line.
+    lenient = file.is_lenient and format_suffix(file.path) != ".json"
+    return Table.of(source, partial(_records, source, file, lenient), file.is_lenient)
+
+
+def _records(source: str, file: TextFile, lenient: bool) -> Iterator[Record]:
+    values = _values(source, file.blocks(), lenient)
+    first = list(islice(values, 2))
+    within = _rows_within(first[0][1]) if len(first) == 1 else None
+    for number, value in within or chain(first, values):
         origin = f"{source}, row {number}"
-        if not isinstance(value, dict):
-            raise FarmError(f'{origin}: it is not an object. Give each row as {{"column": value}}.')
-        refuse_deep(value, origin)
         try:
-            to_json(value)
-        except PydanticSerializationError as error:
-            problem = "it holds half of a \\u surrogate pair"
-            raise FarmError(f"{origin}: {problem}. Remove that.") from error
-        if value:
-            records.append(Record(origin, value))
-    return Table.of(source, records)
+            _check(value, origin)
+        except FarmError as error:
+            yield Record(origin, {}, error=str(error))
+        else:
+            if value:
+                yield Record(origin, value)
+
+
+def _check(value: Any, origin: str) -> None:
+    if isinstance(value, FarmError):
+        raise value
+    if not isinstance(value, dict):
+        raise FarmError(f'{origin}: it is not an object. Give each row as {{"column": value}}.')
+    refuse_deep(value, origin)
+    try:
+        to_json(value)
+    except PydanticSerializationError as error:
+        problem = "it holds half of a \\u surrogate pair, or a byte that is not text"
+        raise FarmError(f"{origin}: {problem}. Remove that.") from error
 
 
 def _rows_within(document: Any) -> list[tuple[int, Any]]:
@@ -61,22 +79,46 @@ def _transposed(columns: dict[str, Any]) -> list[dict[str, Any]] | None:
     return [dict(zip(columns, (cell[row] for cell in cells), strict=True)) for row in cells[0]]
 
 
-def _values(source: str, text: str) -> Iterator[tuple[int, Any]]:
+def _values(source: str, blocks: Iterator[str], lenient: bool) -> Iterator[tuple[int, Any]]:
+    """Yields each value with its line. If `lenient`, a line that does not read gives its error."""
     decoder = json.JSONDecoder(object_pairs_hook=_object_with_unique_keys)
-    end, counted, line = 0, 0, 1
-    while start := _VALUE_START.search(text, end):
-        line += text.count("\n", counted, start.start())
-        counted = start.start()
+    text, at, line = "", 0, 1
+    while (found := _VALUE_START.search(text, at)) or (more := _at_least(blocks, 1)):
+        start = found.start() if found else len(text)
+        at, line = start, line + text.count("\n", at, start)
+        if not found:
+            text, at = more, 0
+            continue
         try:
-            value, end = decoder.raw_decode(text, counted)
-        except json.JSONDecodeError as error:
-            cause = f"{error.msg} at line {error.lineno}"
-            raise FarmError(f"{source}, row {line}: not JSON ({cause}). Fix it.") from error
-        except RecursionError as error:
-            raise FarmError(f"{source}, row {line}: nested more than {NESTING} deep.") from error
-        except ValueError as error:
-            raise FarmError(f"{source}, row {line}: {error}.") from error
+            value, end = decoder.raw_decode(text, at)
+        except (RecursionError, ValueError) as error:
+            # Blocks end with a line, so a value that goes on in the next fails at the very end.
+            is_cut = getattr(error, "pos", 0) == len(text)
+            if is_cut and (more := _at_least(blocks, len(text) - at)):
+                text, at = text[at:] + more, 0
+                refuse_unparsable(len(text) // 2, f"{source}, row {line}")
+                continue
+            value = FarmError(f"{source}, row {line}: {_describe(error, text, at, line)}")
+            if not lenient:
+                raise value from error
+            end = text.find("\n", at) + 1 or len(text)
         yield line, value
+        at, line = end, line + text.count("\n", at, end)
+
+
+def _at_least(blocks: Iterator[str], size: int) -> str:
+    taken = []
+    while size > 0 and (block := next(blocks, None)) is not None:
+        taken.append(block)
+        size -= len(block)
+    return "".join(taken)
+
+
+def _describe(error: Exception, text: str, start: int, line: int) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        where = line + text.count("\n", start, error.pos)
+        return f"not JSON ({error.msg} at line {where}). Fix it."
+    return f"nested more than {NESTING} deep." if isinstance(error, RecursionError) else f"{error}."
 
 
 def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

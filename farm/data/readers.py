@@ -1,24 +1,24 @@
-"""Reads a table in any file format. To add one, list it in suffixes.py and in `_read_file`."""
+"""Reads a table in any file format. To add one, list it in suffixes.py and in `read_file`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import AliasChoices, BaseModel, StringConstraints, ValidationError
 
+from farm.data.columnar_reader import read_columnar
 from farm.data.csv_reader import parse_delimited
 from farm.data.excel_reader import read_workbook
-from farm.data.files import hub_files, local_files, read_text, require_file
+from farm.data.files import hub_files, local_files, require_file
 from farm.data.json_reader import parse_json
 from farm.data.suffixes import JSON, PARQUET, WORKBOOKS, format_suffix
 from farm.data.table import Columns, Record, Table, fold_case
-from farm.errors import FarmError, first_line
+from farm.data.text_file import TextFile
+from farm.errors import FarmError
 from farm.settings import describe
-from farm.util.limits import DATA_BYTES
 
 Row = TypeVar("Row", bound=BaseModel)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -40,12 +40,10 @@ def read_table(
         files = {f"{source} ({name})": path for name, path in hub_files(source).items()}
     else:
         files = local_files(source)
-    read = partial(_read_file, required=required, remedy=remedy, sheet=sheet, encoding=encoding)
+    read = partial(read_file, required=required, remedy=remedy, sheet=sheet, encoding=encoding)
     table, *more = parts = [read(path, name) for name, path in files.items()]
-    if more:
-        records = [record for part in parts for record in part.records]
-        table = Table.of(source, records, [note for part in parts for note in part.notes])
-    if not table.records:
+    table = _joined(source, parts) if more else table
+    if not table.size:
         raise FarmError(f"{source} has no rows. Name a file that has.")
     return table
 
@@ -67,39 +65,35 @@ def read_rows(path: Path, shape: type[Row]) -> Iterator[tuple[str, Row]]:
             raise FarmError(f"{record.origin}: {describe(error)}") from error
 
 
-def _read_file(
-    path: Path, source: str, required: Columns, remedy: str, sheet: str | None, encoding: str | None
+def read_file(
+    path: Path,
+    source: str,
+    required: Columns,
+    remedy: str,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    lenient: bool = False,
 ) -> Table:
+    """Reads one file. If `lenient`, a row that does not read becomes a record with an `error`."""
     suffix = format_suffix(require_file(path))
     if suffix in WORKBOOKS:
-        return read_workbook(path, source, required, remedy, sheet)
+        return read_workbook(path, source, required, remedy, sheet, lenient)
     if suffix in PARQUET or suffix == ".arrow":
-        return _read_columnar(path, source, is_parquet=suffix in PARQUET)
-    text, detected = read_text(path, encoding)
+        return read_columnar(path, source, is_parquet=suffix in PARQUET)
+    file = TextFile.open(path, encoding, lenient=lenient)
     if suffix in JSON:
-        table = parse_json(source, text)
+        table = parse_json(source, file)
     else:
-        table = parse_delimited(source, text, required, remedy)
-    if detected == "cp1252" and not encoding:
+        table = parse_delimited(source, file, required, remedy)
+    if file.encoding == "cp1252" and not encoding:
         return replace(table, notes=[*table.notes, f"{source} was read as Windows-1252."])
     return table
 
 
-def _read_columnar(path: Path, source: str, *, is_parquet: bool) -> Table:
-    """Reads Parquet, or a stream of Arrow batches as `save_to_disk` writes them."""
-    try:
-        if is_parquet:
-            with pq.ParquetFile(path) as file:
-                groups = map(file.metadata.row_group, range(file.num_row_groups))
-                if sum(group.total_byte_size for group in groups) > DATA_BYTES:
-                    limit = f"{DATA_BYTES >> 30} GiB"
-                    raise FarmError(f"{source} holds over {limit}. Use a sample of it.")
-                rows = file.read().to_pylist()
-        else:
-            with pa.memory_map(str(path)) as file:
-                rows = pa.ipc.open_stream(file).read_all().to_pylist()
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        kind = "Parquet" if is_parquet else "Arrow"
-        raise FarmError(f"{source} does not read as {kind} ({first_line(error)}).") from error
-    records = [Record(f"{source}, row {n}", row, pads_keys=True) for n, row in enumerate(rows, 1)]
-    return Table.of(source, records)
+def _joined(source: str, parts: Sequence[Table]) -> Table:
+    def records(start: int) -> Iterator[Record]:
+        return islice((record for part in parts for record in part.records), start, None)
+
+    columns = dict.fromkeys(name for part in parts if part.size for name in part.columns)
+    notes = [note for part in parts for note in part.notes]
+    return Table(source, list(columns), sum(part.size for part in parts), records, notes)

@@ -1,7 +1,8 @@
 """A file's rows as they were written, each with the words that name it in a message."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 from unicodedata import normalize
 
@@ -10,6 +11,9 @@ from farm.settings import first_repeat
 
 Columns = Sequence[Sequence[str]]
 """The columns that a header must have, each by any of several names."""
+
+Row = tuple[str, Sequence[str], str | None]
+"""Its origin, its fields, and why it does not read, if it does not."""
 
 TOP_ROWS = 50  # The header must be among them.
 
@@ -20,23 +24,42 @@ class Record:
     cells: dict[str, Any]
     pads_keys: bool = False
     """Whether a nested object has a null for each key that only others have, as in Arrow."""
+    error: str | None = None
+    """Why it does not read as a row. Only a table that is read leniently has such records."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """It has been checked in one pass, and holds no rows: each later pass reads them again."""
+
     source: str
     columns: Sequence[str]
-    records: Sequence[Record]
+    size: int
+    read: Callable[[int], Iterator[Record]]
+    """Yields the records from a given one on."""
     notes: Sequence[str] = ()
 
+    @property
+    def records(self) -> Iterator[Record]:
+        return self.read(0)
+
     @classmethod
-    def of(cls, source: str, records: Sequence[Record], notes: Sequence[str] = ()) -> Self:
-        columns = dict.fromkeys(name for record in records for name in record.cells)
-        return cls(source, list(columns), records, notes)
+    def of(cls, source: str, read: Callable[[], Iterable[Record]], lenient: bool = False) -> Self:
+        columns, size = dict[str, Any](), 0
+        for record in read():
+            if record.error and not lenient:
+                raise FarmError(record.error)
+            columns.update(record.cells)
+            size += 1
+        return cls(source, list(columns), size, lambda start: islice(read(), start, None))
+
+    @classmethod
+    def holding(cls, record: Record) -> Self:
+        return cls.of(record.origin, lambda: [record])
 
     @classmethod
     def from_rows(
-        cls, source: str, header: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]]
+        cls, source: str, header: Sequence[str], read: Callable[[], Iterable[Row]], lenient: bool
     ) -> Self:
         """Builds a table of text from a header and rows. It drops only empty rows and columns."""
         if repeat := first_repeat(filter(None, map(fold_case, header))):
@@ -44,22 +67,23 @@ class Table:
         named = max(n for n, name in enumerate(header, start=1) if name.strip())
         # A header with spaces around its names shows that they are layout, and not text.
         is_padded = any(name != name.strip() for name in header[1:named])
-        kept = [(origin, row) for origin, row in rows if any(map(str.strip, row))]
-        for origin, row in kept:
-            if len(row) < named or any(map(str.strip, row[named:])):
-                raise FarmError(
-                    f"{origin}: it has {len(row)} fields, but the header names {named}. Quote a "
-                    "text that holds the separator, and remove what is not a row of the table."
-                )
-        names = {
-            n: name.strip() or f"column {n + 1}"
-            for n, name in enumerate(header[:named])
-            if name.strip() or any(row[n].strip() for _, row in kept)
-        }
+        empty, size = {n for n, name in enumerate(header[:named]) if not name.strip()}, 0
+        for _, row, error in _filled(read(), named):
+            if error and not lenient:
+                raise FarmError(error)
+            if empty and not error:
+                empty = {n for n in empty if not row[n].strip()}
+            size += 1
+        names = {n: header[n].strip() or f"column {n + 1}" for n in range(named) if n not in empty}
         clean = str.strip if is_padded else str
-        records = [Record(origin, {names[n]: clean(row[n]) for n in names}) for origin, row in kept]
+
+        def records(start: int) -> Iterator[Record]:
+            for origin, row, error in islice(_filled(read(), named), start, None):
+                cells = {} if error else {name: clean(row[n]) for n, name in names.items()}
+                yield Record(origin, cells, error=error)
+
         notes = [f"{source}: its header is padded, so spaces around all cells were removed."]
-        return cls(source, list(names.values()), records, notes * is_padded)
+        return cls(source, list(names.values()), size, records, notes * is_padded)
 
     def find(self, *names: str) -> str | None:
         """Returns the column with one of these names, in any letter case, or None."""
@@ -73,6 +97,23 @@ class Table:
         if (column := self.find(*names)) is None:
             raise missing_column_error(self.source, names, self.columns, remedy)
         return column
+
+
+def _filled(rows: Iterable[Row], fields: int) -> Iterator[Row]:
+    for origin, row, error in rows:
+        if not error and not any(map(str.strip, row)):
+            continue
+        if not error and (len(row) < fields or any(map(str.strip, row[fields:]))):
+            yield (
+                origin,
+                row,
+                (
+                    f"{origin}: it has {len(row)} fields, but the header names {fields}. Quote a "
+                    "text that holds the separator, and remove what is not a row of the table."
+                ),
+            )
+        else:
+            yield origin, row, error
 
 
 def fold_case(name: str) -> str:

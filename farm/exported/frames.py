@@ -13,8 +13,9 @@ from farm.data.table import Table
 def frame_with(table: Table, added: Mapping[str, Any]) -> pl.DataFrame:
     """Returns the table with `added` columns. One whose name is taken becomes `input_<name>`."""
     columns: dict[str, Any] = {}
+    records = list(table.records)
     for name in table.columns:
-        cells = [record.cells.get(name) for record in table.records]
+        cells = [record.cells.get(name) for record in records]
         while name in added or name in columns:
             name = f"input_{name}"
         columns[name] = _column(cells)

@@ -113,7 +113,7 @@ class Probe:
             else:
                 form = self._form_for("text" if isinstance(item, str) else "messages")
                 cells = {form.source: item}
-            table = Table.of(f"Input {number}", [Record(f"Input {number}", cells, is_frame)])
+            table = Table.holding(Record(f"Input {number}", cells, is_frame))
             prompts += build_prompts(table, form, self._spans, dataset=str(number))
         return self._score(prompts) if prompts else np.empty(0)
 

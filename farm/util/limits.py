@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from farm.errors import FarmError
 
-DATA_BYTES = 2**31
+PARSED_BYTES = 2**30
+"""Of what cannot be streamed: a line, a JSON value or a workbook."""
 SETTINGS_BYTES = 2**20
 TEXT_CHARACTERS = 1_000_000
 NESTING = 32

@@ -4,6 +4,8 @@ import csv
 import gzip
 import io
 import json
+import tracemalloc
+from itertools import repeat
 
 import polars as pl
 import pyarrow as pa
@@ -11,10 +13,10 @@ import pytest
 import xlsxwriter
 
 from farm import FarmError
-from farm.data import files
-from farm.data.readers import read_table
-from farm.util import limits
-from tests.helpers import hub_snapshot
+from farm.data import files, text_file
+from farm.data.readers import read_file, read_table
+from farm.prompt_table import PromptTable
+from tests.helpers import hub_snapshot, prompt
 
 ROWS = [
     ["Zürich is in Europe, they say.", "1"],
@@ -88,8 +90,8 @@ def test_a_compressed_file_that_is_cut_short_or_huge_is_refused(tmp_path, monkey
     path.write_bytes(data[:-20])
     with pytest.raises(FarmError, match=r"t\.csv\.gz does not read"):
         read(path)
-    path.write_bytes(data)
-    monkeypatch.setattr(files, "DATA_BYTES", 10_000)
+    path.write_bytes(gzip.compress(b"text,label\n" + b"a" * 20_000))
+    monkeypatch.setattr(text_file, "PARSED_BYTES", 10_000)
     with pytest.raises(FarmError, match="holds over"):
         read(path)
 
@@ -178,7 +180,7 @@ def test_a_hash_is_a_comment_only_where_no_header_is_found_with_it(tmp_path, tex
 
 def test_a_single_column_keeps_its_commas(tmp_path):
     (tmp_path / "t.csv").write_text('text\nCall, text, or write\nOne, two\n"Three, ""four"""\n')
-    records = read_table(tmp_path / "t.csv", [["text"]], "").records
+    records = list(read_table(tmp_path / "t.csv", [["text"]], "").records)
     assert [record.cells["text"] for record in records] == [
         "Call, text, or write",
         "One, two",
@@ -251,11 +253,64 @@ def test_a_named_encoding_is_used(tmp_path):
             read(tmp_path / "t.csv", encoding=name)
 
 
-def test_a_huge_file_is_refused_unread(tmp_path):
-    with (tmp_path / "t.csv").open("wb") as file:
-        file.truncate(limits.DATA_BYTES + 1)
-    with pytest.raises(FarmError, match="larger than 2 GiB"):
+@pytest.mark.parametrize("chunk", [4, 8, 64])
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.json", "indented.jsonl"])
+def test_a_file_reads_the_same_in_chunks_of_any_size(tmp_path, monkeypatch, name, chunk):
+    texts = {"t.csv": delimited(), "t.json": json.dumps(RECORDS, indent=2, ensure_ascii=False)}
+    indent = 1 if name == "indented.jsonl" else None
+    lines = "\n\n".join(json.dumps(r, indent=indent, ensure_ascii=False) for r in RECORDS)
+    (path := tmp_path / name).write_bytes(texts.get(name, lines).replace("\n", "\r\n").encode())
+    whole = list(read_table(path, [["text"]], "").records)
+    monkeypatch.setattr(text_file, "CHUNK", chunk)
+    table = read_table(path, [["text"]], "", encoding="utf-8")
+    assert (list(table.records), list(table.read(3)), table.size) == (whole, whole[3:], len(ROWS))
+
+
+def test_the_encoding_is_judged_where_ascii_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_file, "CHUNK", 256)
+    text = "text,label\n" + "plain,0\n" * 200 + "The café is near São Paulo,1\n" * 200
+    for encoding in ("cp1252", "utf-8", "utf-16"):
+        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+        assert read(tmp_path / "t.csv")[-1] == ["The café is near São Paulo", "1"]
+    (tmp_path / "t.csv").write_bytes(text.encode() + b"caf\xe9,1\n")
+    with pytest.raises(FarmError, match="line 402: it is not Unicode"):
         read(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_reading_takes_memory_that_does_not_grow_with_the_file(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(text_file, "CHUNK", 2**14)
+    frame = pl.DataFrame({"text": [f'{n} says "{"a" * 300}"' for n in range(20_000)], "label": 1})
+    writer = {".csv": frame.write_csv, ".jsonl": frame.write_ndjson}.get(
+        suffix, frame.write_parquet
+    )
+    writer(path := tmp_path / f"t{suffix}")
+    tracemalloc.start()
+    rows = sum(1 for _ in read_table(path, [["text"]], "").records)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (rows, peak < frame.estimated_size() / 4) == (20_000, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "bad"),
+    [
+        ("t.csv", b'"open,1\nthree,fields,here\ncaf\xff,1\n'),
+        ("t.jsonl", b'{"text": \n[1]\n{"text": "caf\xff"}\n'),
+    ],
+)
+def test_a_lenient_reader_marks_bad_rows_and_loses_no_other(tmp_path, name, bad):
+    head, good = (b"text,label\n", "é é,1\n") if name == "t.csv" else (b"", '{"text": "é é"}\n')
+    (path := tmp_path / name).write_bytes(head + good.encode() + bad + good.encode() * 2)
+    records = list(read_file(path, name, [["text"]], "", lenient=True).records)
+    assert [record.cells.get("text") for record in records] == ["é é", *[None] * 3, "é é", "é é"]
+    assert [bool(record.error) for record in records] == [False, *[True] * 3, False, False]
+
+
+def test_rows_that_would_fill_the_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("farm.prompt_table.MEMORY_SHARE", 1e-5)
+    with pytest.raises(FarmError, match="of this machine's memory"):
+        PromptTable.of(repeat(prompt("a" * 100)))
 
 
 def test_a_hub_dataset_by_its_name_or_its_files(tmp_path, monkeypatch):

@@ -29,7 +29,6 @@ class File:
     settings: FileSettings
     is_test: bool
     table: Table
-    """Without its records, whose cells are in each prompt's `extra`."""
     form: PromptFormat
     label: str
     prompts: PromptTable
@@ -52,7 +51,6 @@ class File:
         if column in map(table.find, read):
             raise FarmError(f'{table.source}: its label "{column}" is part of its text. Remove it.')
         prompts = PromptTable.of(build_prompts(table, form, spans, settings.dataset))
-        table = replace(table, records=())
         return cls(settings, is_test, table, form, column, prompts, bool(given.group))
 
     def members(

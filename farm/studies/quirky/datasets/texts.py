@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from farm.data import snli
-from farm.data.files import read_text
 from farm.data.readers import Text, read_rows
+from farm.data.text_file import TextFile
 from farm.errors import FarmError
 from farm.studies.quirky.items import Item, Source
 from farm.util.hashing import seed
@@ -50,7 +50,7 @@ def sciq(path: Path) -> Source:
 
 
 def sentiment(path: Path, word_list: Path) -> Source:
-    lines = map(str.strip, read_text(word_list)[0].lower().splitlines())
+    lines = (line.strip().lower() for line in TextFile.open(word_list).lines())
     if not (positive := {line for line in lines if line and not line.startswith(";")}):
         raise FarmError(f"{word_list} holds no word. Put one on each line.")
     items = []
