@@ -20,6 +20,7 @@ from farm.models.model import Model
 from farm.models.sizes import parameter_count, working_bytes
 from farm.models.tokens import RoughTokenizer
 from farm.pipeline.extraction import ExtractionPlan
+from farm.pipeline.parking import unparked
 from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.tuning import TuningPlan, has_master_weights
 from farm.requests import Extract, ProbeLayer, Scope, Study
@@ -82,9 +83,10 @@ def plan(
     own_memory = psutil.virtual_memory().total if gpu is None else None
     node_bytes = node_gb * 1e9 if node_gb else own_memory
     planner, costs = _Planner(replace(storage, discards=False), has_gpus, node_bytes), []
-    for resolved in resolve_models(sweep, planning=True):
-        costs += [planner.cost(resolved.study, model, True) for model in resolved.helpers]
-        costs += [planner.cost(resolved.study, model, False) for model in resolved.models]
+    for resolved in resolve_models(sweep, planning=True, parks=True):
+        with unparked(resolved.study):
+            costs += [planner.cost(resolved.study, model, True) for model in resolved.helpers]
+            costs += [planner.cost(resolved.study, model, False) for model in resolved.models]
     return pl.DataFrame(map(asdict, costs))
 
 

@@ -10,6 +10,7 @@ from farm.errors import FarmError
 from farm.models.model import Model
 from farm.pipeline.driver import StudyJob
 from farm.pipeline.dry_run import DryRun
+from farm.pipeline.parking import unparked
 from farm.pipeline.probe_costs import ProbeMemory
 from farm.requests import ProbeLayer, Scope
 
@@ -34,5 +35,6 @@ def refuse_oversized_probes(jobs: Sequence[StudyJob], node_bytes: int | None) ->
         # Following the rounds takes time, which is spared if a vector of every token would fit.
         tokens, width = job.tokens, job.model.checkpoint.width
         if ProbeMemory.of_shapes(tokens, width, (tokens, width)).least > (node_bytes or 0):
-            rounds = job.study.rounds(Scope("", "", job.study.name), job.model)
-            MemoryCheck(job.study.name, node_bytes).follow(rounds, job.model, job.tokenizer)
+            with unparked(job.study):
+                rounds = job.study.rounds(Scope("", "", job.study.name), job.model)
+                MemoryCheck(job.study.name, node_bytes).follow(rounds, job.model, job.tokenizer)

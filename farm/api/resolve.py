@@ -15,6 +15,7 @@ from farm.models.precision import default_dtypes
 from farm.models.reference import pick_check_prompts
 from farm.models.tokens import Encoding, RoughTokenizer, Tokenizer
 from farm.pipeline.contrasts import AnswerFinder
+from farm.pipeline.parking import Parking
 from farm.requests import Study
 from farm.util.chunks import in_chunks
 
@@ -104,26 +105,31 @@ def resolve_models(
     sweep: Sweep,
     *,
     planning: bool = False,
-    before_tokenising: Callable[[list[ResolvedStudy]], None] = lambda _: None,
+    parks: bool = False,
+    before_tokenising: Callable[[ResolvedStudy], None] = lambda _: None,
 ) -> list[ResolvedStudy]:
-    """Does all the checks that need no cluster."""
-    find, studies = cache(ResolvedModel.of), []
-    for settings, study in [(s, s.build()) for s in sweep.studies]:
-        models = []
+    """Does all the checks that need no cluster, and tells `before_tokenising` of the first study.
+
+    If it `parks`, several studies are never in memory together, and each must be `unparked`.
+    """
+    find, room, studies = cache(ResolvedModel.of), MAX_CACHED_TOKENS, list[ResolvedStudy]()
+    parking = Parking() if parks and len(sweep.studies) > 1 else None
+    for settings in sweep.studies:
+        study, models = settings.build(), []
         for model in sweep.models:
             if settings.only is None or model.label in settings.only:
                 base, tuned_source = find(model, planning), study.stand_in(model.name)
                 models.append(base.with_fine_tune(tuned_source) if tuned_source else base)
         helper_settings = (ModelSettings(name=n, label=n, truncate=True) for n in study.helpers)
-        studies.append(ResolvedStudy(study, models, [find(s, planning) for s in helper_settings]))
-    before_tokenising(studies)
-    room, validated = MAX_CACHED_TOKENS, []
-    for entry in studies:
-        models = []
-        for resolved in entry.models:
-            models.append(checked := resolved.validate_prompts(entry.study, room=room))
-            room -= checked.tokens + PROMPT_TOKENS * len(entry.study.prompts)
-        for helper in entry.helpers:
-            helper.validate_prompts(entry.study, is_helper=True)
-        validated.append(replace(entry, models=models))
-    return validated
+        helpers = [find(helper, planning) for helper in helper_settings]
+        if not studies:
+            before_tokenising(ResolvedStudy(study, models[:], helpers))
+        for number, resolved in enumerate(models):
+            models[number] = checked = resolved.validate_prompts(study, room=room)
+            room -= checked.tokens + PROMPT_TOKENS * len(study.prompts)
+        for helper in helpers:
+            helper.validate_prompts(study, is_helper=True)
+        studies.append(ResolvedStudy(study, models, helpers))
+        if parking:
+            parking.park(study)
+    return studies

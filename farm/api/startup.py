@@ -60,7 +60,7 @@ class _InputReader:
 
     def __init__(self, sweep: Sweep) -> None:
         self.is_warm = "transformers" in sys.modules
-        self.resolved: Future[list[ResolvedStudy]] = Future()
+        self.resolved: Future[ResolvedStudy] = Future()
         self.validated: Future[list[ResolvedStudy]] = Future()
         Thread(target=self._read, args=[sweep], daemon=True).start()
 
@@ -78,7 +78,7 @@ class _InputReader:
             from farm.api.resolve import resolve_models
 
             self.validated.set_result(
-                resolve_models(sweep, before_tokenising=self.resolved.set_result)
+                resolve_models(sweep, parks=True, before_tokenising=self.resolved.set_result)
             )
         except BaseException as error:
             self.validated.set_exception(error)
@@ -99,14 +99,12 @@ def _requirements(given: ModelSettings) -> Requirements:
     return given.gpus, given.cpus, given.replicas
 
 
-def _preload(
-    pools: Pools, studies: list["ResolvedStudy"], placement: Placement, storage: Storage
-) -> None:
+def _preload(pools: Pools, first: "ResolvedStudy", placement: Placement, storage: Storage) -> None:
     """Loads the first job's weights, unless the store may have all that they would give."""
-    study, model = studies[0].study, studies[0].models[0].model(on_gpu=placement.resources.gpus > 0)
+    study, model = first.study, first.models[0].model(on_gpu=placement.resources.gpus > 0)
     results = "finetunes" if study.fine_tunes else f"activations/{model.key}"
     # Helpers run first, and vLLM must know its longest prompt.
-    if model.backend == "vllm" or any(s.helpers for s in studies) or storage.entries(results):
+    if model.backend == "vllm" or first.helpers or storage.entries(results):
         return
     pools.preload(model.in_training() if study.fine_tunes else model, placement)
 

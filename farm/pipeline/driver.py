@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -12,6 +12,7 @@ from typing import Any
 from farm.models.model import Model
 from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
+from farm.pipeline.parking import unparked
 from farm.pipeline.resources import Placement
 from farm.pipeline.run_tables import Reads, model_tables, study_tables
 from farm.requests import Extract, Extracted, Request, Rounds, Scope, Study, Tables, Tuned
@@ -70,14 +71,17 @@ class Driver:
         # Jobs on the same weights are neighbours, so that those are loaded once for them all.
         weights = list(dict.fromkeys(job.first_model.load_key for job in jobs))
         jobs = sorted(jobs, key=lambda job: weights.index(job.first_model.load_key))
-        await _together(self._drive(j, j.study.survey(j.model)) for j in jobs if j.is_survey)
+        await _together(
+            self._drive(j, partial(j.study.survey, j.model)) for j in jobs if j.is_survey
+        )
         for study in studies:
             for note in study.notes:
                 self.say(f"{study.name}: {note}")
 
         def commit_studies() -> None:
             for study in studies:
-                self._part(study=study.name).write(study_tables(self._scope(study), study))
+                with unparked(study):
+                    self._part(study=study.name).write(study_tables(self._scope(study), study))
 
         running = (self._run_job(job) for job in jobs if not job.is_survey)
         await _together([*running, asyncio.to_thread(commit_studies)])
@@ -86,7 +90,8 @@ class Driver:
 
     async def _run_job(self, job: StudyJob) -> None:
         scope = self._scope(job.study)
-        tables, last, extractions = await self._drive(job, job.study.rounds(scope, job.model))
+        rounds = partial(job.study.rounds, scope, job.model)
+        tables, last, extractions = await self._drive(job, rounds)
         self._models |= {model.label: model for model in (job.model, last)}
 
         def commit() -> None:
@@ -98,11 +103,12 @@ class Driver:
         await asyncio.to_thread(commit)
 
     async def _drive(
-        self, job: StudyJob, rounds: Rounds[Tables]
+        self, job: StudyJob, start: Callable[[], Rounds[Tables]]
     ) -> tuple[Tables, Model, dict[Model, list[tuple[Extract, Extracted]]]]:
         """Returns the final tables, the model that the rounds end on, and what they read."""
         extractions = defaultdict(list)
-        async with self.admit(job) as serve:
+        async with self.admit(job) as serve, _on_thread(unparked(job.study, changes=job.is_survey)):
+            rounds = start()
             step = await asyncio.to_thread(advance, rounds, None)
             while isinstance(step, Sequence):
                 model = job.model
@@ -131,6 +137,15 @@ def advance(rounds: Rounds[Tables], results: Any) -> Sequence[Request[Any]] | Ta
     except StopIteration as end:
         tables: Tables = end.value
         return tables
+
+
+@asynccontextmanager
+async def _on_thread(context: AbstractContextManager[None]) -> AsyncIterator[None]:
+    await asyncio.to_thread(context.__enter__)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(context.__exit__, None, None, None)
 
 
 async def _together(work: Iterable[Coroutine[Any, Any, Any]]) -> list[Any]:
