@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from farm.models.model import Model, Schedule
 from farm.probes.probe import Candidate, Fitter, Vectors
 from farm.prompt_table import columns_of, frame_in_chunks
 from farm.prompts import Position, Prompt
-from farm.util.hashing import digest
+from farm.util.hashing import digest, run_tag
 
 Result = TypeVar("Result", covariant=True)
 Summary = TypeVar("Summary")
@@ -208,8 +209,12 @@ class Scope:
     def edit_id(self, model: Model, edit: Edit) -> str:
         return self._id(model.label, edit.name, edit.key, edit.span, edit.tokens)
 
+    @cached_property
+    def _tag(self) -> str:
+        return run_tag(self.run)
+
     def _id(self, *parts: object) -> str:
-        return digest(self.run, self.study, *parts)[:20]
+        return digest(self.study, *parts)[:16] + self._tag
 
 
 class Study(ABC):

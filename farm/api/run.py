@@ -133,7 +133,8 @@ def _try_report(storage: Storage, record: Run, shown: Store, sweep: Sweep) -> Pa
             store_outside_chapters(shown, record.run, sweep)
         except FarmError as error:
             print("A study gets the default chapter, as its own failed.", error, file=sys.stderr)
-        storage.write_bytes(record.report, render_report(shown).encode())
+        if not (record.same_as and storage.exists(record.report)):
+            storage.write_bytes(record.report, render_report(shown).encode())
     except Exception as error:
         stands = f"Run {record.run} has finished and its results are stored, but it has no report."
         print(stands, error, file=sys.stderr)

@@ -27,8 +27,12 @@ def print_summary(outcome: Outcome) -> None:
     )
     if counts.steps_trained:
         print(f"It fine-tuned for {counts.steps_trained:,} steps.")
+    if record.same_as:
+        print(f"It has the same results as run {record.same_as}, and shares its files.")
     print(f"Report: {outcome.report or 'none, as it could not be drawn'}")
     where = "" if store.path == store_path(None) else f" --store {shlex.quote(str(store.path))}"
     print(f'Try:\n  farm sql{where} --run {record.run} "{outcome.sweep.studies[0].query_to_try}"')
     for (best,) in store.sql(_BEST_TO_EXPORT).rows():
-        print(f"  farm export{where} --run {record.run} --probe {best} --out probe-{best[:8]}")
+        print(
+            f"  farm export{where} --run {record.run} --probe {best} --out probe-{best[:4]}{best[-4:]}"
+        )

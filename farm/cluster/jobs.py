@@ -16,6 +16,7 @@ from farm.cluster.rounds import RoundServer
 from farm.errors import FarmError, first_error, first_line
 from farm.pipeline.driver import Driver, ServeRound, StudyJob
 from farm.store.leases import start_heartbeat
+from farm.store.reruns import finish
 from farm.store.runs import Run
 from farm.store.schema import StudySql
 from farm.store.storage import Storage
@@ -48,7 +49,7 @@ def run_studies(
             with suppress(FarmError):  # It takes many missed beats to seem dead.
                 beat()
         running.result()
-        return run.end(storage, executor.counts)
+        return finish(storage, run, executor.counts)
     except (Exception, KeyboardInterrupt) as error:
         running.cancel()
         cause = _root_cause(error)

@@ -121,7 +121,7 @@ class _InverseHessian:
         first = solve_triangular(overlaps, self._along(self._moves, gradient), upper=True)
         scaled = self._scale[..., None] * (gradient - self._mix(self._changes, first))
         left = overlaps.diagonal(0, 2, 3)[..., None] * first - self._along(self._changes, scaled)
-        return scaled.add(self._mix(self._moves, solve_triangular(overlaps.mT, left, upper=False)))
+        return self._mix(self._moves, solve_triangular(overlaps.mT, left, upper=False)).add(scaled)
 
     def add(self, move: Weights, change: Weights) -> None:
         curvature = dot(move, change)

@@ -20,6 +20,7 @@ CREATE TABLE stored.runs (
     probes_reused BIGINT,
     steps_trained BIGINT,
     model_loads BIGINT,        -- how many times whole weights were loaded; null in older runs
+    same_as VARCHAR,           -- an earlier run with the same results, whose files it uses
     study_sql VARCHAR[],       -- the tables and views of its studies from outside the package
     files JSON                 -- of a finished run's tables, with checksums; null in older runs
 );

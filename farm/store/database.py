@@ -15,9 +15,11 @@ from farm.store import shards
 from farm.store.duckdb_filesystem import PREFIX, CheckedFileSystem
 from farm.store.manifest import RequiredFile, table_of
 from farm.store.queries import one_line_errors
+from farm.store.reruns import IDS
 from farm.store.runs import UNKNOWN_SWEEP, Run, shown_runs
 from farm.store.schema import StudySql, empty_database, safe_sql, table_schemas, views
 from farm.store.storage import Storage
+from farm.util.hashing import run_tag
 
 
 def connect(
@@ -125,10 +127,10 @@ class _Scans:
         scan = _scan(self._files.register(parts))
         try:
             with one_line_errors():
-                self._database.sql(f"FROM {scan}")
+                columns = self._database.sql(f"FROM {scan}").columns
         except FarmError as error:
             return self._failing(table, run, error)
-        return scan
+        return _renamed(scan, columns, run) if run.same_as else scan
 
     def _failing(self, table: str, run: Run, error: FarmError) -> str:
         """Returns a scan that raises `error` when read. SQL's own error() can be optimised away."""
@@ -138,6 +140,17 @@ class _Scans:
         constants += [f"{_quote(run.sweep)} AS sweep"] * (run.sweep != UNKNOWN_SWEEP)
         constants += ["'damaged' AS status"] * (table == "runs")
         return f"(SELECT * REPLACE ({', '.join(constants)}) FROM {_scan(names)})"
+
+
+def _renamed(scan: str, columns: Sequence[str], run: Run) -> str:
+    """Shows an earlier run's rows as those of a run that repeated them."""
+    old, new = run_tag(run.holder), run_tag(run.run)
+    ids = [
+        f"if(ends_with({name}, '{old}'), left({name}, -{len(old)}) || '{new}', {name}) AS {name}"
+        for name in IDS
+        if name in columns
+    ]
+    return f"(SELECT * REPLACE ({', '.join([f'{_quote(run.run)} AS run', *ids])}) FROM {scan})"
 
 
 def _scan(names: Iterable[str], options: str = "") -> str:

@@ -63,6 +63,8 @@ def plan_pruning(
         return is_shard and entry.name not in used and entry.name.split("/")[1] not in leased
 
     gone = [*_superseded(storage, runs, [*kept, *open_runs])] if superseded else []
+    holders = {run.same_as for run in runs if run not in gone}
+    gone = [run for run in gone if run.run not in holders]
     # A run lists its fits only as it goes, so none is an orphan while one may run or resume.
     fits = _fits_of(storage, kept) if superseded and not open_runs else None
     folders = tuple(f"runs/{run.run}/" for run in gone)
@@ -91,13 +93,14 @@ def prune(
         files = [entry for entry in now.files if entry.name in agreed]
         gone = [run for run in now.superseded if run in plan.superseded]
         done = Pruning(files, [run for run in now.runs if run in plan.runs], gone)
-        for run in (run for run in gone if run.status == "finished"):
+        # The newest first, as it may use an older one's files.
+        for run in (run for run in reversed(gone) if run.status == "finished"):
             beat()
             run.end(storage, run.counts, error="It was being deleted by `farm store prune`.")
         # The views let go of shards first, so a prune that is killed leaves no view broken.
         for run in done.runs:
             beat()
-            storage.write_bytes(pruned_mark(run.run))
+            storage.write_bytes(pruned_mark(run.holder))
         reads = [name for run in done.runs for name in _reads_of(storage, run)]
         # Tables with no record would pass for a damaged run, so records go last.
         names = sorted((entry.name for entry in files), key={r.record for r in gone}.__contains__)
@@ -152,7 +155,7 @@ def _may_use(storage: Storage, run: Run, shards: set[str]) -> bool:
 
 
 def _reads_of(storage: Storage, run: Run) -> list[str]:
-    return [name for name in present_parts(storage, run.run) if table_of(name) in READS]
+    return [name for name in present_parts(storage, run.holder) if table_of(name) in READS]
 
 
 def _open_runs(storage: Storage, runs: Sequence[Run], drop: Collection[str]) -> Iterator[Run]:

@@ -53,11 +53,18 @@ class Run:
     files: str | None = field(default=None, repr=False)
     """The manifest of a finished run's files. The first release kept none."""
     study_sql: StudySql = field(default=(), repr=False)
+    same_as: str | None = None
+    """An earlier run that had the same results, and whose files this one uses."""
+
+    @property
+    def holder(self) -> str:
+        """Names the run whose folder has its tables and its report."""
+        return self.same_as or self.run
 
     @property
     def report(self) -> str:
         """Names its report in the store."""
-        return f"runs/{self.run}/report.html"
+        return f"runs/{self.holder}/report.html"
 
     @property
     def record(self) -> str:
@@ -74,7 +81,7 @@ class Run:
         """Returns the files of its tables, whether or not they are there."""
         if self.status == "damaged":
             raise LostError(str(self.error))
-        return required_parts(storage, self.run, self.files, self.remedy)
+        return required_parts(storage, self.holder, self.files, self.remedy)
 
     @classmethod
     def start(cls, storage: Storage, sweep: str, settings: str, study_sql: StudySql = ()) -> Self:
@@ -84,9 +91,14 @@ class Run:
         started = cls(run, sweep, "unfinished", now, None, None, settings, versions, Counts())
         return replace(started, study_sql=study_sql)._commit(storage)
 
-    def end(self, storage: Storage, counts: Counts, error: str | None = None) -> Self:
+    def end(
+        self, storage: Storage, counts: Counts, error: str | None = None, like: "Run | None" = None
+    ) -> Self:
         ended = replace(self, finished=datetime.now(UTC), error=error, counts=counts)
-        files = None if error else manifest_of(storage, self.run, self.remedy)
+        ended = replace(ended, same_as=like.holder if like else None)
+        files = (
+            None if error else like.files if like else manifest_of(storage, self.run, self.remedy)
+        )
         ended = replace(ended, status="failed" if error else "finished", files=files)
         return ended._commit(storage)
 
@@ -116,7 +128,7 @@ def _read_run(storage: Storage, run: str) -> Run | None:
     except LostError:
         return _damaged_run(run, record)
     # A record may be from a release that had fewer columns, or more.
-    row: dict[str, Any] = {"files": None} | (rows[0] if len(rows) == 1 else {})
+    row: dict[str, Any] = {"files": None, "same_as": None} | (rows[0] if len(rows) == 1 else {})
     row["study_sql"] = tuple(row.get("study_sql") or ())
     columns = [column.name for column in fields(Run) if column.name != "counts"]
     if not row.keys() >= set(columns) or row["run"] != run:

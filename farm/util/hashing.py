@@ -12,3 +12,8 @@ def digest(*parts: object) -> str:
 def seed(*parts: object) -> int:
     """Returns a uniformly distributed integer in [0, 2⁶⁰) that depends on `parts` alone."""
     return int(digest(*parts)[:15], 16)
+
+
+def run_tag(run: str) -> str:
+    """Gives the ending of all of a run's ids."""
+    return digest(run)[:8]

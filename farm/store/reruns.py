@@ -1,0 +1,48 @@
+"""Lets a run whose tables repeat an earlier run's keep no copy of its own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import polars as pl
+
+from farm.store.manifest import LostError, RequiredFile, present_parts, pruned_mark, table_of
+from farm.store.runs import Counts, Run, read_runs
+from farm.store.storage import Storage
+from farm.util.hashing import run_tag
+
+IDS = ("prompt_id", "probe_id", "edit_id")
+
+
+def finish(storage: Storage, run: Run, counts: Counts) -> Run:
+    """Records a run as finished, with the tables of its sweep's last run if they are the same."""
+    if counts.vectors_computed or not (earlier := _repeated(storage, run)):
+        return run.end(storage, counts)
+    for name in present_parts(storage, run.run):
+        storage.delete(name)
+    return run.end(storage, counts, like=earlier)
+
+
+def _repeated(storage: Storage, run: Run) -> Run | None:
+    finished = [r for r in read_runs(storage) if r.sweep == run.sweep and r.status == "finished"]
+    for last in finished[-1:]:
+        is_alike = (last.settings, last.versions) == (run.settings, run.versions)
+        if is_alike and last.files and not storage.exists(pruned_mark(last.holder)):
+            with suppress(LostError):
+                if _contents(last.parts(storage), last) == _contents(run.parts(storage), run):
+                    return last
+    return None
+
+
+def _contents(parts: Sequence[RequiredFile], run: Run) -> Counter[tuple[str, ...]]:
+    """Sums the hashes of each table's rows, apart from what names the run. Order is ignored."""
+    sums: Counter[tuple[str, ...]] = Counter()
+    for part in parts:
+        part.seal()
+        with part.reading(), part.storage.parquet(part.name) as file:
+            for group in range(file.num_row_groups):
+                rows = pl.DataFrame(file.read_row_group(group, use_threads=False)).drop("run")
+                ids = pl.col(name for name in IDS if name in rows.columns)
+                hashes = rows.with_columns(ids.str.strip_suffix(run_tag(run.holder))).hash_rows()
+                sums[table_of(part.name), *rows.columns] += int(hashes.cast(pl.Int128).sum())
+    return sums
