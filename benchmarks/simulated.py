@@ -36,6 +36,7 @@ from farm.models.model import Model
 from farm.models.passes import Outputs
 from farm.models.sizes import BATCH_TOKENS
 from farm.pipeline import extraction, replica
+from farm.pipeline.batch_fitting import BatchFitting
 from farm.store.shards import Shard
 from farm.store.storage import Storage
 from farm.util.hashing import digest
@@ -101,6 +102,7 @@ class _Actor(ModelActor):
     def __init__(self, gpus: int, version: str) -> None:
         patch.object(torch.cuda, "get_device_name", lambda: "simulated H100").start()
         patch.object(extraction, "write_shard", _write).start()
+        patch.object(BatchFitting, "run", simulated_fits.fit_batch).start()
         patch.multiple(
             replica,
             best_device=lambda _: torch.device("meta"),
@@ -148,6 +150,11 @@ def _report(
     busy = {kind: sum(b - a for a, b in times) for kind, times in spans.items()}
     for kind in sorted(spans, key=firsts.__getitem__):
         row(kind, firsts[kind] - start, lasts[kind] - start, busy[kind])
-    window = lasts["edited"] - lasts["load"] - busy["the one fit"]
+    window = lasts["edited"] - lasts["load"]
     heading("In all", "Seconds", "Tokens", "Loads", "Busy share, from the load to the last edit")
-    row(seconds, f"{tokens:,}", loads, (busy["clean"] + busy["edited"]) / window)
+    row(
+        seconds,
+        f"{tokens:,}",
+        loads,
+        (busy["clean"] + busy["edited"] + busy["batches of fits"]) / window,
+    )
