@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import (
+    commands,
     extraction,
     fitting,
     long_text,
@@ -29,6 +30,7 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "ray": sweeps.against_no_ray,
     "scaling": sweeps.ten_times,
     "rows": many_rows.main,
+    "commands": commands.main,
     "store": sizes.bytes_per_value,
     "pool": sizes.pool_memory,
 }

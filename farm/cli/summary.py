@@ -33,6 +33,5 @@ def print_summary(outcome: Outcome) -> None:
     where = "" if store.path == store_path(None) else f" --store {shlex.quote(str(store.path))}"
     print(f'Try:\n  farm sql{where} --run {record.run} "{outcome.sweep.studies[0].query_to_try}"')
     for (best,) in store.sql(_BEST_TO_EXPORT).rows():
-        print(
-            f"  farm export{where} --run {record.run} --probe {best} --out probe-{best[:4]}{best[-4:]}"
-        )
+        out = f"probe-{best[:4]}{best[-4:]}"
+        print(f"  farm export{where} --run {record.run} --probe {best} --out {out}")
