@@ -14,6 +14,7 @@ from farm.cluster.placement import place
 from farm.cluster.pools import Pools, open_pools
 from farm.errors import FarmError
 from farm.pipeline.resources import Placement
+from farm.store.runs import read_runs
 from farm.store.storage import Root, Storage
 from farm.util.garbage_collector import rare_collections
 
@@ -28,6 +29,7 @@ Placements = dict[Requirements, Placement]
 
 # With its imports done, as in a notebook, a process finds most mistakes before Ray need start.
 HEAD_START_SECONDS = 0.25
+CORES_TO_WARM = 4
 
 
 @contextmanager
@@ -46,7 +48,9 @@ def start_run(
             raise
         placement = next(iter(placements.values()))
         # On a cluster that must grow first, a node is paid for only once there is work for it.
-        if placement.replicas:
+        if _has_finished(sweep, root):
+            pools.probes.warm_up(CORES_TO_WARM)  # It will likely need no model.
+        elif placement.replicas:
             pools.start_worker(placement)
             _preload(pools, reader.result(reader.resolved), placement, Storage(root))
         studies = reader.result(reader.validated)
@@ -82,6 +86,11 @@ class _InputReader:
             )
         except BaseException as error:
             self.validated.set_exception(error)
+
+
+def _has_finished(sweep: Sweep, root: Root) -> bool:
+    settings = sweep.model_dump_json()
+    return any(r.status == "finished" and r.settings == settings for r in read_runs(Storage(root)))
 
 
 def _place_all(sweep: Sweep, nodes: Nodes) -> Placements:

@@ -70,9 +70,10 @@ class ProbePool:
         # One thread, so that tasks reach Ray in the order in which they were let through.
         self._sender = ThreadPoolExecutor(1, "probes")
 
-    def warm_up(self) -> None:
-        """Has a worker do its imports ahead of its first task."""
-        _import_fitters.options(label_selector=self._nodes.selector()).remote()
+    def warm_up(self, most: int = 1) -> None:
+        """Has workers do their imports ahead of their first tasks."""
+        for _ in range(min(most, sum(node.cpus for node in self._nodes.live().values()) or 1)):
+            _import_fitters.options(label_selector=self._nodes.selector()).remote()
 
     async def run(
         self,
