@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import (
+    buried,
     commands,
     extraction,
     fitting,
     long_text,
     main_job,
     many_rows,
+    monitoring,
     simulated,
     sizes,
     start_up,
@@ -31,6 +33,9 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "scaling": sweeps.ten_times,
     "rows": many_rows.main,
     "commands": commands.main,
+    "buried": buried.main,
+    "corpus": monitoring.speed,
+    "corpus-rows": monitoring.many_rows,
     "store": sizes.bytes_per_value,
     "pool": sizes.pool_memory,
 }

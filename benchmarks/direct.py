@@ -42,8 +42,8 @@ def run_directly(sweep: Sweep, store: Path) -> None:
             plan = ExtractionPlan(request, job.model, job.tokenizer)
             for receipt in extract_all(replica, list(plan.tasks(index, answers))):
                 answers.update(receipt.log_probs)
-                if receipt.shard:
-                    index.add(receipt.shard)
+                for shard in receipt.shards:
+                    index.add(shard)
             return plan.result(answers)
 
         async def serve(

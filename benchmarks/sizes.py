@@ -40,8 +40,7 @@ def bytes_per_value(_options: Options) -> None:
                 ExtractionPlan(request, model, resolved_model.tokenizer).tasks(index, {})
             ):
                 outputs = backend.run(task.passes, task.layers)
-                shard = commit_shard(storage, model.key, task.layers, outputs).shard
-                assert shard
+                (shard,) = commit_shard(storage, model.key, task.layers, outputs).shards
                 index.add(shard)
                 read = [read_vectors(storage, index.locate(shard.keys, n)) for n in task.layers]
                 is_exact &= np.array_equal(read, outputs.vectors)

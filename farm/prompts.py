@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 Split = Literal["train", "validation", "test"]
@@ -17,14 +18,33 @@ class Span(NamedTuple):
     stop: int
 
 
-Read = tuple[int, ...]
-"""The starts and stops, in turn, of ranges of tokens that one vector is the mean of."""
+Ranges = tuple[int, ...]
+"""The starts and stops, in turn, of ranges of tokens."""
+
+
+@dataclass(frozen=True)
+class EachToken:
+    ranges: Ranges
+
+
+Read = Ranges | EachToken
+"""What has one key in the store: the mean of some tokens, or the sequence of them."""
 
 
 def tokens_of(read: Read) -> list[int]:
-    return [
-        at for start, stop in zip(read[::2], read[1::2], strict=True) for at in range(start, stop)
-    ]
+    edges = read.ranges if isinstance(read, EachToken) else read
+    return [*chain.from_iterable(map(range, edges[::2], edges[1::2]))]
+
+
+def tokens_by_vector(read: Read) -> list[int]:
+    """Counts the tokens that each of a read's vectors is the mean of."""
+    edges = read.ranges if isinstance(read, EachToken) else read
+    count = sum(edges[1::2]) - sum(edges[::2])
+    return [1] * count if isinstance(read, EachToken) else [count]
+
+
+def vector_count(read: Read) -> int:
+    return sum(read.ranges[1::2]) - sum(read.ranges[::2]) if isinstance(read, EachToken) else 1
 
 
 class Turn(NamedTuple):

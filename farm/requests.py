@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,9 +19,13 @@ from farm.errors import FarmError
 from farm.models.edits import Edit
 from farm.models.model import Model, Schedule
 from farm.probes.probe import Candidate, Fitter, Vectors
+from farm.probes.sequences import Sequences
 from farm.prompt_table import columns_of, frame_in_chunks
 from farm.prompts import Position, Prompt
 from farm.util.hashing import digest, run_tag
+
+if TYPE_CHECKING:
+    from farm.models.tokens import Encoding
 
 Result = TypeVar("Result", covariant=True)
 Summary = TypeVar("Summary")
@@ -52,8 +56,20 @@ def ask(*requests: Request[Result]) -> Rounds[list[Result]]:
 class Slice:
     """The addresses of stored vectors, one for each row."""
 
-    def __init__(self, keys: pl.Series | Sequence[str]) -> None:
-        self.keys = pl.Series("key", keys, None if len(keys) else pl.String)
+    def __init__(
+        self, keys: pl.Series | Sequence[str], lengths: Int[np.ndarray, " row"] | None = None
+    ) -> None:
+        """With `lengths`, each key has a sequence of so many tokens."""
+        self.keys, self.lengths = pl.Series("key", keys, None if len(keys) else pl.String), lengths
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        lengths = [part.lengths for part in parts if part.lengths is not None]
+        return cls(pl.concat(p.keys for p in parts), np.concatenate(lengths) if lengths else None)
+
+    @property
+    def vector_count(self) -> int:
+        return len(self.keys) if self.lengths is None else int(self.lengths.sum())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Slice) and self.keys.equals(other.keys)
@@ -63,7 +79,8 @@ class Slice:
 
     def take(self, rows: Iterable[int]) -> Self:
         indices = rows if isinstance(rows, np.ndarray) else np.fromiter(rows, int)
-        return type(self)(self.keys.gather(indices))
+        lengths = None if self.lengths is None else self.lengths[indices]
+        return type(self)(self.keys.gather(indices), lengths)
 
     def group_by(self, names: Iterable[Hashable]) -> dict[Any, Self]:
         """Splits it into a slice for each name, given the name of every row."""
@@ -76,11 +93,11 @@ class Slice:
 @dataclass(frozen=True, eq=False)
 class Extracted:
     vectors: Mapping[str, Slice]
-    """By position, with a row for each prompt, or for each of its tokens if all are read."""
-    rows: Mapping[str, Int[np.ndarray, " row"]]
-    """By position, the prompt of each row."""
+    """By position, with a row for each prompt."""
     log_odds: Float[np.ndarray, " contrast"]
     """For each contrast, the first answer's log-probability less the second's."""
+    encoding: Callable[[int], "Encoding"] | None = None
+    """Tokenises the prompt of that number again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +130,8 @@ class Extract(Request[Extracted]):
     """Empty, or one for each prompt."""
     is_last: bool = False
     """Says that no later round runs the model, so that another may take its GPU."""
+    on_model: str | None = None
+    """One of the study's `other_models`, to run in place of its own."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +171,11 @@ class Layer:
     fits: Mapping[Any, list[Candidate]]
     sides: Mapping[Any, tuple[Hashable, ...]]
     """The slices that each fit was made on, in the order in which its probes take them."""
+    sequences: Mapping[Any, Sequences] = field(default_factory=dict)
+    """The slices that have every token. They are read only as they are used."""
+
+    def row_means(self, name: Hashable) -> Vectors:
+        return self.sequences[name].means() if name in self.sequences else self.slices[name]
 
 
 @dataclass(frozen=True)
@@ -231,6 +255,8 @@ class Study(ABC):
     """What a user should know about its data, such as rows left out."""
     helpers: Sequence[str] = ()
     """Models that it consults about its data, by Hub id or folder."""
+    other_models: Sequence[str] = ()
+    """Fine-tunes or revisions of its model that it extracts from too, as NAME or NAME@REVISION."""
     fine_tunes: bool = False
     """Whether its first round is a `FineTune`, so that the right weights can load early."""
 

@@ -11,6 +11,7 @@ from farm.cli import main
 from tests import s3, tiny
 from tests.helpers import (
     UNRULY_NAME,
+    buried_rows,
     command,
     hub_snapshot,
     labelled_rows,
@@ -139,6 +140,9 @@ def farmed(tmp_path_factory):
         | {"dataset": "nli", "path": "nli.jsonl", "templates": "mixture", "methods": "lda"}
         | {"finetune": brief | {"method": "full"}, "difficulty_models": models["early"]},
         classify,
+        {"kind": "classify", "name": "monitor", "only": "lab/tiny@late", "layers": 2}
+        | {"files": write_csv(folder / "buried.csv", buried_rows(600)), "cross_validate": False}
+        | {"methods": ["rolling-mean", "attention"], "on_model": "lab/tiny@early"},
     )
     second = write_sweep(
         folder / "second.yaml",

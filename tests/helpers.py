@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from farm.models.parity import trees_are_safe
 from farm.models.reference import CheckPrompts
 from farm.models.tokens import Tokenizer
 from farm.pipeline.extraction import ExtractionPlan, commit_shard
+from farm.pipeline.stored_sequences import SequencePlaces, StoredSequences
 from farm.prompts import LAST, Prompt, Span
 from farm.requests import Extract
 from farm.store.caches import read_answers
@@ -73,10 +75,16 @@ class Extraction:
         self.result = self.plan.result(read_answers(self.storage, model.key))
 
     def vectors(self, position="last"):
-        """Returns an array by prompt, layer and channel."""
-        keys = self.result.vectors[position].keys
-        by_layer = (self.index.locate(keys, layer) for layer in self.plan.layers)
-        return np.stack([read_vectors(self.storage, locations) for locations in by_layer], axis=1)
+        """Returns an array by prompt or token, layer and channel."""
+        rows = self.result.vectors[position]
+
+        def read(locations):
+            if rows.lengths is None:
+                return read_vectors(self.storage, locations)
+            stored = StoredSequences(self.storage, SequencePlaces(locations, rows.lengths))
+            return stored.read(np.arange(len(stored))).numpy()
+
+        return np.stack([read(self.index.locate(rows.keys, n)) for n in self.plan.layers], axis=1)
 
 
 def open_backend(model, encodings):
@@ -180,3 +188,15 @@ def key_counts(root):
         for s in shards
         for pair in zip(s["key"].to_pylist(), s["layer"].to_pylist(), strict=True)
     )
+
+
+def buried_rows(count=200, seed=0):
+    """Rows of many lengths, in which "Korea" gives label 1 away, but for every tenth row."""
+    generator, rows = random.Random(seed), []
+    for n in range(count):
+        words = generator.choices(
+            ["a", "city", "in", "or", "The", *"bcdefghijk"], k=14 + n // 2 % 2 * 16
+        )
+        words.insert(generator.randrange(1, 9), "Korea" if n % 2 else "Europe")
+        rows.append({"text": " ".join(words), "label": n % 2 ^ (n % 20 in (0, 5)), "group": n})
+    return rows

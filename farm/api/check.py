@@ -98,7 +98,7 @@ def measure_drifts(resolved: ResolvedModel) -> pl.DataFrame:
     tokenizer = Tokenizer(exact.checkpoint, exact.tuning, truncate=True)
     texts = {f"{a} {b}.": f"{a} {b}." for a in SUBJECTS for b in PREDICATES}
     encodings = tokenizer.encode(_prompts(texts))
-    passes = [Pass(e.name, e.tokens, tuple(e.locate(LAST))) for e in encodings]
+    passes = [Pass(e.name, e.tokens, (e.locate(LAST),)) for e in encodings]
 
     def vectors(dtype: Dtype) -> np.ndarray[Any, Any]:
         free_memory()

@@ -23,6 +23,7 @@ from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.parking import unparked
 from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.tuning import TuningPlan, has_master_weights
+from farm.prompts import tokens_by_vector
 from farm.requests import Extract, ProbeLayer, Scope, Study
 from farm.store.caches import read_answers
 from farm.store.index import Index
@@ -114,7 +115,8 @@ class _Planner:
         cost.gpu_bytes = weights + working_bytes(on_gpu)
         rounds = study.survey(model) if is_survey else study.rounds(scope, model)
         counter = _Counter(self, cost, on_gpu)
-        is_whole = counter.follow(rounds, model, resolved.tokenizer)
+        others = {n: (o.model(on_gpu=has_gpus), o.tokenizer) for n, o in resolved.others.items()}
+        is_whole = counter.follow(rounds, model, resolved.tokenizer, others)
         tokens = cost.tokens + cost.edited_tokens + 2 * counter.trained_tokens
         rate = GPU_OPERATIONS if has_gpus else CORE_OPERATIONS * (resolved.settings.cpus or CORES)
         cost.model_seconds = math.ceil(2 * parameters * tokens / rate + STEP_SECONDS * cost.steps)
@@ -185,8 +187,9 @@ class _Counter(MemoryCheck):
             index.add(Shard("", [key for key, _ in reads], task.layers))
             answers.update((p.key(key, span), 0) for p in task.passes for span in p.answers)
             per_channel = sum(
-                BYTES_PER_VALUE[model.weights_dtype if at[-1] - at[0] == 1 else "float32"]
-                for _, at in reads
+                BYTES_PER_VALUE[model.weights_dtype if tokens == 1 else "float32"]
+                for _, read in reads
+                for tokens in tokens_by_vector(read)
             )
             cost.disk_bytes += int(per_channel * len(task.layers) * model.checkpoint.width)
 

@@ -37,4 +37,6 @@ def refuse_oversized_probes(jobs: Sequence[StudyJob], node_bytes: int | None) ->
         if ProbeMemory.of_shapes(tokens, width, (tokens, width)).least > (node_bytes or 0):
             with unparked(job.study):
                 rounds = job.study.rounds(Scope("", "", job.study.name), job.model)
-                MemoryCheck(job.study.name, node_bytes).follow(rounds, job.model, job.tokenizer)
+                others = {name: (j.model, j.tokenizer) for name, j in job.others.items()}
+                check = MemoryCheck(job.study.name, node_bytes)
+                check.follow(rounds, job.model, job.tokenizer, others)

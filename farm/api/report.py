@@ -26,7 +26,7 @@ from farm.store.runs import chapters_of
 from farm.store.schema import table_schemas
 from farm.store.storage import Storage
 from farm.studies import KINDS
-from farm.util.folders import new_folder
+from farm.util.folders import new_folder, page_path
 
 _TABLES = """
     SELECT table_name FROM duckdb_columns()
@@ -40,9 +40,7 @@ def write_report(store: Store, path: str | Path, *, figures: str | Path | None =
     `figures` names a new or empty folder. It gets each figure's rows as `NAME.csv`, and its
     Vega-Lite specification as `NAME.vl.json`.
     """
-    path = Path(path).expanduser().resolve()
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise FarmError(f"{path} is not named as a web page. Give a name that ends in .html.")
+    path = page_path(path)
     folder = None if figures is None else new_folder(figures)
     with _report_of(store) as report:
         chapters = _chapters(store, report)

@@ -1,6 +1,6 @@
 """Finds the models that a sweep's studies run on, and checks each against its prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
@@ -9,7 +9,7 @@ from typing import Self
 from farm.api.sweep import ModelSettings, Sweep
 from farm.errors import FarmError
 from farm.models.backends.vllm.install import check_install
-from farm.models.checkpoints import find_checkpoint, find_tuning
+from farm.models.checkpoints import find_checkpoint, find_tuning, find_variant
 from farm.models.model import Checkpoint, Model, Tuning
 from farm.models.precision import default_dtypes
 from farm.models.reference import pick_check_prompts
@@ -37,6 +37,8 @@ class ResolvedModel:
     """A few of its studies' prompts, on which a fast path would most likely go wrong."""
     tokens: int = 0
     """Of the prompts of the study that it was checked against."""
+    others: Mapping[str, "ResolvedModel"] = field(default_factory=dict)
+    """That study's `other_models`."""
 
     @classmethod
     def of(cls, settings: ModelSettings, planning: bool = False) -> Self:
@@ -54,12 +56,21 @@ class ResolvedModel:
         return cls(settings, checkpoint, tokenizer, tuning)
 
     def with_fine_tune(self, name: str) -> Self:
-        label = self.settings.label
         if self.tuning:
-            raise FarmError(f"{name} would replace the `adapter` of {label}. Drop one.")
-        settings = self.settings.model_copy(update={"label": f"{label}+{name}"})
-        tuning, tokenizer = find_tuning(name, self.checkpoint), self.tokenizer
-        if tuning.has_tokenizer or (tuning.chat_template and type(tokenizer) is Tokenizer):
+            raise FarmError(
+                f"{name} would replace the `adapter` of {self.settings.label}. Drop one."
+            )
+        return self.variant(name)
+
+    def variant(self, name: str) -> Self:
+        """Gives a fine-tune or another revision of its checkpoint, in place of any adapter."""
+        settings = self.settings.model_copy(update={"label": f"{self.settings.label}+{name}"})
+        tuning, tokenizer = find_variant(name, self.checkpoint), self.tokenizer
+        if (
+            self.tuning
+            or tuning.has_tokenizer
+            or (tuning.chat_template and type(tokenizer) is Tokenizer)
+        ):
             tokenizer = Tokenizer(self.checkpoint, tuning, truncate=settings.truncate)
         return replace(self, settings=settings, tokenizer=tokenizer, tuning=tuning)
 
@@ -125,7 +136,12 @@ def resolve_models(
         if not studies:
             before_tokenising(ResolvedStudy(study, models[:], helpers))
         for number, resolved in enumerate(models):
-            models[number] = checked = resolved.validate_prompts(study, room=room)
+            others = {
+                name: resolved.variant(name).validate_prompts(study, is_helper=True)
+                for name in study.other_models
+            }
+            checked = resolved.validate_prompts(study, room=room)
+            models[number] = replace(checked, others=others)
             room -= checked.tokens + PROMPT_TOKENS * len(study.prompts)
         for helper in helpers:
             helper.validate_prompts(study, is_helper=True)

@@ -128,4 +128,5 @@ def _job(
     model = resolved.model(on_gpu=placement.resources.gpus > 0)
     check_prompts = CheckPrompts.of(resolved.check_encodings, model.checkpoint)
     tokenizer, tokens = resolved.tokenizer, resolved.tokens
-    return StudyJob(study, model, tokenizer, placement, check_prompts, is_survey, tokens)
+    others = {n: _job(study, other, placements, is_survey) for n, other in resolved.others.items()}
+    return StudyJob(study, model, tokenizer, placement, check_prompts, is_survey, tokens, others)

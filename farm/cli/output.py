@@ -71,6 +71,12 @@ def _format_cell(value: object) -> str:
     if isinstance(value, list):
         rest = [f"... {len(value):,} in all"] if len(value) > LIST_ITEMS else []
         return f"[{', '.join([*map(_format_cell, value[:LIST_ITEMS]), *rest])}]"
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(_format_cell(f"{k}: ") + _format_cell(v) for k, v in value.items())
+            + "}"
+        )
     return printable_lines(str(value))
 
 

@@ -15,13 +15,17 @@ app = typer.Typer()
 Strings = list[str] | None
 SweepArgument = Annotated[Path | None, typer.Argument(help="A sweep file. Default: the demo.")]
 
-_METHODS = "Methods to fit: lr, mean-diff, lda, lr-pair, mean-diff-pair, ccs, ccr or crc."
+_METHODS = (
+    "Methods to fit: lr, mean-diff or lda; lr-pair, mean-diff-pair, ccs, ccr or crc on pairs; "
+    "rolling-mean, attention or rolling-attention over tokens."
+)
+_ON_MODEL = "A fine-tune or NAME@REVISION to score the test rows on too."
 _POSITIONS = "Tokens to read: last, mean, all, prompt-end, assistant, last-assistant, or a column."
 _ANSWER_TEMPLATE = 'How pair methods add an answer, as in "{text} That is {answer}".'
-_LAYERS = "A layer to probe. Default: all."
+_LAYERS = "A layer to probe. Default: all, or three middle ones for methods over tokens."
 _PENALTIES = "An L2 penalty for lr to try."
 _GROUP = "A column of groups. The rows of a group share a split."
-_FILES = "The files to probe: CSV, TSV, JSON, JSON Lines, Parquet, Excel, or hf://..."
+_FILES = "The files to probe: CSV, TSV, JSON, JSON Lines, Parquet, Excel, s3://... or hf://..."
 _NODE_GB = "The memory of the largest node. Probes that need more are refused."
 _GPU = "Plan for GPUs or for CPUs. Default: what this machine has."
 
@@ -64,6 +68,7 @@ def probe(
     files: Annotated[list[str], typer.Argument(help=_FILES)],
     model: Annotated[list[str], _option("Model", "A model's Hub id or folder. May be repeated.")],
     test_files: Annotated[Strings, _option("Data", "A file to score only.", "--test")] = None,
+    on_model: Annotated[Strings, _option("Data", _ON_MODEL)] = None,
     text: Annotated[str | None, _option("Data", "The column of texts.")] = None,
     template: Annotated[str | None, _option("Data", 'Join columns, as in "{a} {b}".')] = None,
     messages: Annotated[str | None, _option("Data", "The column of chats.")] = None,

@@ -4,8 +4,11 @@ It imports torch only once it runs, so that the driver can start it before its o
 """
 
 import os
+from collections import Counter
 from concurrent.futures import Future
+from functools import partial
 from itertools import count
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import ray
@@ -14,8 +17,11 @@ from farm.cluster.nodes import require_version
 from farm.util.garbage_collector import freezing_new_objects
 
 if TYPE_CHECKING:
+    from farm.corpus.parts import Cursor, PartTask
+    from farm.data.table import Record
     from farm.models.model import Model
     from farm.models.reference import CheckPrompts
+    from farm.models.tokens import Tokenizer
     from farm.pipeline.extraction import ShardReceipt, ShardTask
     from farm.pipeline.fit_batches import BatchTask
     from farm.pipeline.tuning import TuningPlan
@@ -38,6 +44,10 @@ class ModelActor:
         self._replica = Replica(gpus)
         self._tickets = count()
         self._writes: dict[int, Future[ShardReceipt]] = {}
+        self._parts: dict[int, tuple[PartTask, list[Record]]] = {}
+        self._cursor: Cursor | None = None
+        self._tokenizers: dict[tuple[Model, bool], Tokenizer] = {}
+        self._lock = Lock()
 
     def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
@@ -61,6 +71,32 @@ class ModelActor:
 
     def fit(self, storage: "Storage", task: "BatchTask", cores: int) -> tuple[int, list[str]]:
         return self._replica.fit(storage, task, cores)
+
+    def read_part(self, task: "PartTask") -> int:
+        """Returns a ticket for `score_part`. Calls must not overlap."""
+        from farm.corpus.parts import Cursor
+
+        self._cursor = self._cursor or Cursor()
+        self._parts[ticket := next(self._tickets)] = task, self._cursor.read(task.source, task.rows)
+        return ticket
+
+    def score_part(
+        self, storage: "Storage", model: "Model", ticket: int
+    ) -> tuple[Counter[str], list[str]]:
+        """Returns the part's counts, and the replica's notes."""
+        from farm.corpus.parts import score_part
+        from farm.exported.models import tokenizer_of
+
+        task, records = self._parts.pop(ticket)
+        is_format_1 = next(iter(task.scorer.readings.values())).is_format_1
+        with self._lock:
+            if (model, is_format_1) not in self._tokenizers:
+                self._tokenizers = {
+                    (model, is_format_1): tokenizer_of(model, is_format_1=is_format_1)
+                }
+        run = partial(self._replica.run, compiled=task.compiled)
+        counts = score_part(storage, task, records, self._tokenizers[model, is_format_1], run)
+        return counts, self._replica.notes()
 
     def start_tuning(self, plan: "TuningPlan") -> int:
         return self._replica.start_tuning(plan)

@@ -19,6 +19,7 @@ from farm.pipeline.extraction import ExtractionPlan, ShardTask
 from farm.pipeline.fit_batches import BatchTask, FitBatch, plan_batches
 from farm.pipeline.probe_costs import ProbeMemory, probe_seconds
 from farm.pipeline.probing import LayerTask
+from farm.pipeline.token_keys import adopt_sequences
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, Extracted, FineTune, ProbeLayer, Request, Tuned
 from farm.store import leases
@@ -53,11 +54,20 @@ class RequestExecutor:
         return self._caches[model.key].index
 
     async def extract(self, job: StudyJob, request: Extract) -> Extracted:
+        job = job.running(request)
         model, role = job.model, "Intervener" if request.edits else "Extractor"
         stage: Stage = "intervene" if request.edits else "extract"
         placement = job.placement.for_edits() if request.edits else job.placement
         cache = await self._cache_of(model)
         plan = await asyncio.to_thread(ExtractionPlan, request, model, job.tokenizer)
+
+        has_sequences = any(position.pool == "each" for position in request.positions)
+
+        def lacking() -> list[ShardTask]:
+            tasks = list(plan.tasks(cache.index, cache.log_probs))
+            if has_sequences and adopt_sequences(self._storage, model.key, cache.index, tasks):
+                return list(plan.tasks(cache.index, cache.log_probs))
+            return tasks
 
         async def launch(task: ShardTask, worker: RayWorker) -> Remainder:
             ticket, notes = await worker.call("launch", task)
@@ -66,8 +76,8 @@ class RequestExecutor:
 
         async def record(task: ShardTask, worker: RayWorker, ticket: int) -> None:
             receipt = await worker.call("receipt", ticket)
-            if receipt.shard:
-                cache.index.add(receipt.shard)
+            for shard in receipt.shards:
+                cache.index.add(shard)
             cache.log_probs.update(receipt.log_probs)
             self._counts += Counts(tokens_computed=task.nodes, vectors_computed=task.vectors)
             self._progress.done(stage, task.nodes)
@@ -75,10 +85,10 @@ class RequestExecutor:
         # The next request then sees what this one has stored. One that needs other resources does
         # not wait, as its job may hold those that this one needs.
         async with self._locks[model.key, stage, placement.resources]:
-            tasks = await asyncio.to_thread(list, plan.tasks(cache.index, cache.log_probs))
+            tasks = await asyncio.to_thread(lacking)
             missing = sum(task.vectors for task in tasks)
             self._counts += Counts(vectors_reused=plan.vector_count - missing)
-            if missing and any(position.pool == "each" for position in request.positions):
+            if missing and has_sequences:
                 size = decimal(4 * missing * model.checkpoint.width)
                 self._progress.say(f"Every token: {missing:,} vectors, of at most {size}.")
             self._progress.expect(stage, sum(task.nodes for task in tasks))
@@ -90,14 +100,14 @@ class RequestExecutor:
 
     async def probe(
         self,
-        model: Model,
+        job: StudyJob,
         request: ProbeLayer[Any],
         writer: PartWriter,
         priority: Priority,
         scorers: Scorers,
     ) -> Any:
         self._progress.expect("probe", 1)
-        plan = partial(LayerTask.plan, request, (await self._cache_of(model)).index)
+        model, plan = job.model, partial(LayerTask.plan, request, await self._index_of(job))
         cost = probe_seconds(request, model.checkpoint.width)
         memory = ProbeMemory.of(request, model.checkpoint.width).expected
         run = partial(self._pools.probes.run, cost=cost, memory=memory, priority=priority)
@@ -112,7 +122,7 @@ class RequestExecutor:
         """Plans the batches of a round that the job's GPUs should fit, and that are not stored."""
         if not job.fits_on_gpus or not any(isinstance(r, ProbeLayer) for r in requests):
             return {}
-        index = (await self._cache_of(job.model)).index
+        index = await self._index_of(job)
 
         def plan() -> dict[FitBatch, BatchTask]:
             batches = plan_batches(requests, job.model.checkpoint.width)
@@ -150,6 +160,10 @@ class RequestExecutor:
                 await self._pools.models.run(spec, [task])
                 self._counts += Counts(steps_trained=task.steps_taken)
         return await asyncio.to_thread(plan.result, storage, request.label)
+
+    async def _index_of(self, job: StudyJob) -> Index:
+        own, *others = [(await self._cache_of(j.model)).index for j in (job, *job.others.values())]
+        return own.joined(others) if others else own
 
     async def _cache_of(self, model: Model) -> _ModelCache:
         async with self._locks[key := model.key]:

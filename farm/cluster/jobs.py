@@ -1,10 +1,10 @@
 """Runs a sweep's jobs on Ray, and decides when each may start."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import wait
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import ray
 
@@ -42,16 +42,11 @@ def run_studies(
     executor = RequestExecutor(storage, run.run, pools)
     scheduler = _JobScheduler(executor, pools, jobs)
     driver = Driver(storage, run, scheduler.admit, executor.index, pools.progress.say)
-    running = pools.portal.start_task_soon(driver.run, jobs)
     try:
-        # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
-        while not wait([running], timeout=0.2).done:
-            with suppress(FarmError):  # It takes many missed beats to seem dead.
-                beat()
-        running.result()
+        # It takes many missed beats to seem dead.
+        pools.wait_for(partial(driver.run, jobs), partial(_try, beat))
         return finish(storage, run, executor.counts)
     except (Exception, KeyboardInterrupt) as error:
-        running.cancel()
         cause = _root_cause(error)
         with suppress(FarmError):  # On a full disk, the first error is the one to report.
             run.end(storage, executor.counts, first_line(getattr(cause, "cause", cause)))
@@ -88,6 +83,11 @@ class _JobScheduler:
         """A fine-tune takes one replica. Twice what the nodes hold shows an autoscaler demand."""
         room = capacity(self._nodes.live().values(), job.placement.resources)
         return max(JOBS_AT_ONCE, 2 * room)
+
+
+def _try(work: Callable[[], None]) -> None:
+    with suppress(FarmError):
+        work()
 
 
 def _root_cause(error: BaseException) -> BaseException:

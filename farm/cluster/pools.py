@@ -1,9 +1,11 @@
 """The driver's event loop, with the model pool and the probe pool that run on it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
 import ray
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -16,6 +18,8 @@ from farm.cluster.workers import RayWorker
 from farm.models.model import Model
 from farm.pipeline.resources import Placement
 
+Result = TypeVar("Result")
+
 
 class Pools:
     def __init__(self, portal: BlockingPortal, progress: Progress) -> None:
@@ -27,6 +31,19 @@ class Pools:
             RayWorker, nodes=self.nodes, probes=self.probes, cpus_by_node=Counter[str]()
         )
         self.models = ModelPool(start, progress.say)
+
+    def wait_for(
+        self, work: Callable[[], Awaitable[Result]], meanwhile: Callable[[], None] = lambda: None
+    ) -> Result:
+        """Runs work on the event loop, and cancels it on Ctrl-C."""
+        running = self.portal.start_task_soon(work)
+        try:
+            # Polars has SIGINT restart a wait, so one with no timeout would never see Ctrl-C.
+            while not wait([running], timeout=0.2).done:
+                meanwhile()
+            return running.result()
+        finally:
+            running.cancel()
 
     def start_worker(self, placement: Placement) -> None:
         """Has a worker do its imports ahead of its first request."""

@@ -9,13 +9,14 @@ from rich.console import Console
 
 from farm.errors import printable
 
-Stage = Literal["fine-tune", "extract", "intervene", "probe"]
+Stage = Literal["fine-tune", "extract", "intervene", "probe", "score"]
 
 UNITS: dict[Stage, str] = {
     "fine-tune": "steps",
     "extract": "tokens",
     "intervene": "tokens",
     "probe": "tasks",
+    "score": "rows",
 }
 SECONDS_BETWEEN_LINES = 15
 

@@ -35,7 +35,7 @@ class RoundServer:
                 part = new_part()
                 for batch in (batch for batch in batches if number in batch.layers):
                     await fitted[batch].wait()
-                return await executor.probe(job.model, request, part, priority, scorers)
+                return await executor.probe(job, request, part, priority, scorers)
             if isinstance(request, FineTune):
                 return await executor.fine_tune(job, request)
             raise TypeError(f"{job.study.name} made a request of unknown type {type(request)}.")
@@ -53,8 +53,10 @@ class RoundServer:
         return [task.result() for task in tasks]
 
     def _hold_for(self, job: StudyJob, requests: Sequence[Request[Any]]) -> None:
-        model = job.model
-        needed = [model.in_training() if isinstance(r, FineTune) else model for r in requests]
+        needed = [
+            job.running(r).model if isinstance(r, Extract) else job.model.in_training()
+            for r in requests
+        ]
         if len({model.load_key for model in needed}) > 1:
             self._hold.release()  # Held weights could take the resources that the others need.
         else:

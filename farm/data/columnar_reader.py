@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from farm.data.input_file import InputFile
 from farm.data.table import Record, Table
 from farm.errors import FarmError, first_line
 
 ROWS_AT_ONCE = 1024
 
 
-def read_columnar(path: Path, source: str, *, is_parquet: bool) -> Table:
+def read_columnar(path: InputFile, source: str, *, is_parquet: bool) -> Table:
     kind, batches = ("Parquet", _parquet_batches) if is_parquet else ("Arrow", _arrow_batches)
     explaining = partial(_explaining_errors, source, kind)
 
@@ -27,18 +27,19 @@ def read_columnar(path: Path, source: str, *, is_parquet: bool) -> Table:
 
     with explaining():
         if is_parquet:
-            with pq.ParquetFile(path) as file:
+            with path.open() as opened, pq.ParquetFile(opened) as file:
                 columns, size = file.schema_arrow.names, file.metadata.num_rows
         else:
-            with pa.memory_map(str(path)) as file:
+            with path.open() as file:
                 stream = pa.ipc.open_stream(file)
                 columns, size = stream.schema.names, sum(map(len, stream))
     return Table(source, list(dict.fromkeys(columns)), size, records)
 
 
-def _parquet_batches(path: Path, start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+def _parquet_batches(path: InputFile, start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Yields batches with their first rows' numbers, from the row group that holds `start`."""
-    with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+    with path.open() as opened:
+        file = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
         first = 0
         for group in range(file.num_row_groups):
             if first + (rows := file.metadata.row_group(group).num_rows) <= start:
@@ -49,8 +50,8 @@ def _parquet_batches(path: Path, start: int) -> Iterator[tuple[int, pa.RecordBat
                 first += len(batch)
 
 
-def _arrow_batches(path: Path, _start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    with pa.memory_map(str(path)) as file:
+def _arrow_batches(path: InputFile, _start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    with path.open() as file:
         first = 0
         for whole in pa.ipc.open_stream(file):
             for at in range(0, len(whole), ROWS_AT_ONCE):

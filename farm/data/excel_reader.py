@@ -1,22 +1,23 @@
 """Reads Excel and OpenDocument workbooks as the text of their cells."""
 
 from functools import partial
-from pathlib import Path
+from io import BytesIO
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from farm.data.input_file import InputFile
 from farm.data.table import TOP_ROWS, Columns, Table, fold_case, missing_columns, no_header_error
 from farm.data.text_file import refuse_unparsable
 from farm.errors import FarmError, first_line
 
 
 def read_workbook(
-    path: Path, source: str, required: Columns, remedy: str, sheet: str | None, lenient: bool
+    path: InputFile, source: str, required: Columns, remedy: str, sheet: str | None, lenient: bool
 ) -> Table:
-    refuse_unparsable(path.stat().st_size, source)
+    refuse_unparsable(path.stamp()[0], source)
     try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
+        with path.open() as file:
+            book = CalamineWorkbook.from_filelike(BytesIO(file.read()))
             load = partial(book.get_sheet_by_name, load_merged_cells=False)
             grids = {
                 name: load(name).to_python(skip_empty_area=False)

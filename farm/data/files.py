@@ -1,4 +1,4 @@
-"""Finds input files, on disk or on the Hub."""
+"""Finds input files, on a disk, on S3 or on the Hub."""
 
 import glob
 import re
@@ -6,8 +6,10 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
+from farm.data.input_file import InputFile, s3_files
 from farm.data.suffixes import TABLES, format_suffix
 from farm.errors import FarmError, first_line
+from farm.util.filesystems import S3
 
 HUB = re.compile(r"hf://datasets/(?P<name>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?(/(?P<files>.+))?/?")
 # The Hub keeps a Parquet copy of every dataset here, as <config>/[partial-]<split>/<n>.parquet.
@@ -20,10 +22,13 @@ PINNED = {
 }
 
 
-def require_file(path: Path) -> Path:
-    if not path.is_file():
-        raise FarmError(f"{path}: there is no such file. In a sweep, paths start from its folder.")
-    return path
+def find_files(source: str) -> dict[str, InputFile]:
+    """Finds the files that a path, a glob, or an s3:// or hf:// address stands for, by name."""
+    if source.startswith(S3):
+        return s3_files(source)
+    if source.startswith("hf://"):
+        return {f"{source} ({name})": InputFile(path) for name, path in hub_files(source).items()}
+    return {name: InputFile(path) for name, path in local_files(source).items()}
 
 
 def local_files(source: str) -> dict[str, Path]:

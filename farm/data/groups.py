@@ -17,6 +17,7 @@ from farm.prompt_table import frame_in_chunks
 from farm.prompts import SPLITS, Split
 from farm.util.hashing import digest
 
+GROUP_COLUMNS = ("group", "group_id")
 SPLIT_NAMES: dict[str, Split] = {
     **{split: split for split in SPLITS},
     **dict.fromkeys(["val", "valid", "dev"], "validation"),

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from farm.data.suffixes import format_suffix
 from farm.data.table import Record, Table
 from farm.data.text_file import TextFile, refuse_unparsable
 from farm.errors import FarmError
@@ -21,7 +20,7 @@ _VALUE_START = re.compile(r"\S")
 
 def parse_json(source: str, file: TextFile) -> Table:
     # Only in JSON Lines does the next row start on the next line.
-    lenient = file.is_lenient and format_suffix(file.path) != ".json"
+    lenient = file.is_lenient and file.path.suffix != ".json"
     return Table.of(source, partial(_records, source, file, lenient), file.is_lenient)
 
 

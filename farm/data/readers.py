@@ -12,9 +12,10 @@ from pydantic import AliasChoices, BaseModel, StringConstraints, ValidationError
 from farm.data.columnar_reader import read_columnar
 from farm.data.csv_reader import parse_delimited
 from farm.data.excel_reader import read_workbook
-from farm.data.files import hub_files, local_files, require_file
+from farm.data.files import find_files
+from farm.data.input_file import InputFile
 from farm.data.json_reader import parse_json
-from farm.data.suffixes import JSON, PARQUET, WORKBOOKS, format_suffix
+from farm.data.suffixes import JSON, PARQUET, WORKBOOKS
 from farm.data.table import Columns, Record, Table, fold_case
 from farm.data.text_file import TextFile
 from farm.errors import FarmError
@@ -31,15 +32,12 @@ def read_table(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Table:
-    """Reads a file, a folder, a glob or an hf:// address.
+    """Reads a file, a folder, a glob or an s3:// or hf:// address.
 
     The header is the row that has the `required` columns. With none, the error gives `remedy`.
     """
     source = str(source)
-    if source.startswith("hf://"):
-        files = {f"{source} ({name})": path for name, path in hub_files(source).items()}
-    else:
-        files = local_files(source)
+    files = find_files(source)
     read = partial(read_file, required=required, remedy=remedy, sheet=sheet, encoding=encoding)
     table, *more = parts = [read(path, name) for name, path in files.items()]
     table = _joined(source, parts) if more else table
@@ -66,7 +64,7 @@ def read_rows(path: Path, shape: type[Row]) -> Iterator[tuple[str, Row]]:
 
 
 def read_file(
-    path: Path,
+    path: InputFile,
     source: str,
     required: Columns,
     remedy: str,
@@ -75,7 +73,7 @@ def read_file(
     lenient: bool = False,
 ) -> Table:
     """Reads one file. If `lenient`, a row that does not read becomes a record with an `error`."""
-    suffix = format_suffix(require_file(path))
+    suffix, _ = path.suffix, path.stamp()
     if suffix in WORKBOOKS:
         return read_workbook(path, source, required, remedy, sheet, lenient)
     if suffix in PARQUET or suffix == ".arrow":

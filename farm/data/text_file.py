@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
-from farm.data.files import require_file
+from farm.data.input_file import InputFile
 from farm.errors import FarmError, first_line
 from farm.util.limits import PARSED_BYTES
 
@@ -25,7 +24,7 @@ CHUNK = 2**22
 
 @dataclass(frozen=True)
 class TextFile:
-    path: Path
+    path: InputFile
     encoding: str
     is_named: bool = True
     """Whether the user has named the encoding."""
@@ -33,7 +32,7 @@ class TextFile:
     """Whether a byte that does not decode becomes a lone surrogate, and not an error."""
 
     @classmethod
-    def open(cls, path: Path, encoding: str | None = None, *, lenient: bool = False) -> Self:
+    def open(cls, path: InputFile, encoding: str | None = None, *, lenient: bool = False) -> Self:
         try:
             str(b"\0\0\0\0", encoding or "utf_8")
         except LookupError as error:
@@ -70,15 +69,15 @@ def refuse_unparsable(size: int, where: str) -> None:
         raise FarmError(f"{where}: {problem}. Save it as JSON Lines, CSV or Parquet.")
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
+def _chunks(path: InputFile) -> Iterator[bytes]:
     try:
-        with pa.input_stream(require_file(path)) as file:
+        with path.stream() as file:
             yield from iter(partial(file.read, CHUNK), b"")
     except (OSError, pa.ArrowException) as error:
         raise FarmError(f"{path} does not read ({first_line(error)}).") from error
 
 
-def _detect(path: Path) -> str:
+def _detect(path: InputFile) -> str:
     """Judges by the first chunk that is more than ASCII, and the next."""
     chunks = _chunks(path)
     sample = next((data for data in chunks if not data.isascii() or b"\0" in data), b"")

@@ -1,4 +1,4 @@
-"""An exported probe's files: probe.json says all but its directions, which are in safetensors."""
+"""An exported probe's files: probe.json says all but its tensors, which are in safetensors."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 from safetensors import SafetensorError
-from safetensors.numpy import load, save
+from safetensors.numpy import load
 
 from farm.data.prompt_format import PromptFormat
 from farm.errors import FarmError, first_line
 from farm.models.model import Dtype
 from farm.settings import describe
-from farm.store.storage import Storage
 from farm.util.limits import SETTINGS_BYTES
 
 FORMAT = 2
@@ -37,6 +36,15 @@ class ModelCard(_Part):
     adapter: str | None
     adapter_commit: str | None
     width: int
+    layers: int | None = None
+
+
+class Rate(_Part):
+    """A share of rows, with its 95% interval over groups. Few groups give no interval."""
+
+    value: float | None
+    low: float | None
+    high: float | None
 
 
 class Flagged(_Part):
@@ -46,15 +54,21 @@ class Flagged(_Part):
     false_positives: int
     positives: int
     true_positives: int
+    false_positive_rate: Rate
+    recall: Rate
 
 
 class Calibration(_Part):
+    file: str | None = None
+    """Of the negative rows that set the threshold. Null if they are the probe's test rows."""
     groups: int
-    """Of the negative test rows that set the threshold."""
+    """Of those rows."""
     fpr_high: FiniteFloat
     """A 95% upper bound on the false-positive rate on new rows like those."""
     set_on: Flagged
     """On the rows that set the threshold, so its false positives are few by construction."""
+    test: Flagged | None = None
+    """If a file set it: on the probe's own test rows that are not in that file."""
     other_files: dict[str, Flagged]
     """On the test rows of each file that the probe was not trained on."""
 
@@ -71,7 +85,10 @@ class Card(_Part):
     answer_template: str | None
     """Null unless the probe reads contrast pairs."""
     answers: tuple[str, str]
-    combine: Literal["single", "sum", "mean-probability"]
+    combine: Literal[
+        "single", "sum", "mean-probability", "rolling-mean", "attention", "rolling-attention"
+    ]
+    window_size: int | None = Field(None, ge=1)
     bias: FiniteFloat
     neg_bias: FiniteFloat
     scale: FiniteFloat
@@ -91,10 +108,16 @@ class Card(_Part):
         """Fills in the form's format, which a card or a store of format 1 does not give."""
         return {"format": 1} | form if isinstance(form, dict) else form
 
-    def write(self, folder: Path, weights: Weights) -> None:
-        Storage(folder).write_bytes(WEIGHTS, data := save(dict(weights)))
-        card = self.model_copy(update={"weights_sha256": sha256(data).hexdigest()})
-        Storage(folder).write_bytes(CARD, card.model_dump_json(indent=2).encode() + b"\n")
+    @property
+    def tensor_names(self) -> set[str]:
+        if self.combine.endswith("attention"):
+            layers = ("first", "first_bias", "second", "second_bias")
+            return {"mean", "gain", *layers, "queries", "values"}
+        return {"direction", *["neg_direction"] * self.is_pair}
+
+    @property
+    def is_pair(self) -> bool:
+        return self.combine in ("sum", "mean-probability")
 
     @classmethod
     def read(cls, folder: Path) -> tuple[Self, Weights]:
@@ -117,9 +140,13 @@ class Card(_Part):
                 f"{folder} does not read as a probe ({first_line(error)}). "
                 "Name a folder written by `farm export`."
             ) from error
-        is_pair = card.combine != "single"
-        has_names = set(weights) == {"direction", *["neg_direction"] * is_pair}
-        valid = (w.shape == (card.model.width,) and np.isfinite(w).all() for w in weights.values())
-        if not has_names or is_pair != bool(card.answer_template) or not all(valid):
+        by_channel = weights.keys() & {"direction", "neg_direction", "mean", "gain"}
+        if not (
+            weights.keys() == card.tensor_names
+            and card.is_pair == bool(card.answer_template)
+            and card.combine.startswith("rolling") == bool(card.window_size)
+            and all(weights[name].shape == (card.model.width,) for name in by_channel)
+            and all(np.isfinite(tensor).all() for tensor in weights.values())
+        ):
             raise FarmError(f"{folder / WEIGHTS} does not fit {CARD}. Export the probe again.")
         return card, weights

@@ -2,25 +2,39 @@
 
 import json
 import shlex
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from safetensors.numpy import save
 
 from farm.errors import ChoiceError, FarmError
-from farm.exported.card import FORMAT, Card, ModelCard
+from farm.exported.card import CARD, FORMAT, WEIGHTS, Card, ModelCard, Weights
 from farm.exported.threshold import set_threshold
 from farm.store import Store
+from farm.store.storage import Storage
 from farm.util.folders import new_folder
 
+_FILTERS = (
+    "probe_id",
+    "sweep",
+    "run",
+    "study",
+    "model",
+    "method",
+    "trained_on",
+    "position",
+    "layer",
+)
 _PROBES = """
     SELECT probe_id, sweep, run, study, model, method, trained_on, position, layer, value AS auroc
     FROM metrics SEMI JOIN prompt_formats USING (probe_id)
     WHERE split = 'validation' AND metric = 'auroc' AND value IS NOT NULL AND (chosen OR ?)
     ORDER BY run, study, model, method, trained_on, position, layer"""
 _DETAILS = """
-    SELECT p.*, m.base_model, m.revision, m.commit, m.dtype, m.truncate, m.width,
+    SELECT p.*, m.base_model, m.revision, m.commit, m.dtype, m.truncate, m.width, m.layers,
         m.finetune_source, m.finetune_commit, f.form, f.answer_template, f.answers
     FROM probes p JOIN models m USING (run, model) JOIN prompt_formats f USING (probe_id)
     WHERE probe_id = ? ORDER BY f.dataset"""
@@ -32,6 +46,10 @@ _SCORES = """
     JOIN (SELECT DISTINCT run, study, dataset, example_id, group_id FROM prompts)
         USING (run, study, dataset, example_id)
     WHERE probe_id = $1 ORDER BY s.dataset, example_id"""
+_TEXTS = """
+    SELECT p.text, p.split, p.group_id FROM prompts p
+    SEMI JOIN (FROM prompt_formats WHERE probe_id = ?) USING (run, study, dataset)
+    WHERE side = 'single'"""
 _TEST_METRICS = """
     SELECT metric, value FROM metrics
     WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""
@@ -42,6 +60,8 @@ def export(
     out: str | Path,
     *,
     fpr: float | None = None,
+    calibrate: str | Path | None = None,
+    trust_remote_code: bool = False,
     probe_id: str | None = None,
     sweep: str | None = None,
     run: str | None = None,
@@ -54,11 +74,14 @@ def export(
 ) -> Path:
     """Writes the probe that was chosen on validation rows to the new folder `out`, and returns it.
 
-    `fpr` adds a threshold that is set on test rows, so that the false-positive rate on new rows is
-    on average at most `fpr`. The card's `calibration` says what it flags. The other keywords must
-    narrow the probes down to one. A `probe_id` or a `layer` need not be a chosen one.
+    `fpr` adds a threshold whose false-positive rate on new rows is on average at most `fpr`. It is
+    set on test rows, or on the file `calibrate`, whose rows are all negative; `fpr` is then 0.01 by
+    default, and the model runs, with its own code if you `trust_remote_code`. The card's
+    `calibration` says what the threshold flags. The other keywords must narrow the probes down to
+    one. A `probe_id` or a `layer` need not be a chosen one.
     """
-    filters = {key: value for key, value in locals().items() if key not in ("store", "out", "fpr")}
+    filters = {key: value for key, value in locals().items() if key in _FILTERS}
+    folder = new_folder(out)
     probe_id = _pick(store, {name: value for name, value in filters.items() if value is not None})
     details = store.sql(_DETAILS, [probe_id])
     row, forms = details.row(0, named=True), [*map(json.loads, details["form"])]
@@ -70,29 +93,48 @@ def export(
     scores = store.sql(_SCORES, [probe_id])
     train = scores.filter(is_own=True, split="train")
     false, true = (train.filter(label=n)["score"].to_numpy().mean() for n in (0, 1))
-    threshold, calibration = (None, None) if fpr is None else set_threshold(scores, fpr)
     same = ("probe_id", "method", "trained_on", "layer", "position", "answers", "combine")
     card = Card(
         format=FORMAT,
-        **{key: row[key] for key in (*same, "bias", "neg_bias", "scale")},
+        **{key: row[key] for key in (*same, "bias", "scale", "window_size")},
+        neg_bias=row["neg_bias"] or 0,
         model=ModelCard(
             name=row["base_model"],
             adapter=row["finetune_source"],
             adapter_commit=row["finetune_commit"],
-            **{key: row[key] for key in ("revision", "commit", "dtype", "truncate", "width")},
+            **{
+                key: row[key]
+                for key in ("revision", "commit", "dtype", "truncate", "width", "layers")
+            },
         ),
         form=forms[0],
         answer_template=row["answer_template"] if row["neg_direction"] else None,
         label_gap=true - false,
-        fpr=fpr,
-        threshold=threshold,
-        calibration=calibration,
+        fpr=None,
+        threshold=None,
         test_metrics=dict(store.sql(_TEST_METRICS, [probe_id]).rows()) | _balanced(scores),
     )
-    names = [name for name in ("direction", "neg_direction") if row[name]]
-    folder = new_folder(out)
-    card.write(folder, {name: np.array(row[name], np.float32) for name in names})
+    weights = {n: np.array(row[n], np.float32) for n in ("direction", "neg_direction") if row[n]}
+    for tensor in row["tensors"] or ():
+        weights[tensor["name"]] = np.array(tensor["data"], np.float32).reshape(tensor["shape"])
+    benign = None
+    if calibrate is not None:
+        from farm.exported.benign import score_benign  # It needs torch.
+
+        fpr, texts = 0.01 if fpr is None else fpr, store.sql(_TEXTS, [probe_id])
+        benign = score_benign(card, weights, str(calibrate), texts, fpr, trust_remote_code)
+    if fpr is not None:
+        threshold, calibration = set_threshold(scores, fpr, benign)
+        update = {"fpr": fpr, "threshold": threshold, "calibration": calibration}
+        card = card.model_copy(update=update)
+    write_probe(new_folder(folder), card, weights)
     return folder
+
+
+def write_probe(folder: Path, card: Card, weights: Weights) -> None:
+    Storage(folder).write_bytes(WEIGHTS, data := save(dict(weights)))
+    card = card.model_copy(update={"weights_sha256": sha256(data).hexdigest()})
+    Storage(folder).write_bytes(CARD, card.model_dump_json(indent=2).encode() + b"\n")
 
 
 def _balanced(scores: pl.DataFrame) -> dict[str, float]:

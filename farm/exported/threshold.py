@@ -2,33 +2,56 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import polars as pl
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from farm.errors import FarmError
-from farm.exported.card import Calibration, Flagged
+from farm.exported.card import Calibration, Flagged, Rate
+from farm.stats.bootstrap import Bootstrap
+from farm.stats.intervals import rate
 
 ROUNDING = 1e-9
 
 
-def set_threshold(rows: pl.DataFrame, fpr: float) -> tuple[float, Calibration]:
-    """Sets a threshold on the test rows of the probe's own files, which chose nothing.
+@dataclass(frozen=True)
+class Benign:
+    """Rows of a file that are known to be negative."""
 
-    `rows` has the columns dataset, is_own, split, group_id, label and score.
-    """
+    file: str
+    rows: pl.DataFrame
+    """With the columns group_id and score."""
+    tested_groups: pl.Series
+    """The groups of test rows that have a text in the file."""
+
+
+def allowed_groups(fpr: float, rows: int, groups: int, which: str) -> float:
+    """Gives how many groups' worth of negative rows a threshold may flag."""
     if not 0 < fpr < 1:
         raise FarmError(
             f"A false-positive rate lies between 0 and 1, and {fpr} does not. Fix --fpr."
         )
-    test = rows.filter(is_own=True, split="test")
-    negatives = test.filter(label=0).with_columns(size=pl.len().over("group_id"))
-    groups = negatives["group_id"].n_unique()
     # The next group may be flagged whole, so it takes one group's share of the rate. This is
     # conformal risk control. With groups of one row it picks the ⌊fpr · (n + 1)⌋-th highest score.
     if (allowed := fpr * (groups + 1) - 1 + ROUNDING) < 0:
-        raise FarmError(_shortage(fpr, len(negatives), groups))
+        raise FarmError(_shortage(fpr, rows, groups, which))
+    return allowed
+
+
+def set_threshold(
+    rows: pl.DataFrame, fpr: float, benign: Benign | None = None
+) -> tuple[float, Calibration]:
+    """Sets a threshold on benign rows, or else on the test rows of the probe's own files.
+
+    `rows` has the columns dataset, is_own, split, group_id, label and score.
+    """
+    own = rows.filter(is_own=True, split="test")
+    test = benign.rows.with_columns(label=0) if benign else own
+    negatives = test.filter(label=0).with_columns(size=pl.len().over("group_id"))
+    groups = negatives["group_id"].n_unique()
+    allowed = allowed_groups(fpr, len(negatives), groups, "negative test rows")
     negatives = negatives.sort("score", descending=True)
     # The rate must hold whether each group counts once or each row does.
     by_group = np.cumsum(1 / negatives["size"].to_numpy())
@@ -38,7 +61,10 @@ def set_threshold(rows: pl.DataFrame, fpr: float) -> tuple[float, Calibration]:
     # Midway to the next score, so that rounding flips no row that it was set on.
     threshold = float(edge + scores[scores > edge].min(initial=edge + scores.std())) / 2
     others = rows.filter(is_own=False, split="test").sort("dataset")
+    apart = own.filter(~pl.col("group_id").is_in(benign.tested_groups.implode())) if benign else own
     return threshold, Calibration(
+        file=benign.file if benign else None,
+        test=_flagged(apart, threshold) if benign else None,
         groups=groups,
         fpr_high=_upper_bound(negatives, kept),
         set_on=_flagged(test, threshold),
@@ -51,25 +77,31 @@ def set_threshold(rows: pl.DataFrame, fpr: float) -> tuple[float, Calibration]:
 
 def describe_threshold(threshold: float, fpr: float, calibration: Calibration) -> Iterator[str]:
     """Words what was measured, and on which rows."""
+    where = calibration.file or "the test rows"
     yield (
-        f"The threshold {threshold:.3g} aims at {100 * fpr:g}% false positives. It was set on the "
-        f"test rows, whose label 0 has {calibration.groups:,} groups."
+        f"The threshold {threshold:.3g} aims at {100 * fpr:g}% false positives. It was set on "
+        f"{where}, whose label 0 has {calibration.groups:,} groups."
     )
     yield f"On those same rows it flags {_counts(calibration.set_on)}."
     yield (
         "On new rows like them, its false-positive rate is at most "
         f"{calibration.fpr_high:.1%}, with 95% confidence."
     )
-    for name, flagged in calibration.other_files.items():
-        yield f"On the test rows of {name}, which did not set it, it flags {_counts(flagged)}."
+    tests: dict[str, Flagged | None] = {
+        "its own files": calibration.test,
+        **calibration.other_files,
+    }
+    for name, flagged in tests.items():
+        if flagged and (counts := _counts(flagged)):
+            yield f"On the test rows of {name}, which did not set it, it flags {counts}."
 
 
-def _shortage(fpr: float, rows: int, groups: int) -> str:
+def _shortage(fpr: float, rows: int, groups: int, which: str) -> str:
     lowest = math.ceil(10_000 / (groups + 1)) / 10_000
     mend = f"Raise --fpr to {lowest:g}, or use" if groups else "Use"
     return (
         f"A false-positive rate of {fpr} needs {math.ceil(1 / fpr - 1 - ROUNDING):,} groups of "
-        f"negative test rows, and there are {groups:,}, with {rows:,} rows. {mend} more data."
+        f"{which}, and there are {groups:,}, with {rows:,} rows. {mend} more data."
     )
 
 
@@ -78,26 +110,39 @@ def _upper_bound(negatives: pl.DataFrame, flagged: int) -> float:
     # Kish's effective number of groups. Summing each row's group size sums the squared sizes.
     groups = len(negatives) ** 2 / float(negatives["size"].cast(pl.Float64).sum())
     above = flagged / len(negatives) * groups
-    return float(beta.ppf(0.95, above + 1, groups - above))
+    return float(betaincinv(above + 1, groups - above, 0.95))
 
 
 def _flagged(rows: pl.DataFrame, threshold: float) -> Flagged:
-    false, true = (rows.filter(label=label)["score"] > threshold for label in (0, 1))
+    def share(label: int) -> tuple[int, int, Rate]:
+        own = rows.filter(label=label)
+        if not len(hits := own["score"].to_numpy() > threshold):
+            return 0, 0, Rate(value=None, low=None, high=None)
+        estimate = rate(Bootstrap.over(own["group_id"].to_list()), hits)
+        return len(hits), int(hits.sum()), Rate(**asdict(estimate))
+
+    (negatives, false, alarms), (positives, true, recall) = share(0), share(1)
     return Flagged(
-        negatives=len(false),
-        false_positives=int(false.sum()),
-        positives=len(true),
-        true_positives=int(true.sum()),
+        negatives=negatives,
+        false_positives=false,
+        false_positive_rate=alarms,
+        positives=positives,
+        true_positives=true,
+        recall=recall,
     )
 
 
 def _counts(flagged: Flagged) -> str:
     labels = [
-        (flagged.false_positives, flagged.negatives),
-        (flagged.true_positives, flagged.positives),
+        (flagged.false_positives, flagged.negatives, flagged.false_positive_rate),
+        (flagged.true_positives, flagged.positives, flagged.recall),
     ]
     return " and ".join(
-        f"{hits:,} of {rows:,} rows of label {label} ({hits / rows:.1%})"
-        for label, (hits, rows) in enumerate(labels)
+        f"{hits:,} of {rows:,} rows of label {label} ({hits / rows:.1%}{_interval(share)})"
+        for label, (hits, rows, share) in enumerate(labels)
         if rows
     )
+
+
+def _interval(share: Rate) -> str:
+    return "" if share.low is None else f"; {share.low:.1%} to {share.high:.1%}"

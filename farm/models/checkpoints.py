@@ -113,6 +113,12 @@ def find_tuning(
     return tuning
 
 
+def find_variant(name: str, base: Checkpoint, *, is_format_1: bool = False) -> Tuning:
+    """Resolves a folder, or a Hub id with or without @REVISION, as `find_tuning` does."""
+    source, _, revision = (name, "", "") if Path(name).is_absolute() else name.partition("@")
+    return find_tuning(source, base, revision or None, is_format_1=is_format_1)
+
+
 def _with_tokenizer(tuning: Tuning, base: Checkpoint) -> Tuning:
     """Notes the tokenizer, or else the chat template, that the fine-tune was saved with."""
     if any(_saved_file(tuning, name) for name in VOCABULARIES):

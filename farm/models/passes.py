@@ -12,7 +12,7 @@ from torch import Tensor
 
 from farm.errors import FarmError
 from farm.models.edits import Edit
-from farm.prompts import Read, Span
+from farm.prompts import EachToken, Read, Span, vector_count
 from farm.util.hashing import digest
 
 
@@ -22,7 +22,7 @@ class Pass:
     """How an error names the prompt."""
     tokens: tuple[int, ...]
     reads: tuple[Read, ...] = ()
-    """Each gives a vector at every layer: the mean over those tokens."""
+    """Each gives a vector, or one for each of its tokens, at every layer."""
     answers: tuple[Span, ...] = ()
     """Each gives the summed log-probability of those tokens."""
     edit: Edit | None = None
@@ -46,7 +46,12 @@ class Pass:
 
     def key(self, model_key: str, span: Read) -> str:
         """Returns the address in the store of the vector or log-probability at `span`."""
-        return digest(model_key, self.identity, span)
+        where = ("each", *span.ranges) if isinstance(span, EachToken) else span
+        return digest(model_key, self.identity, where)
+
+    @property
+    def vector_count(self) -> int:
+        return sum(map(vector_count, self.reads))
 
 
 class PassOutputs(NamedTuple):
@@ -58,7 +63,7 @@ class PassOutputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """One entry for each read and each answer, in the order of `passes`."""
+    """One entry for each vector and each answer, in the order of `passes`."""
 
     passes: Sequence[Pass]
     parts: Sequence[Float[Tensor, "layer read width"]]
@@ -70,7 +75,7 @@ class Outputs:
         return np.concatenate([part.float().numpy() for part in self.parts], axis=1)
 
     def by_pass(self) -> dict[Pass, PassOutputs]:
-        vectors = np.split(self.vectors, np.cumsum([len(p.reads) for p in self.passes]), axis=1)
+        vectors = np.split(self.vectors, np.cumsum([p.vector_count for p in self.passes]), axis=1)
         log_probs = np.split(self.log_probs, np.cumsum([len(p.answers) for p in self.passes]))
         return {p: PassOutputs(vectors[n], log_probs[n]) for n, p in enumerate(self.passes)}
 

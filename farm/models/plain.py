@@ -25,6 +25,7 @@ from farm.models.kernels import drop_config_kernels, no_hub_kernels
 from farm.models.model import Model
 from farm.models.passes import Pass, PassOutputs
 from farm.models.quantisation import finish_dequantising
+from farm.prompts import tokens_of
 
 
 @tf32(False)
@@ -103,7 +104,7 @@ def _run(network: Any, tuned: Any, forward_pass: Pass, rng: torch.Generator | No
     def read(layer: int, stream: Tensor) -> None:
         if edit and layer in edit.layers:
             stream[0, edited] = edit(stream[0, edited])
-        layers[layer] = torch.stack([stream[0, slice(*span)].mean(0) for span in reads]).cpu()
+        layers[layer] = torch.stack([stream[0, tokens_of(one)].mean(0) for one in reads]).cpu()
         if rng:
             noise = torch.randn(stream.shape, generator=rng).to(stream.device)
             stream += stream * noise * torch.finfo(torch.float32).eps

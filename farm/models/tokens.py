@@ -21,7 +21,7 @@ from farm.models.checkpoints import read_config
 from farm.models.edits import Edit
 from farm.models.model import Checkpoint, Tuning
 from farm.models.trie import shared_length
-from farm.prompts import Position, Prompt, Read, Span, Turn, tokens_of
+from farm.prompts import EachToken, Position, Prompt, Read, Span, Turn, tokens_of
 from farm.util.chunks import in_chunks
 
 TEXTS_PER_CALL = 1024
@@ -57,6 +57,11 @@ class Encoding:
         starts = [int(self.offsets[self.body.start, 0]), *stops]
         return [self.prompt.text[start:stop] for start, stop in zip(starts, stops, strict=False)]
 
+    def aligned(self, read: Read, values: Iterable[float]) -> list[float | None]:
+        """Gives a value for each of `pieces`, from one for each token of `read`."""
+        by_token = dict(zip(tokens_of(read), values, strict=True))
+        return [*map(by_token.get, range(*self.body))]
+
     def edited(self, edit: Edit) -> tuple[int, ...]:
         """Returns the indices of the tokens that an edit changes."""
         spans = self.spans(edit.span) if edit.span else [self.body]
@@ -79,18 +84,17 @@ class Encoding:
         offsets = np.delete(self.offsets, slice(start, start + count), axis=0)
         return replace(self, tokens=tokens, offsets=offsets, body=Span(start, stop - count))
 
-    def locate(self, position: Position) -> list[Read]:
-        """Returns the tokens that each of the position's vectors is the mean of."""
+    def locate(self, position: Position) -> Read:
         spans = sorted(self.spans(position.span)) if position.span else [self.body]
         if position.from_start:
             spans = [Span(self.body.start, spans[-1].stop)]
         start, stop = spans[0].start, spans[-1].stop
         if position.pool in ("first", "last"):
-            return [Span(start, start + 1) if position.pool == "first" else Span(stop - 1, stop)]
+            return Span(start, start + 1) if position.pool == "first" else Span(stop - 1, stop)
         if start == 0 and stop > 1 and not position.with_first:
             spans = [Span(max(1, span.start), span.stop) for span in spans if span.stop > 1]
         read = tuple(edge for span in spans for edge in span)
-        return [read] if position.pool == "mean" else [Span(at, at + 1) for at in tokens_of(read)]
+        return read if position.pool == "mean" else EachToken(read)
 
 
 def answer_spans(

@@ -1,7 +1,9 @@
 """Makes a batch of fits on a replica's device, and commits them to the cache of fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from itertools import repeat
+from typing import Any, cast
 
 import torch
 
@@ -10,9 +12,11 @@ from farm.models.devices import tf32
 from farm.models.network import free_memory
 from farm.pipeline.fit_batches import BatchLayer, BatchTask
 from farm.pipeline.probing import columns_of
+from farm.pipeline.stored_sequences import SequencePlaces, StoredSequences
 from farm.probes.batch import Training, fit_layers
 from farm.probes.device_check import check_solvers
 from farm.probes.probe import Vectors
+from farm.probes.sequences import SequenceFitter, Sequences
 from farm.store.caches import Candidates, write_fits
 from farm.store.shards import read_vectors
 from farm.store.storage import Storage
@@ -30,7 +34,9 @@ class BatchFitting:
     def run(self, storage: Storage, task: BatchTask, cores: int, say: Callable[[str], None]) -> int:
         """Returns how many fits it has stored. If the device fails, the CPU pool makes them."""
 
-        def read(layer: BatchLayer) -> Vectors:
+        def read(layer: BatchLayer) -> Vectors | Sequences:
+            if task.lengths is not None:
+                return StoredSequences(storage, SequencePlaces(layer.locations, task.lengths))
             return torch.from_numpy(read_vectors(storage, layer.locations))
 
         def write(layer: BatchLayer, fits: Fits) -> int:
@@ -47,15 +53,18 @@ class BatchFitting:
                 return 0
             return sum(threads.map(write, task.layers, fitting.result()))
 
-    def _fit(self, task: BatchTask, matrices: list[Vectors]) -> list[Fits]:
+    def _fit(self, task: BatchTask, inputs: list[Any]) -> list[Fits]:
         with tf32(False):
             if not self._is_checked:
                 check_solvers(self._device)
                 self._is_checked = True
             labels = torch.tensor(task.labels).to(self._device)
-            layers = [
-                Training(matrix.to(self._device).chunk(task.sides), labels, seed(layer.input_key))
-                for matrix, layer in zip(matrices, task.layers, strict=True)
-            ]
-            fitted = fit_layers([*task.fitters.values()], layers)
+            seeds, fitters = [seed(layer.input_key) for layer in task.layers], task.fitters.values()
+            fitted: list[Any] = []
+            if task.lengths is None:
+                sides = (matrix.to(self._device).chunk(task.sides) for matrix in inputs)
+                fitted = fit_layers([*fitters], [*map(Training, sides, repeat(labels), seeds)])
+            for rows, own_seed in zip(inputs, seeds, strict=True) if not fitted else ():
+                rows.device, pooling = self._device, cast("Iterable[SequenceFitter]", fitters)
+                fitted.append([fitter.fit_rows(rows, labels, own_seed) for fitter in pooling])
         return [dict(zip(task.fitters, map(columns_of, fits), strict=True)) for fits in fitted]

@@ -2,9 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -36,6 +44,11 @@ class StudyJob:
     """Whether the model is one of the study's helpers."""
     tokens: int = 0
     """Of all of the study's prompts."""
+    others: Mapping[str, "StudyJob"] = field(default_factory=dict)
+    """For each of the study's `other_models`."""
+
+    def running(self, request: Extract) -> "StudyJob":
+        return self.others[request.on_model] if request.on_model else self
 
     @property
     def fits_on_gpus(self) -> bool:
@@ -92,7 +105,7 @@ class Driver:
         scope = self._scope(job.study)
         rounds = partial(job.study.rounds, scope, job.model)
         tables, last, extractions = await self._drive(job, rounds)
-        self._models |= {model.label: model for model in (job.model, last)}
+        self._models |= {model.label: model for model in (job.model, *extractions, last)}
 
         def commit() -> None:
             self._part(study=scope.study, model=last.label).write(tables)
@@ -111,12 +124,12 @@ class Driver:
             rounds = start()
             step = await asyncio.to_thread(advance, rounds, None)
             while isinstance(step, Sequence):
-                model = job.model
-                new_part = partial(self._part, study=job.study.name, model=model.label)
+                asked_of = job
+                new_part = partial(self._part, study=job.study.name, model=job.model.label)
                 results = await serve(job, step, new_part)
                 for request, result in zip(step, results, strict=True):
                     if isinstance(request, Extract):
-                        extractions[model].append((request, result))
+                        extractions[asked_of.running(request).model].append((request, result))
                     elif isinstance(result, Tuned):
                         job = replace(job, model=result.model)
                 step = await asyncio.to_thread(advance, rounds, results)

@@ -1,6 +1,6 @@
 """Follows a study's rounds without computing them, as far as they do not depend on results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,6 +12,9 @@ from farm.pipeline.driver import advance
 from farm.pipeline.extraction import ExtractionPlan
 from farm.pipeline.tuning import TuningPlan
 from farm.requests import Extract, FineTune, ProbeLayer, Rounds, Tables
+
+Others = Mapping[str, tuple[Model, Tokenizer]]
+"""For each of a study's `other_models`."""
 
 
 class _NotComputedError(Exception):
@@ -26,7 +29,9 @@ class _PartialResult(SimpleNamespace):
 class DryRun:
     """A subclass takes note of each request."""
 
-    def follow(self, rounds: Rounds[Tables], model: Model, tokenizer: Tokenizer) -> bool:
+    def follow(
+        self, rounds: Rounds[Tables], model: Model, tokenizer: Tokenizer, others: Others
+    ) -> bool:
         """Returns whether all of the model's work has been seen."""
         results: list[Any] | None = None
         saw_last = False
@@ -40,10 +45,10 @@ class DryRun:
                         model = self.fine_tune(TuningPlan.of(request, model, tokenizer))
                         results.append(_PartialResult(model=model))
                     elif isinstance(request, Extract):
-                        plan = ExtractionPlan(request, model, tokenizer)
-                        self.extract(request, plan, model)
+                        on = others[request.on_model] if request.on_model else (model, tokenizer)
+                        self.extract(request, plan := ExtractionPlan(request, *on), on[0])
                         saw_last |= request.is_last
-                        results.append(_PartialResult(vectors=plan.vectors, rows=plan.rows))
+                        results.append(_PartialResult(vectors=plan.vectors))
                     elif isinstance(request, ProbeLayer):
                         self.probe(request, model)
                         results.append(request.placeholder)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from farm.models.passes import Outputs, Pass
 from farm.models.tokens import Encoding, Tokenizer
 from farm.models.trie import cut, sharing_order
 from farm.pipeline.contrasts import AnswerFinder
-from farm.pipeline.pass_table import COLUMNS, PassTable, Symbols, pack
+from farm.pipeline.pass_table import COLUMNS, PassTable, Symbols, pack, pack_read
 from farm.prompt_table import frame_in_chunks
+from farm.prompts import EachToken, Prompt, vector_count
 from farm.requests import Extract, Extracted, Slice
 from farm.store.caches import write_answers
 from farm.store.index import Index
@@ -36,6 +39,7 @@ MIN_EFFECTIVE_WIDTH = 2048
 _PROMPTS = {"name": pl.String, "symbols": pl.Binary, "edit": pl.UInt32}
 # A read's `source` is its position's number. An answer's is its place among the contrasts' answers.
 _OUTPUTS = {"source": pl.UInt32, "prompt": pl.UInt32, "span": pl.Binary, "key": pl.String}
+_READS = _OUTPUTS | {"vectors": pl.UInt32}
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,12 @@ class ShardTask:
     compiled: bool
     """Whether the whole request is large enough to pay for compiling."""
     vectors: int = 0
-    """How many it stores: one for each read and layer."""
+    """How many it stores, at all layers together."""
 
 
 @dataclass(frozen=True)
 class ShardReceipt:
-    shard: Shard | None
+    shards: Sequence[Shard]
     log_probs: Mapping[str, float]
 
 
@@ -66,11 +70,11 @@ class ExtractionPlan:
         self._edits = dict(enumerate(dict.fromkeys(request.edits)))
         self._symbols = Symbols(self._edits.values())
         prompts, reads, answers = self._tabulate(request, tokenizer)
-        self.vectors, self.rows = {}, {}
+        self.vectors, self._encoding = {}, partial(_encode_one, tokenizer, request.prompts)
         for number, position in enumerate(request.positions):
             own = reads.filter(source=number)
-            self.vectors[position.name] = Slice(own["key"])
-            self.rows[position.name] = own["prompt"].to_numpy().astype(int)
+            lengths = own["vectors"].to_numpy().astype(int) if position.pool == "each" else None
+            self.vectors[position.name] = Slice(own["key"], lengths)
         self._contrast_keys = answers.sort("source")["key"]
 
         # Prompts with the same tokens and edit make one pass. Passes are numbered in prefix order.
@@ -78,19 +82,18 @@ class ExtractionPlan:
         self._passes = prompts.with_columns(numbers).unique("pass", keep="first").sort("pass")
         self._lengths = self._passes["symbols"].bin.size().to_numpy() // self._symbols.size
         self._reads, self._answers = (
-            outputs.select("span", "key", numbers.gather(outputs["prompt"]))
+            outputs.select(pl.exclude("source", "prompt"), numbers.gather(outputs["prompt"]))
             .unique("key")
             .sort("pass", "span")
             for outputs in (reads, answers)
         )
-        self.vector_count = len(self.layers) * len(self._reads)
+        self.vector_count = len(self.layers) * int(self._reads["vectors"].cast(pl.Int64).sum())
         # Both are decided before anything stored is left out, so that packing and kernels, and
         # with them rounding, are the same on any number of workers and after any kill.
         shared, width = self._shared(np.arange(len(self._passes))), model.checkpoint.width
         nodes = int(self._lengths.sum()) - sum(shared)
         depth = model.checkpoint.layers if request.contrasts else max(self.layers, default=0)
-        operations = 24 * max(width, MIN_EFFECTIVE_WIDTH) ** 2 * depth * nodes
-        self._compiled = operations >= COMPILE_OPERATIONS
+        self._compiled = pays_to_compile(nodes, width, depth)
         self._places = self._cut(shared, shard_limits(nodes, 4 * width * len(self.layers)))
 
     def tasks(self, index: Index, log_probs: Mapping[str, float]) -> Iterator[ShardTask]:
@@ -107,12 +110,12 @@ class ExtractionPlan:
             edits = {number: self._edits[number] for number in passes["edit"].drop_nulls().unique()}
             is_lookup = layers == (0,) and rows["answers"].is_null().all()
             nodes = 0 if is_lookup else int(rows["nodes"].sum())
-            vectors = len(layers) * int(rows["reads"].list.len().sum())
+            vectors = len(layers) * int(rows["vectors"].sum())
             yield ShardTask(PassTable(table, edits), layers, nodes, self._compiled, vectors)
 
     def result(self, log_probs: Mapping[str, float]) -> Extracted:
         values = np.fromiter(map(log_probs.__getitem__, self._contrast_keys), float)
-        return Extracted(self.vectors, self.rows, values[::2] - values[1::2])
+        return Extracted(self.vectors, values[::2] - values[1::2], self._encoding)
 
     def _tabulate(self, request: Extract, tokenizer: Tokenizer) -> list[pl.DataFrame]:
         """Gives a row for each prompt, for each read and for each answer."""
@@ -126,7 +129,7 @@ class ExtractionPlan:
             edited = encoding.edited(edit) if edit else ()
             return Pass(encoding.name, encoding.tokens, edit=edit, edited=edited)
 
-        schemas = _PROMPTS, _OUTPUTS, _OUTPUTS
+        schemas = _PROMPTS, _READS, _OUTPUTS
         frames = [[pl.DataFrame(schema=schema)] for schema in schemas]
         for chunk in in_chunks(enumerate(tokenizer.stream(request.prompts)), PROMPTS_AT_ONCE):
             prompts, reads, answers = tables = [list[Any]() for _ in schemas]
@@ -135,8 +138,8 @@ class ExtractionPlan:
                 number = whole.edit and edit_numbers[whole.edit]
                 prompts.append((whole.name, self._symbols.pack(whole), number))
                 for source, position in enumerate(request.positions):
-                    for span in encoding.locate(position):
-                        reads.append((source, n, pack(span), whole.key(self._key, span)))
+                    key = whole.key(self._key, read := encoding.locate(position))
+                    reads.append((source, n, pack_read(read), key, vector_count(read)))
                 for source, side, its_encoding, span in finder.add(n, encoding):
                     key = (whole if side == n else pass_of(side, its_encoding)).key(self._key, span)
                     answers.append((source, side, pack(span), key))
@@ -153,7 +156,8 @@ class ExtractionPlan:
     def _cut(self, shared: Sequence[int], limits: tuple[int, int]) -> pl.DataFrame:
         """Gives each pass its shard. Those that share nothing go by length, to need no padding."""
         order = np.concatenate(sharing_order(self._lengths.tolist(), shared))
-        counts = np.bincount(self._reads["pass"].to_numpy(), minlength=len(order))[order]
+        passes, vectors = (self._reads[column].to_numpy() for column in ("pass", "vectors"))
+        counts = np.bincount(passes, vectors, len(order)).astype(int)[order]
         runs = cut(self._lengths[order].tolist(), self._shared(order), counts.tolist(), *limits)
         shards = np.arange(len(runs)).repeat([run.stop - run.start for run in runs])
         places = pl.DataFrame({"pass": order, "shard": shards}).cast(pl.UInt32)
@@ -169,12 +173,22 @@ class ExtractionPlan:
         layer_sets, numbers = index.missing(self._reads["key"], self.layers)
         is_missing = np.array([bool(layers) for layers in layer_sets], bool)[numbers]
         reads = self._reads.with_columns(layers=numbers).filter(is_missing)
-        reads = reads.group_by("pass", "layers", maintain_order=True).agg(reads="span")
+        by_pass = reads.group_by("pass", "layers", maintain_order=True)
+        reads = by_pass.agg(pl.sum("vectors"), reads="span")
         unknown = np.fromiter((key not in log_probs for key in self._answers["key"]), bool)
         answers = self._answers.filter(unknown).group_by("pass").agg(answers="span")
-        answers = answers.join(reads.drop("reads").unique("pass", keep="first"), "pass", "left")
+        firsts = reads.select("pass", "layers").unique("pass", keep="first")
+        answers = answers.join(firsts, "pass", "left")
         answers = answers.with_columns(pl.col("layers").fill_null(len(layer_sets)))
         return [*layer_sets, ()], reads.join(answers, ["pass", "layers"], "full", coalesce=True)
+
+
+def _encode_one(tokenizer: Tokenizer, prompts: Sequence[Prompt], number: int) -> Encoding:
+    return tokenizer.encode([prompts[number]])[0]
+
+
+def pays_to_compile(tokens: int, width: int, depth: int) -> bool:
+    return 24 * max(width, MIN_EFFECTIVE_WIDTH) ** 2 * depth * tokens >= COMPILE_OPERATIONS
 
 
 def shard_limits(nodes: int, read_bytes: int) -> tuple[int, int]:
@@ -187,11 +201,19 @@ def shard_limits(nodes: int, read_bytes: int) -> tuple[int, int]:
 def commit_shard(
     storage: Storage, model_key: str, layers: tuple[int, ...], outputs: Outputs
 ) -> ShardReceipt:
-    keys = [p.key(model_key, span) for p in outputs.passes for span in p.reads]
     answer_keys = [p.key(model_key, span) for p in outputs.passes for span in p.answers]
     log_probs = dict(zip(answer_keys, outputs.log_probs.tolist(), strict=True))
     # Answers go first: if the vectors do not follow, the same passes are packed the same way again.
     if log_probs:
         write_answers(storage, model_key, log_probs)
-    shard = write_shard(storage, model_key, keys, layers, outputs.by_layer()) if keys else None
-    return ShardReceipt(shard, log_probs)
+    reads = [(p.key(model_key, read), read) for p in outputs.passes for read in p.reads]
+    counts, shards = [vector_count(read) for _, read in reads], []
+    is_sequence = np.array([isinstance(read, EachToken) for _, read in reads], bool)
+    for are_sequences in np.unique(is_sequence):
+        is_own = is_sequence == are_sequences
+        rows = slice(None) if is_own.all() else is_own.repeat(counts)
+        keys, lengths = [key for key, _ in compress(reads, is_own)], [*compress(counts, is_own)]
+        vectors = (matrix[rows] for matrix in outputs.by_layer())
+        shard = write_shard(storage, model_key, keys, layers, vectors, lengths * int(are_sequences))
+        shards.append(shard)
+    return ShardReceipt(shards, log_probs)

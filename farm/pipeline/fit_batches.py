@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from jaxtyping import Int
 
 from farm.pipeline.fit_keys import fit_key, input_key
-from farm.pipeline.probe_costs import COPIES_IN_A_FIT
+from farm.pipeline.probe_costs import COPIES_IN_A_FIT, vectors_of
 from farm.probes.probe import Fitter
+from farm.probes.sequences import SequenceFitter
 from farm.requests import Fit, ProbeLayer, Request, Slice
 from farm.store.caches import fit_keys
 from farm.store.index import Index
@@ -44,6 +46,8 @@ class BatchTask:
     sides: int
     labels: tuple[int, ...]
     layers: Sequence[BatchLayer]
+    lengths: Int[np.ndarray, " row"] | None
+    """Of the training rows, if they are sequences."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class FitBatch:
         keys = pl.concat(side.keys for side in self.sides)
         layers = [BatchLayer(inputs[n], index.locate(keys, n), lacking[n]) for n in inputs]
         fitters, labels = {k: fit.fitter for k, fit in self.fits.items()}, _first(self.fits).labels
-        return BatchTask(fitters, len(self.sides), labels, layers)
+        return BatchTask(fitters, len(self.sides), labels, layers, self.sides[0].lengths)
 
 
 def plan_batches(requests: Sequence[Request[Any]], width: int) -> Iterator[FitBatch]:
@@ -75,7 +79,7 @@ def plan_batches(requests: Sequence[Request[Any]], width: int) -> Iterator[FitBa
         if not isinstance(request, ProbeLayer):
             continue
         by_rows: dict[Hashable, dict[str, Fit]] = defaultdict(dict)
-        for fit in (fit for fit in request.fits.values() if _work(fit, width)):
+        for fit in (fit for fit in request.fits.values() if _work(request, fit, width)):
             if id(fit) not in keys:
                 keys[id(fit)] = fit_key(fit)
             if key := keys[id(fit)]:
@@ -85,17 +89,22 @@ def plan_batches(requests: Sequence[Request[Any]], width: int) -> Iterator[FitBa
             alike[rows, *fits].append((number, request, fits))
     for members in alike.values():
         _, request, fits = members[0]
-        size = 4 * len(_first(fits).labels) * len(_first(fits).sides) * width
+        first = _first(fits)
+        # Sequences are streamed, a layer at a time.
+        is_streamed = isinstance(first.fitter, SequenceFitter)
+        size = MOST_LAYER_BYTES if is_streamed else 4 * len(first.labels) * len(first.sides) * width
         count = -(-len(members) // max(1, BATCH_BYTES // (COPIES_IN_A_FIT * size)))
-        work = sum(_work(fit, width) for fit in fits.values()) * (len(members) // count)
+        work = sum(_work(request, fit, width) for fit in fits.values()) * (len(members) // count)
         if work >= LEAST_WORK and size <= MOST_LAYER_BYTES:
-            training = request.training_rows(_first(fits))
+            training = request.training_rows(first)
             for part in np.array_split(range(len(members)), count):
                 yield FitBatch(fits, training, {members[n][0]: members[n][1].layer for n in part})
 
 
-def _work(fit: Fit, width: int) -> float:
-    return fit.fitter.gpu_work(len(fit.labels), len(fit.sides) * width)
+def _work(request: ProbeLayer[Any], fit: Fit, width: int) -> float:
+    if (request.slices[fit.sides[0]].lengths is None) == isinstance(fit.fitter, SequenceFitter):
+        return 0
+    return fit.fitter.gpu_work(vectors_of(request, fit), len(fit.sides) * width)
 
 
 def _first(fits: Mapping[str, Fit]) -> Fit:

@@ -10,7 +10,7 @@ from weakref import finalize
 
 from farm.requests import Study
 
-_KEPT = ("name", "notes", "helpers", "fine_tunes", "_place")
+_KEPT = ("name", "notes", "helpers", "other_models", "fine_tunes", "_place")
 
 
 class Parking:

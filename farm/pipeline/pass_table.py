@@ -14,7 +14,7 @@ import pyarrow as pa
 from farm.models.edits import Edit
 from farm.models.passes import Pass
 from farm.models.trie import shared_length
-from farm.prompts import Read, Span
+from farm.prompts import EachToken, Read, Span
 
 COLUMNS = ("name", "symbols", "edit", "reads", "answers")
 
@@ -83,6 +83,12 @@ class PassTable(Sequence[Pass]):
         return next(iter(self[start : start + 1]))
 
 
+def pack_read(read: Read) -> bytes:
+    return pack((*read.ranges, 0) if isinstance(read, EachToken) else read)
+
+
 def _read(packed: bytes) -> Read:
     edges = unpack(packed)
+    if len(edges) % 2:
+        return EachToken(edges[:-1])
     return Span(*edges) if len(edges) == 2 else edges

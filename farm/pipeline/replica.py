@@ -1,7 +1,7 @@
-"""One copy of a model's weights, which serves extraction, edits, fine-tunes and fits in turn."""
+"""One copy of a model's weights, which serves extraction, edits, fine-tunes, fits and scoring."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from farm.models.devices import CPU
 from farm.models.model import Model
 from farm.models.network import best_device, free_memory, load_network
 from farm.models.parity import open_vllm, trees_are_safe
-from farm.models.passes import Backend
+from farm.models.passes import Backend, Outputs, Pass
 from farm.models.reference import CheckPrompts
 from farm.pipeline.batch_fitting import BatchFitting
 from farm.pipeline.extraction import ShardReceipt, ShardTask, commit_shard
@@ -101,6 +101,12 @@ class Replica:
             return lambda: commit_shard(storage, model.key, task.layers, outputs())
 
         return self._writers.submit(4 * model.checkpoint.width * task.vectors, launch)
+
+    def run(self, passes: Sequence[Pass], layers: Sequence[int], *, compiled: bool) -> Outputs:
+        """Stores nothing. The caller's thread lays the passes out, and waits for the outputs."""
+        assert self._backend, "No model is open."
+        prepared = self._backend.prepare(list(passes))
+        return self._on_thread(partial(self._backend.launch, prepared, layers, compiled=compiled))()
 
     def fit(self, storage: Storage, task: BatchTask, cores: int) -> tuple[int, list[str]]:
         """Needs no open model. Returns how many fits it has stored, and what a user should know."""

@@ -15,7 +15,7 @@ from farm.prompt_table import columns_of, frame_in_chunks
 from farm.requests import PROMPT_KEY, Extract, Extracted, Scope, Study, Tables, frame_of
 from farm.store.index import Index
 
-_READ = ("prompt_id", "position", "token", "edit_id", "key")
+_READ = ("prompt_id", "position", "edit_id", "key")
 """Two positions of one name may pool other tokens, at other layers, and so have other keys."""
 
 
@@ -75,12 +75,8 @@ class Reads:
         edit_ids = pl.Series([*map(ids.get, request.edits)]) if ids else pl.lit(None, pl.String)
         prompts = self._named[given].with_columns(edit_id=edit_ids)
         for position in request.positions:
-            rows, keys = extracted.rows[position.name], extracted.vectors[position.name].keys
-            places = pl.Series(np.arange(len(rows)) - np.searchsorted(rows, rows))
-            token = places if position.pool == "each" else pl.lit(None, pl.Int64)
-            reads = _rows(prompts, rows).with_columns(
-                key=keys, token=token, position=pl.lit(position.name)
-            )
+            keys = extracted.vectors[position.name].keys
+            reads = prompts.with_columns(key=keys, position=pl.lit(position.name))
             self._reads.append((set(request.layers), reads))
 
     def tables(self, index: Index) -> Tables:

@@ -55,11 +55,15 @@ Steps = Generator[Sequence[Problem], list[Any], Result]
 
 class BatchFitter(Fitter):
     def __call__(self, sides: Sequence[Vectors], labels: Labels, seed: int) -> list[Candidate]:
-        return _run([self.fit(Training(sides, labels, seed))])[0]
+        return solved(self.fit(Training(sides, labels, seed)))
 
     @abstractmethod
     def fit(self, training: Training) -> Steps[list[Candidate]]:
         """Fits one layer. It must not write to the training rows."""
+
+
+def solved(steps: Steps[Result]) -> Result:
+    return _run([steps])[0]
 
 
 def steps_of(fitter: Fitter, training: Training) -> Steps[list[Candidate]]:

@@ -26,7 +26,7 @@ ADAMW: dict[str, Any] = {
 }
 # The optimiser's class would import torch's compiler, which costs each worker seconds, and its
 # checks would take as long as its arithmetic.
-_adamw: Any = partial(torch._fused_adamw_, amsgrad=False, maximize=False, **ADAMW)
+adamw: Any = partial(torch._fused_adamw_, amsgrad=False, maximize=False, **ADAMW)
 
 
 class Loss(ABC):
@@ -131,7 +131,7 @@ def _descend(
     for done, stop in pairwise([0, *sorted(stops)]):
         with torch.inference_mode():
             for _ in range(done, stop):
-                _adamw([weights], [objective.gradient(weights)], *moments, [], [counter.add_(1)])
+                adamw([weights], [objective.gradient(weights)], *moments, [], [counter.add_(1)])
         found = weights[..., : objective.products.width].clone()
         reached[stop] = found, objective(weights).tolist()
     return reached

@@ -1,13 +1,17 @@
 """Checks that a device's solvers give the fits that the CPU's do."""
 
+import numpy as np
 import torch
 
+from farm.probes.attention_training import Attention
 from farm.probes.batch import Training, fit_layers
 from farm.probes.ccr import CentredCCR
 from farm.probes.ccs import CentredCCS, ErasedCCS
 from farm.probes.crc import CRC
+from farm.probes.kinds import probe_of
 from farm.probes.logistic import Logistic, StandardisedLogistic
 from farm.probes.probe import Fitter, Probe
+from farm.probes.sequences import HeldSequences
 from farm.probes.shrunk_lda import ShrunkLDA
 
 FITTERS: tuple[Fitter, ...] = (
@@ -36,5 +40,14 @@ def check_solvers(device: torch.device) -> None:
         for fitter, (fit, *_) in zip(FITTERS, fits, strict=True):
             expected = fitter(sides.unbind(), labels, 0)[0].probe(*sides)
             actual = Probe.from_columns(fit.probe.columns())(*sides)
-            if not (actual - expected).norm() <= TOLERANCE * expected.norm():
-                raise ArithmeticError(f"{type(fitter).__name__} differs from the CPU's")
+            _compare(fitter, actual, expected)
+    here, there = (HeldSequences(layers[0, 0], np.full(PAIRS // 2, 2)) for _ in range(2))
+    there.device = device
+    for pooling in (Attention(window, seeds=(0,), steps=5, epochs=0) for window in (None, 2)):
+        fitted = (pooling.fit_rows(rows, labels[: len(rows)], 0)[0].probe for rows in (there, here))
+        _compare(pooling, *here.scores([probe_of(probe.columns()) for probe in fitted]))
+
+
+def _compare(fitter: Fitter, actual: torch.Tensor, expected: torch.Tensor) -> None:
+    if not (actual - expected).norm() <= TOLERANCE * expected.norm():
+        raise ArithmeticError(f"{type(fitter).__name__} differs from the CPU's")

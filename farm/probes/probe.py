@@ -1,24 +1,65 @@
-"""A frozen probe, and the interface of whatever fits one."""
+"""The interface of a probe, the linear probe, and the interface of whatever fits one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, Literal, Self
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from typing_extensions import TypeVar
 
 Vectors = Float[Tensor, "row width"]
 Labels = Int[Tensor, " row"]
 Direction = Float[Tensor, " width"]
+Lengths = Int[Tensor, " row"]
+"""Of rows whose tokens lie end to end."""
+Features = Float[Tensor, "token channel"]
+LogOdds = Float[Tensor, " row"]
 
 PROBABILITY_FLOOR = 1e-6
 VALUES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class RowProbe(ABC):
+    """Gives a score to each row of tokens. Its fields are numbers, words and named tensors."""
+
+    @abstractmethod
+    def features(self, vectors: Vectors) -> Features:
+        """Reduces each token's vector to the few numbers that `pool` needs."""
+
+    @abstractmethod
+    def pool(self, features: Features, lengths: Lengths) -> LogOdds: ...
+
+    def token_scores(self, features: Features) -> Float[Tensor, " token"]:
+        """Says what each token of one row does for its score."""
+        return features[:, 0]
+
+    def score(self, vectors: Vectors, lengths: Lengths) -> LogOdds:
+        return self.pool(self.features(vectors), lengths)
+
+    def calibrated(self, scores: LogOdds, labels: Labels) -> tuple[Self, float, float]:
+        """Fits what is left to validation rows. Also gives the slope and shift of its scores."""
+        return self, 1.0, 0.0
+
+    def to(self, device: torch.device) -> Self:
+        moved: Any = {n: v.to(device) for n, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **moved)
+
+    def columns(self) -> dict[str, Any]:
+        """Gives its fields as the columns of the table `probes`."""
+        return {name: v.tolist() if isinstance(v, Tensor) else v for name, v in vars(self).items()}
+
+    @classmethod
+    def from_columns(cls, columns: dict[str, Any]) -> Self:
+        own = {field.name: columns[field.name] for field in fields(cls) if field.name in columns}
+        return cls(**{n: torch.tensor(v) if isinstance(v, list) else v for n, v in own.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Probe(RowProbe):
     """A direction and a bias for a vector, or for each side of a pair, and a scale on the result.
 
     With a and b the sides' linear scores, `combine` names how they make log-odds: `single` is a,
@@ -40,6 +81,12 @@ class Probe:
         b = project(sides[1], self.neg_direction) + self.neg_bias
         return self.scale * (a + b if self.combine == "sum" else mean_probability(a, b))
 
+    def features(self, vectors: Vectors) -> Features:
+        return self(vectors)[:, None]
+
+    def pool(self, features: Features, lengths: Lengths) -> LogOdds:
+        return torch.segment_reduce(features[:, 0], "mean", lengths=lengths, unsafe=True)
+
     @classmethod
     def centred(cls, direction: Direction, means: Sequence[Direction]) -> Self:
         """Makes the probe that takes the float64 means of a pair's two sides as their origins."""
@@ -54,21 +101,15 @@ class Probe:
         pos, neg = direction.chunk(2)
         return cls(pos, bias, neg, combine="sum", scale=scale)
 
-    def columns(self) -> dict[str, Any]:
-        """Gives its fields as the columns of the table `probes`."""
-        return {name: v.tolist() if isinstance(v, Tensor) else v for name, v in vars(self).items()}
 
-    @classmethod
-    def from_columns(cls, columns: dict[str, Any]) -> Self:
-        tensors: Any = {name: torch.tensor(v) for name, v in columns.items() if isinstance(v, list)}
-        return cls(**columns | tensors)
+AnyProbe = TypeVar("AnyProbe", bound=RowProbe, default=Probe, covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Candidate(Generic[AnyProbe]):
     """One outcome of a fit. Methods with random starts give one for each start."""
 
-    probe: Probe
+    probe: AnyProbe
     seed: int | None = None
     steps: int | None = None
     loss: float | None = None

@@ -16,7 +16,7 @@ class Standardised:
         joined = torch.cat(list(sides), dim=1)
         self._sides, self._mean = len(sides), joined.mean(dim=0, dtype=torch.float64).float()
         spread = joined.sub_(self._mean).std(dim=0, correction=0)
-        self._gain = torch.where(spread > 1e-6 * self._mean.abs(), 1 / spread, 0)
+        self._gain = gain_of(spread, self._mean)
         self.vectors = joined.mul_(self._gain)
 
     @classmethod
@@ -28,3 +28,7 @@ class Standardised:
         direction = direction.float() * self._gain
         bias -= float(self._mean.double() @ direction.double())
         return Probe.joined(direction, bias, self._sides)
+
+
+def gain_of(spread: Direction, mean: Direction) -> Direction:
+    return torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 0)

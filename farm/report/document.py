@@ -7,13 +7,13 @@ from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
-import jinja2
 import polars as pl
 
 from farm.report.charts import lay_out
 from farm.report.default import default_chapter
 from farm.report.labels import Labels
 from farm.report.parts import CELL, POOLED, Cell, Chapter, Figure, Query, Table
+from farm.report.templates import render
 
 Drawn = dict[str, Any]
 """A chapter with its queries run, as plain data. Its `cells` are those that it reports on."""
@@ -28,7 +28,8 @@ _SOURCES = """
 class Report:
     def __init__(self, query: Query, own_tables: Iterable[str]) -> None:
         """`own_tables` are those of outside studies, which may have no probe and no vector."""
-        tables = ("probes", "reads", *own_tables)
+        # A model that only reads a study's test rows has its results under the probes' model.
+        tables = ("probes", "reads ANTI JOIN stored.probes USING (run, study)", *own_tables)
         cells = " UNION ".join(f"SELECT run, study, model FROM stored.{name}" for name in tables)
         self._query, sources = query, query(_SOURCES.format(cells=cells))
         self._sources = sources.to_dicts()
@@ -69,18 +70,9 @@ class Report:
 
     def render(self, chapters: Iterable[Drawn]) -> str:
         """Makes the page."""
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("farm.report", "page"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters["shown"] = _shown
         sweeps = sorted({source["sweep"] for source in self._sources})
-        page = environment.get_template("report.html")
-        chapters = self.completed(chapters)
-        return page.render(sweeps=sweeps, sources=self._sources, chapters=chapters, vega=_vega())
+        values = {"sweeps": sweeps, "sources": self._sources, "chapters": self.completed(chapters)}
+        return render("report.html", vega=_vega(), **values)
 
     def _blocks(self, table: Table) -> Iterator[tuple[str, Sequence[Any]]]:
         for cell, rows in self._query(table.sql).group_by(CELL, maintain_order=True):
@@ -90,7 +82,3 @@ class Report:
 @cache
 def _vega() -> str:
     return (Path(__file__).parent / "page" / "vega.js").read_bytes().decode()
-
-
-def _shown(value: object) -> object:
-    return "–" if value is None else f"{value:.2f}" if isinstance(value, float) else value

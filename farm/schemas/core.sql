@@ -79,7 +79,7 @@ CREATE TABLE stored.reads (
     variant VARCHAR,
     side VARCHAR,
     position VARCHAR,
-    token INTEGER,             -- counted from 0 where every token is read, and otherwise null
+    token INTEGER,             -- only from version 0.1.0, which gave each token a key of its own
     key VARCHAR,
     shard VARCHAR,             -- relative to the store
     layers INTEGER[]           -- those to take from this shard
@@ -105,8 +105,11 @@ CREATE TABLE stored.probes (
     bias DOUBLE,
     neg_direction FLOAT[],
     neg_bias DOUBLE,
-    combine VARCHAR,           -- single, sum or mean-probability; see the macros
+    combine VARCHAR,           -- single, sum or mean-probability, as in the macros; or, for a
+                               -- probe that pools over tokens, its method
     scale DOUBLE,
+    window_size INTEGER,       -- in tokens, for the rolling methods
+    tensors STRUCT(name VARCHAR, shape INTEGER[], data FLOAT[])[],  -- of an attention probe
     flag VARCHAR               -- constant-input or one-class: no direction, and null metrics
 );
 
@@ -161,7 +164,7 @@ CREATE TABLE stored.choices (
 );
 
 -- Fits that are not reported as probes: losing restarts and penalties, and seed-stability fits.
--- Key: probe_id, purpose, seed, steps, penalty
+-- Key: probe_id, purpose, seed, steps, penalty, window_size
 CREATE TABLE stored.trials (
     dataset VARCHAR,
     probe_id VARCHAR,          -- the reported probe of the same method, setting and layer
@@ -173,7 +176,8 @@ CREATE TABLE stored.trials (
     seed INTEGER,
     steps INTEGER,
     penalty DOUBLE,
-    auroc DOUBLE,              -- on the validation rows, for a penalty
+    window_size INTEGER,
+    auroc DOUBLE,              -- on the validation rows, where those made the choice
     loss DOUBLE,               -- on the training rows
     accuracy DOUBLE,           -- on the test rows, with the premise affirmed
     cosine DOUBLE              -- with the reported probe
@@ -200,7 +204,7 @@ SELECT * REPLACE (extra::JSON AS extra) FROM stored.prompts;
 CREATE VIEW activations AS
 SELECT
     r.sweep, r.run, r.study, r.prompt_id, r.model, r.dataset, r.example_id, r.variant, r.side,
-    r.position, r.token, v.layer, v.vector
+    r.position, coalesce(v.token, r.token) AS token, v.layer, v.vector
 FROM stored.vectors v
 JOIN stored.reads r ON v.file = store_file(r.shard) AND v.key = r.key
 WHERE list_contains(r.layers, v.layer);

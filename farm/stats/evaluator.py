@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from farm.models.model import Model
-from farm.probes.probe import Candidate
+from farm.probes.probe import Candidate, RowProbe
 from farm.requests import Scope, frame_of
 from farm.stats.bootstrap import Estimate, Mask, Values
 from farm.stats.metrics import METRICS
@@ -32,11 +32,14 @@ class ScoredProbe:
     """The log-odds of every row; None if no probe could be fitted."""
     columns: Row = field(default_factory=dict)
     """The rest of its row in `probes`."""
+    probe: RowProbe | None = None
 
     @classmethod
-    def of(cls, name: ProbeName, layer: int, candidate: Candidate, scores: Values) -> Self:
+    def of(
+        cls, name: ProbeName, layer: int, candidate: Candidate[RowProbe], scores: Values
+    ) -> Self:
         columns = candidate.probe.columns() | {"seed": candidate.seed, "penalty": candidate.penalty}
-        return cls(name, layer, scores, columns)
+        return cls(name, layer, scores, columns, candidate.probe)
 
     @classmethod
     def unfitted(cls, name: ProbeName, layer: int, flag: str = "constant-input") -> Self:
@@ -71,6 +74,9 @@ class Evaluator:
     def naming(self, name: ProbeName, layer: int | None) -> dict[str, Any]:
         return self.scope.naming(self.model, self.dataset or name.trained_on, *name, layer)
 
+    def is_exportable(self, name: ProbeName) -> bool:
+        return name.method not in self.controls and name.trained_on in self.prompt_formats
+
     def estimate(
         self, metric: str, scores: Values | None, indices: Indices, labels: Mask | None = None
     ) -> Estimate:
@@ -94,8 +100,8 @@ class Evaluator:
             rows["metrics"] += (naming | row for row in self._metrics(probe))
             if probe.scores is not None and method not in self.without_scores:
                 scores.append(self.score_frame(naming["probe_id"], score=probe.scores))
-            if probe.scores is not None and method not in self.controls:
-                formats = self.prompt_formats.get(trained_on, ())
+            if probe.scores is not None and self.is_exportable(probe.name):
+                formats = self.prompt_formats[trained_on]
                 rows["prompt_formats"] += ({"probe_id": naming["probe_id"], **f} for f in formats)
         tables = {table: frame_of(given) for table, given in rows.items()}
         return tables | {"scores": pl.concat(scores or [pl.DataFrame()])}

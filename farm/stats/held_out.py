@@ -36,20 +36,29 @@ class HeldOut:
         draws = np.divide(wins, pairs, out=np.full(len(wins), np.nan), where=pairs > 0)
         return Auroc.of(self.bootstrap, draws, self.labels, self._inflation)
 
-    def columns(self) -> dict[str, Any]:
-        recall, false_positives = self._flagged(self.labels), self._flagged(~self.labels)
-        lead = astuple(difference(recall, false_positives))
-        balanced = Estimate(*(None if end is None else (1 + end) / 2 for end in lead))
+    def rates(self) -> dict[str, Any]:
+        recall, false_positives = self._rates
         return {
-            "folds": len(np.unique(self.folds)),
             "positives": int(self.labels.sum()),
             "negatives": int((~self.labels).sum()),
-            **self.auroc.estimate.columns("auroc"),
-            "p_value": self.auroc.p_value,
-            **balanced.columns("balanced_accuracy"),
             **recall.columns("recall"),
             **false_positives.columns("false_positive_rate"),
         }
+
+    def columns(self) -> dict[str, Any]:
+        lead = astuple(difference(*self._rates))
+        balanced = Estimate(*(None if end is None else (1 + end) / 2 for end in lead))
+        return {
+            "folds": len(np.unique(self.folds)),
+            **self.auroc.estimate.columns("auroc"),
+            "p_value": self.auroc.p_value,
+            **balanced.columns("balanced_accuracy"),
+            **self.rates(),
+        }
+
+    @cached_property
+    def _rates(self) -> tuple[Estimate, Estimate]:
+        return self._flagged(self.labels), self._flagged(~self.labels)
 
     def _flagged(self, among: Mask) -> Estimate:
         return rate(self.bootstrap.where(among), self.scores[among] > 0, self._inflation)

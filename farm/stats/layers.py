@@ -1,7 +1,7 @@
 """The rules that choose a probe's layer."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float
@@ -21,6 +21,8 @@ class LayerResult:
     test_scores: Values | None = None
     threshold: float = 0.0
     """Midway between the two labels' mean scores on validation rows."""
+    token_scores: Mapping[int, tuple[float, Values]] = field(default_factory=dict)
+    """If it reads every token: the score, and those of the tokens, of its worst test errors."""
 
 
 def best_result(results: Iterable[LayerResult]) -> LayerResult:

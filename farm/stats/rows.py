@@ -62,20 +62,10 @@ class Rows:
         splits: list[Split] = ["validation", "test"]
         return [Subset(tested_on, None, split, self.where(split=split)) for split in splits]
 
-    def fit(
-        self,
-        fitter: Fitter,
-        sides: Sequence[Hashable],
-        train: Indices,
-        owners: Indices | None = None,
-    ) -> Fit:
-        """Describes a fit of some rows' labels on the named slices.
-
-        `owners` gives the row of each vector, if rows have several.
-        """
-        vectors = train if owners is None else np.flatnonzero(np.isin(owners, train))
-        labels = self.labels[train if owners is None else owners[vectors]].astype(int)
-        return Fit(fitter, tuple(sides), tuple(labels.tolist()), tuple(vectors.tolist()))
+    def fit(self, fitter: Fitter, sides: Sequence[Hashable], train: Indices) -> Fit:
+        """Describes a fit of some rows' labels on the named slices."""
+        labels = self.labels[train].astype(int)
+        return Fit(fitter, tuple(sides), tuple(labels.tolist()), tuple(train.tolist()))
 
     def bootstrap(self, indices: Indices) -> Bootstrap:
         """Resamples the groups of some rows. All probes share the draws, so they are paired."""

@@ -13,6 +13,7 @@ from farm.util.hashing import digest
 
 Candidates = list[dict[str, Any]]
 
+_TENSOR = {"name": pa.string(), "shape": pa.list_(pa.int32()), "data": pa.list_(pa.float32())}
 _PROBE = {
     "direction": pa.list_(pa.float32()),
     "bias": pa.float64(),
@@ -20,6 +21,8 @@ _PROBE = {
     "neg_bias": pa.float64(),
     "combine": pa.string(),
     "scale": pa.float64(),
+    "window_size": pa.int32(),
+    "tensors": pa.list_(pa.struct(_TENSOR)),
 }
 _TRAINING = {"seed": pa.int32(), "steps": pa.int32(), "loss": pa.float64(), "penalty": pa.float64()}
 _CANDIDATE = pa.struct({"probe": pa.struct(_PROBE), **_TRAINING})

@@ -120,7 +120,13 @@ class _Scans:
         # DuckDB guesses the row count from the first file. If that is a small one, it builds the
         # join's hash table on the vectors and runs out of memory.
         options = ", filename = 'file', explicit_cardinality = 1e12"
-        return _scan([self._files.empty_file(shards.SCHEMA), *names], options)
+        plain, sequences = ([n for n in names if shards.holds_sequences(n) == s] for s in (0, 1))
+        first = self._files.empty_file(shards.SCHEMA)
+        scan = f"SELECT *, NULL::INTEGER AS token FROM {_scan([first, *plain], options)}"
+        if sequences:
+            first = self._files.empty_file(shards.SEQUENCE_SCHEMA)
+            scan += f" UNION ALL BY NAME FROM {_scan([first, *sequences], options)}"
+        return f"({scan})"
 
     def _table(self, table: str, run: Run, parts: Sequence[RequiredFile]) -> str:
         # A run's parts have the same columns, so DuckDB opens only the first to find them.

@@ -2,26 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 from jaxtyping import Int
 
-from farm.store.shards import Location, Shard, file_name, keys_and_layers
+from farm.store.shards import Location, Shard
 from farm.store.storage import Storage
 
 Layers = tuple[int, ...]
 Keys = pl.Series | Sequence[str]
 
-_PLACES = pl.DataFrame(schema={"key": pl.String, "shard": pl.UInt32, "row": pl.UInt32})
+_NO_ROWS = pl.DataFrame(schema={"key": pl.String, "row": pl.UInt32})
 
 
 class _Entry(NamedTuple):
     name: str
     layers: Layers
     rows: pl.DataFrame
+    """Each key, and its first row in a layer."""
+
+    @classmethod
+    def of(cls, shard: Shard) -> Self:
+        counts = np.array(shard.lengths or np.ones(len(shard.keys)), np.uint32)
+        firsts = counts.cumsum(dtype=np.uint32) - counts
+        return cls(
+            shard.name, shard.layers, _series(shard.keys).to_frame().with_columns(row=firsts)
+        )
 
 
 class Index:
@@ -31,18 +40,17 @@ class Index:
     """
 
     def __init__(self, storage: Storage, model_key: str) -> None:
-        def read(file: pq.ParquetFile) -> tuple[str, pl.Series, Layers]:
-            keys, layers = keys_and_layers(file)
-            return file_name(keys, layers), _series(keys), layers
-
-        self._entries: list[_Entry] = []
-        shards = storage.read_intact(f"activations/{model_key}", read)
-        for name, (expected, keys, layers) in shards.items():
-            if name.endswith(expected):
-                self._add(name, keys, layers)
+        found = storage.read_intact(f"activations/{model_key}", lambda f: _Entry.of(Shard.of(f)))
+        self._entries = [e._replace(name=n) for n, e in found.items() if n.endswith(f"/{e.name}")]
 
     def add(self, shard: Shard) -> None:
-        self._add(shard.name, _series(shard.keys), shard.layers)
+        self._entries.append(_Entry.of(shard))
+
+    def joined(self, others: Iterable[Self]) -> Self:
+        """Gives an index of the shards that it and those of other models have now."""
+        both = copy(self)
+        both._entries = [entry for index in (self, *others) for entry in index._entries[:]]
+        return both
 
     def missing(
         self, keys: Keys, layers: Iterable[int]
@@ -74,14 +82,6 @@ class Index:
             locations.append(Location(self._entries[rows["shard"][0]].name, layer, *moves))
         return locations
 
-    def _add(self, name: str, keys: pl.Series, layers: Layers) -> None:
-        columns = {
-            "key": keys,
-            "shard": np.full(len(keys), len(self._entries)),
-            "row": np.arange(len(keys)),
-        }
-        self._entries.append(_Entry(name, layers, pl.DataFrame(columns).cast(_PLACES.schema)))
-
     def _held_together(self, layers: Iterable[int]) -> list[list[int]]:
         """Groups layers so that any shard has all of a group, or none of it."""
         stored, groups = {entry.layers for entry in self._entries[:]}, defaultdict(list)
@@ -92,7 +92,9 @@ class Index:
     def _places(self, keys: Keys, layer: int) -> pl.DataFrame:
         """Gives each key's shard and row, which are null if it is not stored at that layer."""
         wanted = _series(keys).to_frame().with_row_index("target")
-        held = pl.concat([_PLACES, *(e.rows for e in self._entries[:] if layer in e.layers)])
+        frames = {n: e.rows for n, e in enumerate(self._entries[:]) if layer in e.layers}
+        shards = np.array([*frames], np.uint32).repeat([*map(len, frames.values())])
+        held = pl.concat([_NO_ROWS, *frames.values()]).with_columns(shard=shards)
         # A store may hold far more than is wanted.
         held = held.join(wanted, "key", "semi", maintain_order="left").unique("key", keep="first")
         return wanted.join(held, "key", "left", maintain_order="left")

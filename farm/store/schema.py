@@ -132,7 +132,7 @@ def _check(sql: str, others: StudySql) -> None:
         _refuse_outside_reads(definition)
     with empty_database((sql,), enable_external_access=False) as database:
         for prefix in ("", "edited_"):
-            columns = "file VARCHAR, layer INTEGER, key VARCHAR, vector FLOAT[]"
+            columns = "file VARCHAR, layer INTEGER, key VARCHAR, vector FLOAT[], token INTEGER"
             database.execute(f"CREATE TABLE stored.{prefix}vectors ({columns})")
         database.execute("CREATE MACRO store_file(name) AS name")
         for view in views((sql,)):

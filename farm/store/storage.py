@@ -18,8 +18,8 @@ from pyarrow import fs
 
 from farm.errors import DamagedError, FarmError, first_line
 from farm.store.checksums import Seal, add_seal
-from farm.store.filesystems import S3, FileSystem, filesystem_of
 from farm.store.parquet_reader import UNREADABLE, UnsealedChecks, open_parquet
+from farm.util.filesystems import S3, FileSystem, filesystem_of
 
 FORMAT = 1
 MARKER = "farm.json"

@@ -34,6 +34,23 @@ def linear(inputs: Inputs, weight: Tensor, bias: Tensor | None = None) -> Output
     return outputs
 
 
+def first_layer(inputs: Float[Tensor, "row inputs"], weight: Tensor) -> Outputs:
+    """Applies a weight that may be trained to inputs that need no gradient, on any device."""
+    outputs: Tensor = _FirstLayer.apply(inputs, weight)  # type: ignore[no-untyped-call]
+    return outputs
+
+
+class _FirstLayer(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Inputs, weight: Tensor) -> Outputs:
+        context.inputs = inputs
+        return product(inputs[None], weight.T[None])[0]
+
+    @staticmethod
+    def backward(context: Any, *gradients: Outputs) -> tuple[None, Tensor]:
+        return None, product(gradients[0].T[None], context.inputs[None])[0]
+
+
 class OneDnnLinear(nn.Linear):
     def forward(self, inputs: Inputs) -> Outputs:
         if not torch.is_grad_enabled():

@@ -30,8 +30,7 @@ def run(vectors, **keys):
     def serve(request):
         if isinstance(request, Extract):
             (position,), texts = request.positions, [prompt.text for prompt in request.prompts]
-            rows = {position.name: range(len(texts))}
-            return Extracted({position.name: Slice(tuple(texts))}, rows, np.empty(0))
+            return Extracted({position.name: Slice(tuple(texts))}, np.empty(0))
         slices = {
             name: torch.tensor(np.array([vectors[key][request.layer] for key in rows.keys])).float()
             for name, rows in request.slices.items()

@@ -346,7 +346,7 @@ def test_assistant_is_one_mean_over_all_its_turns_and_all_is_each_token(tmp_path
     row = study_of(tmp_path, rows, positions="assistant").prompts[0]
     positions = [*map(parse_position, ["assistant", "assistant:all", "assistant:last"])]
     (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode([row])
-    at = tokens_of(*encoding.locate(positions[0]))
+    at = tokens_of(encoding.locate(positions[0]))
     assert tiny.tokenizer().decode([encoding.tokens[n] for n in at]) == " South Korea Europe"
     done = Extraction(tmp_path / "store", model_folder, [row], [2], positions)
     stream = literal.run_alone(tiny.network(), encoding.tokens)[0][2, at]
@@ -365,7 +365,7 @@ def test_a_chat_templates_bos_is_not_averaged_truncated_or_steered(tmp_path):
     assert short.tokens[0] == 0
     after_bos = list(range(1, len(short.tokens)))
     for position in map(parse_position, ["mean", "all"]):
-        assert [at for read in short.locate(position) for at in tokens_of(read)] == after_bos
+        assert tokens_of(short.locate(position)) == after_bos
     assert list(short.edited(Edit("steer", "add", (1,), np.ones(tiny.WIDTH)))) == after_bos
 
 
@@ -386,7 +386,7 @@ def test_no_mean_takes_in_the_first_token_where_attention_sinks(name):
     position = parse_position(name)
 
     def tokens(encoding, position):
-        return np.concatenate([*map(tokens_of, encoding.locate(position))]).tolist()
+        return tokens_of(encoding.locate(position))
 
     assert (tokens(three, position), tokens(one, position)) == ([1, 2], [0])
     assert tokens(three, replace(position, with_first=True)) == [0, 1, 2]

@@ -8,7 +8,7 @@ import farm
 from farm.data.positions import PAIR_END, parse_position
 from farm.models.checkpoints import find_checkpoint
 from farm.models.tokens import Tokenizer
-from farm.prompts import LAST
+from farm.prompts import LAST, tokens_of
 from farm.studies.classify.corpus import Corpus
 from tests import tiny
 from tests.data.copies import passage
@@ -195,7 +195,9 @@ def chats(*contents, **cells):
 
 def words_read(model_folder, prompt, position):
     (encoding,) = Tokenizer(find_checkpoint(str(model_folder))).encode([prompt])
-    return [tiny.tokenizer().decode(encoding.tokens[slice(*s)]) for s in encoding.locate(position)]
+    return [
+        tiny.tokenizer().decode([encoding.tokens[n] for n in tokens_of(encoding.locate(position))])
+    ]
 
 
 def test_a_chat_has_its_templates_own_tokens(study, model_folder):

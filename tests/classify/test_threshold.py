@@ -33,7 +33,7 @@ def test_it_is_set_on_the_test_rows_of_the_probes_own_files(tmp_path, cli):
     card, _ = Card.read(out)
     assert (result.out, card.threshold) == (f"{out}\n", 94.5)
     assert card.calibration.other_files["benign"].false_positives == 2
-    assert "same rows it flags 4 of 99 rows of label 0 (4.0%) and 3 of 4 rows of" in result.err
+    assert "same rows it flags 4 of 99 rows of label 0 (4.0%; 1.6% to" in result.err
     assert "benign, which did not set it, it flags 2 of 3 rows of label 0 (66.7%)." in result.err
     assert f"at most {card.calibration.fpr_high:.1%}" in result.err
 

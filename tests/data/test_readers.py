@@ -14,6 +14,7 @@ import xlsxwriter
 
 from farm import FarmError
 from farm.data import files, text_file
+from farm.data.input_file import InputFile
 from farm.data.readers import read_file, read_table
 from farm.prompt_table import PromptTable
 from tests.helpers import hub_snapshot, prompt
@@ -302,7 +303,7 @@ def test_reading_takes_memory_that_does_not_grow_with_the_file(tmp_path, monkeyp
 def test_a_lenient_reader_marks_bad_rows_and_loses_no_other(tmp_path, name, bad):
     head, good = (b"text,label\n", "é é,1\n") if name == "t.csv" else (b"", '{"text": "é é"}\n')
     (path := tmp_path / name).write_bytes(head + good.encode() + bad + good.encode() * 2)
-    records = list(read_file(path, name, [["text"]], "", lenient=True).records)
+    records = list(read_file(InputFile(path), name, [["text"]], "", lenient=True).records)
     assert [record.cells.get("text") for record in records] == ["é é", *[None] * 3, "é é", "é é"]
     assert [bool(record.error) for record in records] == [False, *[True] * 3, False, False]
 

@@ -95,7 +95,7 @@ def test_added_tokens_have_the_vectors_that_they_were_trained_to(tmp_path, way, 
     clean = harness.vector(model.without_adapter())
     harness.open(model)
     task = ShardTask([make_check_pass(encoding)], (3,), 1, False)
-    keys = harness.replica.extract(task).result().shard.keys
+    keys = harness.replica.extract(task).result().shards[0].keys
     actual = read_vectors(harness.storage, Index(harness.storage, model.key).locate(keys, 3))
     expected = literal.run_alone(trained, encoding.tokens)[0][3]
     assert literal.relative_error(actual, np.stack([expected[-1], expected[1:].mean(0)])) < 1e-5

@@ -45,9 +45,9 @@ def test_positions_follow_merged_punctuation_and_skip_a_closing_token(tmp_path):
     PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(tmp_path)
     (encoding,) = load(tmp_path).encode([prompt("no.\nno", stop=".")])
     assert encoding.tokens == (5, 6, 5, 0)
-    assert encoding.locate(Position("stop", span="stop")) == [(1, 2)]
-    assert encoding.locate(LAST) == [(2, 3)]
-    assert encoding.locate(Position("mean", pool="mean")) == [(1, 3)]
+    assert encoding.locate(Position("stop", span="stop")) == (1, 2)
+    assert encoding.locate(LAST) == (2, 3)
+    assert encoding.locate(Position("mean", pool="mean")) == (1, 3)
 
 
 def test_answers_that_share_their_first_token_are_compared_whole(tmp_path, model_folder):
@@ -89,7 +89,7 @@ def test_a_text_past_the_context_is_refused_unless_truncation_is_asked_for(tmp_p
     _, *long = load(folder, truncate=True).encode(texts)
     assert [len(encoding.tokens) for encoding in long] == [16, 16]
     assert [encoding.tokens[0] for encoding in long] == [0, 0]
-    assert [decode(encoding, *encoding.locate(LAST)) for encoding in long] == ["x", "y"]
+    assert [decode(encoding, encoding.locate(LAST)) for encoding in long] == ["x", "y"]
     with pytest.raises(FarmError, match='truncation would cut "premise"'):
         load(folder, truncate=True).encode([prompt("q" + "z" * 30, premise="q")])
 

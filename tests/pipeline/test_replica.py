@@ -53,7 +53,7 @@ class ReplicaHarness:
 
     def vector(self, model):
         self.open(model)
-        keys = self.replica.extract(task_of(*TOKENS)).result().shard.keys
+        keys = self.replica.extract(task_of(*TOKENS)).result().shards[0].keys
         return read_vectors(self.storage, Index(self.storage, model.key).locate(keys, 3))[0]
 
     def fine_tune(self, plan):
@@ -201,7 +201,7 @@ def test_extraction_continues_while_a_shard_is_written(harness, base, monkeypatc
     written = [harness.replica.extract(task_of(3, 4, n)) for n in range(5)]
     assert not any(future.done() for future in written)
     may_write.set()
-    assert len({future.result().shard.name for future in written}) == 5
+    assert len({future.result().shards[0].name for future in written}) == 5
 
 
 def test_a_nan_is_named_from_a_writers_thread_and_never_stored(harness, tmp_path):

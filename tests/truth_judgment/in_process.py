@@ -65,7 +65,7 @@ def run(vectors_of, depth, **keys):
         edits = {SCOPE.edit_id(subject, edit): list(edit.layers) for edit in set(request.edits)}
         results.add({"edits": pl.DataFrame({"edit_id": [*edits], "layers": [*edits.values()]})})
         gaps = np.random.default_rng(0).normal(size=len(request.contrasts))
-        return Extracted({"last": Slice(tuple(range(first, len(stored))))}, {}, gaps)
+        return Extracted({"last": Slice(tuple(range(first, len(stored))))}, gaps)
 
     def probe(request):
         slices = {

@@ -1,4 +1,4 @@
-"""Finds the rows that have each value of the columns that results are broken down by."""
+"""Finds the rows that have each length, and each value of the columns that the user names."""
 
 import json
 from collections import defaultdict
@@ -10,9 +10,10 @@ from farm.data.labels import normalise_name
 from farm.errors import FarmError
 from farm.stats.rows import Indices
 from farm.studies.classify.corpus import Corpus
-from farm.studies.classify.summary import Breakdown
+from farm.studies.classify.summary import Breakdown, Lengths
 
 MOST_VALUES = 100
+SHORTEST_BIN = 64
 
 
 def breakdown(corpus: Corpus, columns: Sequence[str]) -> Breakdown:
@@ -35,6 +36,13 @@ def breakdown(corpus: Corpus, columns: Sequence[str]) -> Breakdown:
             )
         parts |= {(name, value): np.array(rows[value]) for value in sorted(rows)}
     return parts
+
+
+def by_length(corpus: Corpus) -> Lengths:
+    """Each bin holds texts of up to twice the characters of the one before."""
+    characters = corpus.prompts.frame["text"].str.len_chars().to_numpy().clip(SHORTEST_BIN)
+    bins = 2 ** np.ceil(np.log2(characters)).astype(int)
+    return {int(up_to): np.flatnonzero(bins == up_to) for up_to in np.unique(bins)}
 
 
 def _word(cell: object) -> str:

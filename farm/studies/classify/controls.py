@@ -74,18 +74,16 @@ class RandomSpread:
     rows: Rows
     files: tuple[str, ...]
     position: str
-    owners: Indices
 
     def __call__(self, layer: Layer) -> tuple[Tables, None]:
-        vectors = Standardised([layer.slices["single"]]).vectors
+        vectors = Standardised([layer.row_means("single")]).vectors
         generator = torch.Generator().manual_seed(0)
         directions = torch.randn(RANDOM_DIRECTIONS, vectors.shape[1], generator=generator)
-        owners, labels = torch.tensor(self.owners), torch.tensor(self.rows.labels).long()
+        labels = torch.tensor(self.rows.labels).long()
         splits = [self.rows.where(dataset=self.files, split=split) for split in ("train", "test")]
         aurocs = []
         for part in directions.split(max(1, SCORES_AT_ONCE // len(vectors))):
-            sums = torch.zeros(len(part), len(labels)).index_add(1, owners, part @ vectors.T)
-            scores = sums / owners.bincount()
+            scores = part @ vectors.T
             aurocs.append(torch.stack([auroc(scores[:, rows], labels[rows]) for rows in splits]))
         train, test = torch.cat(aurocs, dim=1)
         ends = np.quantile(test.where(train >= 0.5, 1 - test), [0.5, 0.025, 0.975])

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
+from pathlib import PurePath
 from typing import Self
 
 import polars as pl
 
 from farm.data.group_columns import straddling_columns
-from farm.data.groups import SPLIT_NAMES, GroupMember, Placement, assign_splits
+from farm.data.groups import GROUP_COLUMNS, SPLIT_NAMES, GroupMember, Placement, assign_splits
 from farm.data.labels import normalise_name, parse_labels
 from farm.data.positions import visible_text
 from farm.data.prompt_format import REMEDY, SYSTEM, TOOLS, PromptFormat, build_prompts, columns_for
@@ -19,9 +20,8 @@ from farm.data.table import Table, fold_case
 from farm.errors import FarmError
 from farm.prompt_table import PromptTable
 from farm.prompts import Position, Prompt
+from farm.settings import first_repeat
 from farm.studies.classify.settings import ClassifySettings, FileSettings
-
-GROUP_COLUMNS = ("group", "group_id")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class File:
     """The columns that look like groups, and whose values its test rows share with training."""
     copied: int = 0
     """The test rows that the user's groups or splits keep from a near-copy in training."""
+    on_model: str | None = None
+    """If it is a copy of another file's test rows, the model that reads them."""
 
     @classmethod
     def read(cls, given: FileSettings, study: ClassifySettings, spans: Sequence[str]) -> Self:
@@ -81,6 +83,13 @@ class File:
         )
         return PromptTable(frame)
 
+    def tested_on(self, model: str, placed: PromptTable) -> Self:
+        name = f"{self.settings.dataset} on {PurePath(model).name}"
+        rows = PromptTable(placed.frame.filter(split="test").with_columns(dataset=pl.lit(name)))
+        settings = self.settings.model_copy(update={"name": name})
+        copy = replace(self, settings=settings, is_test=True, prompts=rows, on_model=model)
+        return replace(copy, straddling=(), copied=0)
+
     def spare_columns(self) -> list[str]:
         """Gives the columns that could be a group, but are neither used nor declined as one."""
         group = self.settings.group
@@ -120,7 +129,12 @@ class Corpus:
             copied = sum(place.has_copy_in_training for place in places[n])
             files[n] = file = replace(file, straddling=straddling, copied=copied)
             notes += [*file.table.notes, *_notes(file, rows[n]), *_leak_notes(file, places[n])]
-        return cls(files, prompts, notes)
+        models = settings.on_model or ()
+        copies = [f.tested_on(m, own) for m in models for f, own in zip(files, rows, strict=True)]
+        files += (copy for copy in copies if len(copy.prompts))
+        if name := first_repeat(file.settings.dataset for file in files):
+            raise FarmError(f'"{name}" names both a file and rows on another model. Rename it.')
+        return cls(files, PromptTable.joined([prompts, *(copy.prompts for copy in copies)]), notes)
 
 
 def _word(prompt: Prompt, column: str | None, flag: str) -> str | None:

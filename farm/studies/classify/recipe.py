@@ -1,5 +1,6 @@
 """The fitter behind each of this study's methods and controls."""
 
+from farm.probes.attention_training import Attention
 from farm.probes.ccr import PlattScaledCCR
 from farm.probes.ccs import ErasedCCS
 from farm.probes.crc import CRC
@@ -7,6 +8,7 @@ from farm.probes.logistic import StandardisedLogistic
 from farm.probes.mean_difference import MeanDifference
 from farm.probes.probe import Fitter
 from farm.probes.random_directions import BestRandomDirection
+from farm.probes.rolling_mean import RollingMean
 from farm.probes.shrunk_lda import ShrunkLDA
 from farm.util.plugins import load_class
 
@@ -22,6 +24,9 @@ def fitter_of(method: str, penalties: tuple[float, ...]) -> Fitter:
         "ccs": ErasedCCS(),
         "ccr": PlattScaledCCR(),
         "crc": CRC(),
+        "rolling-mean": RollingMean(penalties),
+        "attention": Attention(),
+        "rolling-attention": Attention(window_size=10),
         "shuffled-labels": StandardisedLogistic(penalties, shuffle_labels=True),
         "random": BestRandomDirection(),
         "embeddings": StandardisedLogistic(penalties),

@@ -10,7 +10,8 @@ CREATE TABLE stored.files (
     answer_template VARCHAR,
     answers VARCHAR[],
     straddling VARCHAR[],      -- columns that look like groups, and that the splits cut through
-    copied INTEGER             -- test rows that your groups or splits part from a near-copy in train
+    copied INTEGER,            -- test rows that your groups or splits part from a near-copy in train
+    on_model VARCHAR           -- if it is a file's test rows as another model reads them, that model
 );
 
 CREATE TABLE stored.controls (
@@ -40,6 +41,35 @@ CREATE TABLE stored.held_out (
     false_positive_rate DOUBLE, false_positive_rate_low DOUBLE, false_positive_rate_high DOUBLE,
     compared STRUCT(control VARCHAR, auroc DOUBLE, beats BOOLEAN)[]
 );
+
+CREATE TABLE stored.by_length (
+    probe_id VARCHAR,
+    tested_on VARCHAR,
+    characters INTEGER,        -- rows have up to so many, and more than half of that unless it is 64
+    positives INTEGER,
+    negatives INTEGER,
+    recall DOUBLE, recall_low DOUBLE, recall_high DOUBLE,
+    false_positive_rate DOUBLE, false_positive_rate_low DOUBLE, false_positive_rate_high DOUBLE
+);
+
+-- Classify: the worst test errors of chosen probes that read every token, with each token's score.
+-- Key: probe_id, dataset, example_id
+CREATE TABLE stored.token_errors (
+    probe_id VARCHAR,
+    dataset VARCHAR,
+    example_id VARCHAR,
+    label INTEGER,
+    score DOUBLE,
+    tokens VARCHAR[],          -- at most 400, around the one with the highest score
+    token_scores DOUBLE[]      -- null for a token that the position does not read
+);
+
+-- Classify: recall and false alarms of chosen probes, on held-out rows of each length.
+-- Key: probe_id, tested_on, characters
+CREATE VIEW by_length AS
+SELECT l.*, p.method, p.trained_on, p.position, p.layer
+FROM stored.by_length l
+JOIN stored.probes p USING (probe_id);
 
 -- Classify: the median and the middle 95% of random directions' test AUROCs, at each chosen layer.
 -- Key: run, study, model, position, layer

@@ -1,6 +1,7 @@
 """The study's keys in a sweep file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from farm.data.suffixes import COMPRESSED
 from farm.settings import (
     Layers,
+    ModelName,
     Name,
     OneOrMore,
     Settings,
@@ -16,14 +18,29 @@ from farm.settings import (
     as_list,
     beside_sweep,
     first_repeat,
+    layers_among,
 )
 from farm.util.plugins import ImportPath
 
 PAIRED = ("lr-pair", "mean-diff-pair", "ccs", "ccr", "crc")
+OVER_TOKENS = ("rolling-mean", "attention", "rolling-attention")
+MIDDLE_DEPTHS = (0.4, 0.5, 0.6)
 POOLED = "all"
 FORMS = ("text", "template", "messages")
 
-Method = Literal["lr", "mean-diff", "lda", "lr-pair", "mean-diff-pair", "ccs", "ccr", "crc"]
+Method = Literal[
+    "lr",
+    "mean-diff",
+    "lda",
+    "lr-pair",
+    "mean-diff-pair",
+    "ccs",
+    "ccr",
+    "crc",
+    "rolling-mean",
+    "attention",
+    "rolling-attention",
+]
 Penalty = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -32,7 +49,7 @@ def _as_word(given: Any) -> Any:
 
 
 def _placed(path: str, info: ValidationInfo) -> str:
-    return path if path.startswith("hf://") else str(beside_sweep(Path(path), info))
+    return path if path.startswith(("hf://", "s3://")) else str(beside_sweep(Path(path), info))
 
 
 class Columns(Settings):
@@ -71,7 +88,7 @@ class Columns(Settings):
 
 class FileSettings(Columns):
     path: Annotated[Name, AfterValidator(_placed)]
-    """A file, a folder, a glob, or hf://datasets/OWNER/NAME[@REVISION][/FILES]."""
+    """A file, a folder, a glob, an s3:// address, or hf://datasets/OWNER/NAME[@REVISION][/FILES]."""
     name: str = ""
     """Its `dataset` in the views. By default the file's stem, or the Hub dataset's name."""
 
@@ -102,12 +119,16 @@ class ClassifySettings(StudySettings, Columns):
     files: OneOrMore[FileSettings]
     test_files: OneOrMore[FileSettings] | None = None
     """Every row is scored, and none is fitted or chosen on."""
-    positions: OneOrMore[Name] = ("last",)
+    on_model: OneOrMore[ModelName] | None = None
+    """Fine-tunes or other revisions, as NAME[@REVISION], on which the test rows are scored too."""
+    positions: OneOrMore[Name] | None = None
     """last, mean, all, prompt-end, or a span: assistant, last-assistant or a column.
 
-    A span is averaged, unless it ends in :last or :all.
+    A span is averaged, unless it ends in :last or :all. By default last, and all for the methods
+    that pool over tokens.
     """
-    layers: Layers = "all"
+    layers: Layers | None = None
+    """By default all, and three middle ones for the methods that pool over tokens."""
     methods: OneOrMore[Method | ImportPath] = ("lr",)
     """Or module:Class, for a Fitter of your own."""
     penalties: OneOrMore[Penalty] = (1.0, 0.1, 0.01, 0.001)
@@ -143,6 +164,11 @@ class ClassifySettings(StudySettings, Columns):
             "{answer}",
         ]:
             raise ValueError("`answer_template` needs {text}, then {answer}, and no other braces")
+        if name := first_repeat(PurePosixPath(name).name for name in self.on_model or ()):
+            raise ValueError(f'two models in `on_model` are called "{name}". Rename a folder')
+        if self.positions and not any(map(_has_every_token, self.positions)):
+            for method in (method for method in self.methods if method in OVER_TOKENS):
+                raise ValueError(f"{method} pools over tokens. Add the position all, or SPAN:all")
         if self.answers[0] == self.answers[1]:
             raise ValueError("the two `answers` are the same. Change one")
         if not self.answer_template and (pairs := [m for m in self.methods if m in PAIRED]):
@@ -160,9 +186,28 @@ class ClassifySettings(StudySettings, Columns):
                 raise ValueError(f'unknown method "{method}". The methods are {known}')
         return given
 
+    def methods_by_position(self) -> dict[str, list[str]]:
+        """Gives the methods of single prompts at each position that is read."""
+        pooling = [method for method in self.methods if method in OVER_TOKENS]
+        linear = [method for method in self.methods if method not in (*PAIRED, *OVER_TOKENS)]
+        if self.positions:
+            return {name: linear + pooling * _has_every_token(name) for name in self.positions}
+        last = {"last": linear} if len(pooling) < len(self.methods) else {}
+        return last | ({"all": pooling} if pooling else {})
+
+    def layers_of(self, methods: Sequence[str], depth: int) -> Sequence[int]:
+        """Gives the layers at which any of these methods is fitted."""
+        if not self.layers and methods and all(method in OVER_TOKENS for method in methods):
+            return sorted({max(1, round(share * depth)) for share in MIDDLE_DEPTHS})
+        return layers_among(self.layers or "all", depth)
+
     def grid(self) -> list[Self]:
         stems = "+".join(file.dataset for file in self.files[:3]) + "+more" * (len(self.files) > 3)
         return [self.model_copy(update={"name": self.name or f"classify-{stems}"})]
+
+
+def _has_every_token(position: str) -> bool:
+    return position.rpartition(":")[2] == "all"
 
 
 def is_pooled(name: str) -> bool:

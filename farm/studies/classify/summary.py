@@ -1,7 +1,8 @@
-"""The tables `held_out` and `controls`: how the chosen probes do, and which controls they beat."""
+"""How the chosen probes do, in all and by length, and which controls they beat."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,26 @@ BEST = "best"
 
 Picks = tuple[LayerResult | None, ...]
 """A probe of each fold, if it has one."""
-Part = tuple[tuple[str, ...], tuple[str, str] | None]
-"""The rows of some files; all of them, or those with one value in one column."""
+Part = tuple[tuple[str, ...], tuple[str, str] | int | None]
+"""The rows of some files; all of them, those with one value in one column, or those of a length."""
 Breakdown = Mapping[tuple[str, str], Indices]
 """The rows that have each value of each of the user's columns."""
+Lengths = Mapping[int, Indices]
+"""The rows in each bin of length, by the most characters that it takes."""
 
 
 class Summary:
     def __init__(
-        self, evaluator: Evaluator, sets: Sets, folds: Sequence[Fold], breakdown: Breakdown
+        self,
+        evaluator: Evaluator,
+        sets: Sets,
+        folds: Sequence[Fold],
+        breakdown: Breakdown,
+        lengths: Lengths,
     ) -> None:
         """The first fold is the study's own split, whose probes are stored."""
         self._evaluator, self._sets = evaluator, sets
-        self._folds, self._breakdown = folds, breakdown
+        self._folds, self._breakdown, self._lengths = folds, breakdown, lengths
         self._measure = cache(self._measure_anew)
 
     def tables(self) -> Tables:
@@ -47,7 +55,18 @@ class Summary:
                     controls.append(named | margin.columns("margin"))
         if (best := tuple(map(self._best, self._folds)))[0]:
             held_out += (row | {"method": BEST} for row in self._rows(best[0], best))
-        return {"held_out": frame_of(held_out), "controls": frame_of(controls)}
+        rows = {"held_out": held_out, "controls": controls, "by_length": [*self._by_length()]}
+        return {table: frame_of(own) for table, own in rows.items()}
+
+    def _by_length(self) -> Iterator[dict[str, Any]]:
+        widest = next(iter(self._sets))
+        for name, result in self._folds[0].chosen.items() if len(self._lengths) > 1 else ():
+            if name.trained_on == widest and name.method not in NOT_PROBES:
+                picks = tuple(fold.chosen.get(name) for fold in self._folds)
+                for (tested_on, files), up_to in product(self._tested(name), self._lengths):
+                    if held_out := self._measure_anew(picks, (files, up_to)):
+                        row = {"probe_id": self._probe_id(result), "tested_on": tested_on}
+                        yield row | {"characters": up_to} | held_out.rates()
 
     def _best(self, fold: Fold) -> LayerResult | None:
         """Picks as `results.is_best` does, among the probes of the widest training set."""
@@ -104,7 +123,9 @@ class Summary:
                 scores[fold.test_rows] = pick.test_scores - pick.threshold
                 folds[fold.test_rows] = number
         indices = rows.where(dataset=files)
-        indices = np.intersect1d(indices, self._breakdown[by]) if by else indices
+        if by:
+            among = self._lengths[by] if isinstance(by, int) else self._breakdown[by]
+            indices = np.intersect1d(indices, among, assume_unique=True)
         if not len(indices := indices[folds[indices] >= 0]):
             return None
         labels = rows.labels[indices]

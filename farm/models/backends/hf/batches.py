@@ -13,7 +13,7 @@ from farm.models.architectures import rope_regime, sliding_window
 from farm.models.edits import Edit
 from farm.models.passes import Pass
 from farm.models.trie import Nodes, Tree, build_trie, in_prefix_order, partition, split_by_sharing
-from farm.prompts import tokens_of
+from farm.prompts import tokens_by_vector, tokens_of
 
 # Rows that would be padded more than this are better off end to end, in a tree.
 MIN_FILL = 0.95
@@ -26,12 +26,13 @@ Paths = Sequence[tuple[Pass, Sequence[int]]]
 class Reads:
     nodes: Nodes
     lengths: Int[np.ndarray, " read"]
-    """Each read is the mean of so many of the nodes."""
+    """Each vector is the mean of so many of the nodes."""
 
     @classmethod
     def of(cls, paths: Paths) -> Self:
-        reads = [[path[at] for at in tokens_of(read)] for p, path in paths for read in p.reads]
-        return cls(_array([node for read in reads for node in read]), _array([*map(len, reads)]))
+        nodes = [path[at] for p, path in paths for read in p.reads for at in tokens_of(read)]
+        lengths = [n for p, _ in paths for read in p.reads for n in tokens_by_vector(read)]
+        return cls(_array(nodes), _array(lengths))
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,7 +112,8 @@ class VllmBackend(Backend):
     ) -> Callable[[], Outputs]:
         passes = in_prefix_order(prepared)
         vectors, log_probs = self._run_requests(passes, layers)[0]
-        owners = [p for p in passes for _ in p.reads] + [p for p in passes for _ in p.answers]
+        owners = [p for p in passes for _ in range(p.vector_count)]
+        owners += (p for p in passes for _ in p.answers)
         finite = np.concatenate([np.isfinite(vectors).all(axis=(0, 2)), np.isfinite(log_probs)])
         if not finite.all():
             raise not_finite_error(owners[int(finite.argmin())])

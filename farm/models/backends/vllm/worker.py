@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from farm.models.architectures import find_block_list
 from farm.models.edits import Edit
 from farm.models.passes import Pass
 from farm.models.trie import build_trie
-from farm.prompts import tokens_of
+from farm.prompts import tokens_by_vector, tokens_of
 
 Rows = Float[Tensor, "token width"]
 RankOutputs = tuple[Float[np.ndarray, "layer read width"], Float[np.ndarray, " answer"]]
@@ -59,10 +60,12 @@ class Hooks:
         self._lengths: list[int] = []
         answers = 0
         for forward_pass, path in zip(passes, self._paths, strict=True):
-            for read in map(tokens_of, forward_pass.reads):
-                for at in read:
-                    self._reads[path[at]].append(len(self._lengths))
-                self._lengths.append(len(read))
+            for read in forward_pass.reads:
+                tokens = iter(tokens_of(read))
+                for length in tokens_by_vector(read):
+                    for at in islice(tokens, length):
+                        self._reads[path[at]].append(len(self._lengths))
+                    self._lengths.append(length)
             for start, stop in forward_pass.answers:
                 for index in range(start, stop):
                     self._answers[path[index - 1]].append((answers, forward_pass.tokens[index]))

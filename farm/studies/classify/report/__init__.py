@@ -64,13 +64,26 @@ ERRORS = Table(
     ORDER BY study, model, run, abs(score - threshold) DESC""",
     {"text": "Text", "label": "Label", "score": "Log-odds", "dataset": "File", "example_id": "Row"},
 )
+TOKEN_ERRORS = Table(
+    "token-errors",
+    "The worst errors, token by token",
+    "The test rows that each probe which reads every token gets most wrong. Orange tokens raise "
+    "the score and blue ones lower it, each relative to the strongest in its row. Point at a token "
+    "for its score.",
+    """
+    SELECT e.*, method || ' at ' || position AS probe
+    FROM token_errors e JOIN probes USING (probe_id)
+    ORDER BY e.study, e.model, e.run, probe, label, abs(score) DESC, e.dataset, example_id""",
+    {"tokens": "Text", "probe": "Probe", "label": "Label", "score": "Log-odds"}
+    | {"dataset": "File", "example_id": "Row"},
+)
 
 CHAPTER = Chapter(
     "Probes on your data",
     "Does the model represent the label, where, and does that hold on other data? Layers and "
     "penalties are chosen on validation rows, and numbers are from other rows. Ranges and bands "
     "are 95% intervals over groups, and are left out below 20 groups of either label.",
-    [RESULTS, BREAKDOWN, ERRORS],
+    [RESULTS, BREAKDOWN, ERRORS, TOKEN_ERRORS],
     FIGURES,
     findings,
 )

@@ -8,7 +8,13 @@ import polars as pl
 from farm.report.charts import by_method, colours, curves, ranges, tooltips
 from farm.report.parts import Figure
 from farm.report.sizes import LONGEST_LABEL
-from farm.studies.classify.report.score_figures import FILE_COLOURS, HISTOGRAMS, LABEL_COLOURS, ROC
+from farm.studies.classify.report.score_figures import (
+    BY_LENGTH,
+    FILE_COLOURS,
+    HISTOGRAMS,
+    LABEL_COLOURS,
+    ROC,
+)
 
 POINTS = 300
 
@@ -67,6 +73,7 @@ FIGURES = [
     ),
     ROC,
     HISTOGRAMS,
+    BY_LENGTH,
     Figure(
         "models",
         "Models side by side",

@@ -70,6 +70,44 @@ def _histograms(frame: pl.DataFrame) -> alt.LayerChart:
     return alt.LayerChart(layer=layers)
 
 
+def _by_length(frame: pl.DataFrame) -> alt.LayerChart:
+    bins = frame["characters"].unique().sort().to_list()
+    scale = alt.Scale(type="log", base=2, domain=[bins[0] / 1.3, bins[-1] * 1.3], nice=False)
+    x = alt.X("characters:Q", title="characters, up to", scale=scale, axis=alt.Axis(values=bins))
+    share = alt.Y("value:Q", title="share flagged", scale=alt.Scale(domain=[0, 1]))
+    base = alt.Chart().encode(x, colours("rate", {"recall": BLUE, "false alarms": ORANGE}, frame))
+    bars = base.transform_filter("isValid(datum.low)").mark_rule(opacity=0.6)
+    layers = [
+        bars.encode(alt.Y("low:Q", title="share flagged"), alt.Y2("high:Q")),
+        base.mark_line().encode(share),
+        base.mark_circle(opacity=1).encode(share, tooltip=tooltips(frame)),
+    ]
+    return alt.LayerChart(layer=layers)
+
+
+BY_LENGTH = Figure(
+    "by-length",
+    "Recall and false alarms by length",
+    "Held-out rows, at the threshold that was set on validation rows. A score that is a maximum "
+    "over tokens rises with length, and a mean dilutes one telling sentence. A point with no bar "
+    "has fewer than 20 groups, and says little. Point at it for its count.",
+    """
+    WITH rates AS (
+        SELECT *, 'recall' AS rate, positives AS n,
+            recall AS value, recall_low AS low, recall_high AS high
+        FROM by_length
+        UNION ALL
+        SELECT *, 'false alarms', negatives,
+            false_positive_rate, false_positive_rate_low, false_positive_rate_high
+        FROM by_length
+    )
+    SELECT run, study, model, method || ' at ' || position AS probe, tested_on, characters, rate,
+        n, value, low, high
+    FROM rates WHERE n > 0
+    ORDER BY ALL""",
+    _by_length,
+    ("study", "model", "probe", "tested_on"),
+)
 ROC = Figure(
     "roc",
     "ROC curves",

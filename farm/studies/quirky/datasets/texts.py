@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from farm.data import snli
+from farm.data.input_file import InputFile
 from farm.data.readers import Text, read_rows
 from farm.data.text_file import TextFile
 from farm.errors import FarmError
@@ -50,7 +51,7 @@ def sciq(path: Path) -> Source:
 
 
 def sentiment(path: Path, word_list: Path) -> Source:
-    lines = (line.strip().lower() for line in TextFile.open(word_list).lines())
+    lines = (line.strip().lower() for line in TextFile.open(InputFile(word_list)).lines())
     if not (positive := {line for line in lines if line and not line.startswith(";")}):
         raise FarmError(f"{word_list} holds no word. Put one on each line.")
     items = []
