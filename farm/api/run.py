@@ -80,7 +80,8 @@ def run(
         refuse_oversized_probes(jobs, pools.nodes.most_memory())
         storage, settings = Storage.create(root), sweep.model_dump_json()
         attempt = partial(run_studies, pools, storage, sweep.name, settings, jobs, study_sql)
-        record = _retry_on_corruption(attempt)
+        # An outside study's code can change its views and its report with no change of version.
+        record = _retry_on_corruption(partial(attempt, may_share=sweep.is_built_in))
     shown = Store(root, runs=[record.run])
     return Outcome(sweep, record, shown, _try_report(storage, record, shown, sweep))
 

@@ -121,9 +121,13 @@ class Sweep(Settings):
     def is_named_after_files(self) -> bool:
         return self.name == self._name_from_files
 
+    @property
+    def is_built_in(self) -> bool:
+        return all(type(study) in KINDS.values() for study in self.studies)
+
     def study_sql(self) -> tuple[str, ...]:
         """Checks and returns the tables and views that its outside studies add."""
-        if all(type(study) in KINDS.values() for study in self.studies):
+        if self.is_built_in:
             return ()
         from farm.store.schema import outside_sql
 

@@ -27,6 +27,8 @@ def export(
     out: Annotated[Path, typer.Option(help="A new folder to write.")],
     fpr: Annotated[float | None, typer.Option(help=_FPR)] = None,
     calibrate: Annotated[str | None, typer.Option(help=_CALIBRATE)] = None,
+    text: Annotated[str | None, typer.Option(help="That file's column of texts or chats.")] = None,
+    truncate: Annotated[bool, typer.Option("--truncate", help=_TRUNCATE)] = False,
     probe: Filter = None,
     sweep: Filter = None,
     study: Filter = None,
@@ -46,8 +48,8 @@ def export(
 
     filters: dict[str, Any] = {"probe_id": probe, "sweep": sweep, "study": study, "model": model}
     filters |= {"method": method, "trained_on": trained_on, "position": position, "layer": layer}
-    opened = open_store(store, runs)
-    folder = export(opened, out, fpr=fpr, calibrate=calibrate, trust_remote_code=trust, **filters)
+    filters |= {"column": text, "truncate": truncate, "trust_remote_code": trust}
+    folder = export(open_store(store, runs), out, fpr=fpr, calibrate=calibrate, **filters)
     card, _ = Card.read(folder)
     summary = f"{card.method} of {card.trained_on}, at layer {card.layer} of {card.model.name}:"
     print(printable(summary), file=sys.stderr)

@@ -34,8 +34,9 @@ def run_studies(
     settings: str,
     jobs: Sequence[StudyJob],
     study_sql: StudySql = (),
+    may_share: bool = False,
 ) -> Run:
-    """Runs the jobs, and records the run in the store."""
+    """Runs the jobs, and records the run. If it `may_share`, a rerun keeps no tables of its own."""
     run = Run.start(storage, sweep, settings, study_sql)
     storage = replace(storage, sentinel=run.record)
     beat = start_heartbeat(storage, f"runs/{run.run}/heartbeat")
@@ -45,7 +46,7 @@ def run_studies(
     try:
         # It takes many missed beats to seem dead.
         pools.wait_for(partial(driver.run, jobs), partial(_try, beat))
-        return finish(storage, run, executor.counts)
+        return (finish if may_share else Run.end)(run, storage, executor.counts)
     except (Exception, KeyboardInterrupt) as error:
         cause = _root_cause(error)
         with suppress(FarmError):  # On a full disk, the first error is the one to report.

@@ -73,7 +73,10 @@ def s3_files(address: str) -> dict[str, InputFile]:
         remedy = "Check its bucket, credentials and endpoint."
         raise FarmError(f"Cannot list {address} ({first_line(error)}). {remedy}") from error
     wanted = re.compile("".join(_WILDCARDS.get(part) or re.escape(part) for part in parts))
-    visible = (InputFile(S3 + i.path) for i in found if i.is_file and i.base_name[0] != ".")
+    paths = [i.path for i in found if i.is_file and "/." not in i.path.removeprefix(folder)]
+    # Beside a saved dataset's rows lies JSON that only describes them.
+    is_saved = not rest and f"{folder}/state.json" in paths
+    visible = (InputFile(S3 + p) for p in paths if not is_saved or p.endswith(".arrow"))
     matches = [
         file
         for file in visible

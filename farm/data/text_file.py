@@ -20,6 +20,7 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # Finnish and Portuguese score under 1; misread Cyrillic, Greek and Chinese score near 2 or more.
 MOST_GARBLE = 1.2
 CHUNK = 2**22
+_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class TextFile:
             str(b"\0\0\0\0", encoding or "utf_8")
         except LookupError as error:
             raise FarmError(f'"{encoding}" is no encoding. Fix --encoding.') from error
+        wide = encoding and codecs.lookup(encoding).name in ("utf-16", "utf-32")
+        # Only a decoder of whole texts does without a byte-order mark.
+        if wide and not next(_chunks(path), b"").lstrip(b"\0").startswith(_ORDER_MARKS):
+            encoding = f"{codecs.lookup(str(encoding)).name}-le"
         return cls(path, encoding or _detect(path), bool(encoding), lenient)
 
     def blocks(self) -> Iterator[str]:
@@ -53,7 +58,7 @@ class TextFile:
                     f"{self.path}, line {lines + before + 1}: it is not {kind} text. "
                     "Save it as UTF-8, or name its encoding with --encoding."
                 ) from error
-            if (end := text.rfind("\n") + 1) or not data:
+            if (end := text.rfind("\n") + 1 if data else len(text)) or not data:
                 block, rest, lines = "".join([*rest, text[:end]]), [], lines + text.count("\n")
                 yield re.sub(r"\r+\n|\r", "\n", block) if "\r" in block else block
             rest.append(text[end:])
@@ -90,11 +95,13 @@ def _detect(path: InputFile) -> str:
     )
     best = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     # Windows-1252 takes nearly any bytes, so it would garble UTF-8 that has a stray one.
-    if best is None or (best.encoding == "cp1252" and _is_mostly_utf_8(sample)):
+    if best is None or (best.encoding == "cp1252" and _is_mostly_utf_8(path)):
         return "utf_8"
     return best.encoding
 
 
-def _is_mostly_utf_8(data: bytes) -> bool:
-    text = data.decode(errors="replace")
-    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
+def _is_mostly_utf_8(path: InputFile) -> bool:
+    texts = codecs.iterdecode(_chunks(path), "utf_8", "replace")
+    return (
+        sum(len(t) - len(t.encode("ascii", "ignore")) - 2 * t.count("\ufffd") for t in texts) >= 0
+    )

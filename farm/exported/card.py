@@ -42,9 +42,9 @@ class ModelCard(_Part):
 class Rate(_Part):
     """A share of rows, with its 95% interval over groups. Few groups give no interval."""
 
-    value: float | None
-    low: float | None
-    high: float | None
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
 
 
 class Flagged(_Part):
@@ -54,8 +54,8 @@ class Flagged(_Part):
     false_positives: int
     positives: int
     true_positives: int
-    false_positive_rate: Rate
-    recall: Rate
+    false_positive_rate: Rate = Rate()
+    recall: Rate = Rate()
 
 
 class Calibration(_Part):

@@ -46,10 +46,12 @@ _SCORES = """
     JOIN (SELECT DISTINCT run, study, dataset, example_id, group_id FROM prompts)
         USING (run, study, dataset, example_id)
     WHERE probe_id = $1 ORDER BY s.dataset, example_id"""
-_TEXTS = """
-    SELECT p.text, p.split, p.group_id FROM prompts p
-    SEMI JOIN (FROM prompt_formats WHERE probe_id = ?) USING (run, study, dataset)
-    WHERE side = 'single'"""
+_KNOWN = """
+    SELECT text, split, group_id, label, label_column, extra->>label_column AS label_cell,
+        dataset IN (SELECT dataset FROM prompt_formats WHERE probe_id = $1) AS is_own
+    FROM prompts SEMI JOIN (FROM probes WHERE probe_id = $1) USING (run, study)
+    LEFT JOIN files USING (run, study, dataset)
+    WHERE side = 'single' ORDER BY dataset, example_id"""
 _TEST_METRICS = """
     SELECT metric, value FROM metrics
     WHERE probe_id = ? AND split = 'test' AND tested_on = trained_on ORDER BY metric"""
@@ -61,6 +63,8 @@ def export(
     *,
     fpr: float | None = None,
     calibrate: str | Path | None = None,
+    column: str | None = None,
+    truncate: bool = False,
     trust_remote_code: bool = False,
     probe_id: str | None = None,
     sweep: str | None = None,
@@ -76,7 +80,7 @@ def export(
 
     `fpr` adds a threshold whose false-positive rate on new rows is on average at most `fpr`. It is
     set on test rows, or on the file `calibrate`, whose rows are all negative; `fpr` is then 0.01 by
-    default, and the model runs, with its own code if you `trust_remote_code`. The card's
+    default. `column`, `truncate` and `trust_remote_code` are as for scoring that file. The card's
     `calibration` says what the threshold flags. The other keywords must narrow the probes down to
     one. A `probe_id` or a `layer` need not be a chosen one.
     """
@@ -119,10 +123,15 @@ def export(
         weights[tensor["name"]] = np.array(tensor["data"], np.float32).reshape(tensor["shape"])
     benign = None
     if calibrate is not None:
-        from farm.exported.benign import score_benign  # It needs torch.
+        # These need torch.
+        from farm.exported.benign import score_benign
+        from farm.exported.probe import Probe
 
-        fpr, texts = 0.01 if fpr is None else fpr, store.sql(_TEXTS, [probe_id])
-        benign = score_benign(card, weights, str(calibrate), texts, fpr, trust_remote_code)
+        probe, fpr = (
+            Probe(card, weights, None, trust_remote_code, truncate),
+            0.01 if fpr is None else fpr,
+        )
+        benign = score_benign(probe, str(calibrate), column, store.sql(_KNOWN, [probe_id]), fpr)
     if fpr is not None:
         threshold, calibration = set_threshold(scores, fpr, benign)
         update = {"fpr": fpr, "threshold": threshold, "calibration": calibration}

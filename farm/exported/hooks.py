@@ -1,7 +1,8 @@
 """Feeds a `Watch` from a user's own transformers model, and leaves that model as it was."""
 
 import inspect
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -14,7 +15,7 @@ from transformers import Cache
 
 from farm.errors import FarmError
 from farm.exported.reading import Reading
-from farm.exported.watch import Mask, Watch
+from farm.exported.watch import Mask, Seen, Watch
 from farm.models.architectures import find_blocks, is_image_block, language_model
 
 # These run rows of their own, which are not the rows that `generate` returns.
@@ -34,7 +35,7 @@ def attached(reading: Reading, model: Any) -> Iterator[Watch]:
             "Attach the probe to that model, or to a fine-tune of it."
         )
     block = next(b for b in reversed(blocks[: card.layer]) if not is_image_block(b))
-    feeder = _Feeder(watch := Watch(reading), network, reading.is_format_1)
+    feeder = _Feeder(watch := Watch(reading), network, reading)
     with ExitStack() as hooks:
         # A caller may enter at either, and the outer one sees the mask before it is expanded.
         for module in dict.fromkeys([network, language_model(network)]):
@@ -50,15 +51,22 @@ def attached(reading: Reading, model: Any) -> Iterator[Watch]:
 
 @dataclass(frozen=True)
 class _Generation:
+    prompt_columns: int
     prompt_mask: Mask | None
     ends: Tensor
     """The ids that end a row or fill a finished one. They are no part of its text."""
 
 
 class _Feeder:
-    def __init__(self, watch: Watch, network: Any, is_format_1: bool) -> None:
+    def __init__(self, watch: Watch, network: Any, reading: Reading) -> None:
         self._watch, self._network = watch, network
-        self._bos = network.config.get_text_config().bos_token_id if is_format_1 else None
+        is_chat = reading.card.form.kind == "messages"
+        # A probe of format 1 reads a text's first token, unless the tokenizer has put it there.
+        skips_bos = reading.is_format_1 and not is_chat
+        self._bos = network.config.get_text_config().bos_token_id if skips_bos else None
+        self._reads_closing_token = is_chat and reading.card.position == "last"
+        # Each cache carries what was seen of its tokens, so several may be used in turn, or copied.
+        self._note = f"_probe_{secrets.token_hex(8)}"
         self._calls: list[dict[str, Any]] = []
         self._generation: _Generation | None = None
 
@@ -66,17 +74,22 @@ class _Feeder:
     def begin(self, names: list[str], _module: nn.Module, args: Any, kwargs: Any) -> None:
         self._calls.append(call := dict(zip(names, args, strict=False)) | kwargs)
         if len(self._calls) == 1:
-            cached = self._cached(next((v for v in call.values() if isinstance(v, Cache)), None))
-            if cached > self._watch.columns:
+            cache = _cache_among(call.values())
+            seen: Seen = getattr(cache, self._note, Seen())
+            if (cached := _length(cache, seen)) > seen.columns:
                 raise FarmError(
                     "The model's cache holds tokens that the probe has not seen. "
                     "Attach the probe before the cache is filled."
                 )
+            self._watch.seen = seen if cached else Seen()
             self._watch.crop(cached)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def end(self, *_: Any) -> None:
-        del self._calls[-1:]
+    def end(self, _module: nn.Module, _args: Any, output: Any) -> None:
+        given = self._calls.pop().values() if self._calls else ()
+        returned = output.values() if isinstance(output, dict) else output or ()
+        if output is not None and (cache := _cache_among([*given, *returned])) is not None:
+            setattr(cache, self._note, self._watch.seen)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def take(self, _block: nn.Module, _args: Any, output: Any) -> None:
@@ -84,12 +97,13 @@ class _Feeder:
             return  # Gradient checkpointing runs a block again.
         stream, watch = output[0] if isinstance(output, tuple | list) else output, self._watch
         ids, is_token = self._calls[0].get("input_ids"), self._mask(stream)
-        if not watch.columns and not self._generation:
-            watch.prompt_columns = stream.shape[1]
+        if self._generation or not watch.seen.columns:
+            prompt = self._generation.prompt_columns if self._generation else stream.shape[1]
+            watch.seen = watch.seen._replace(prompt_columns=prompt)
         if ids is not None and self._generation:
-            columns = torch.arange(ids.shape[1], device=ids.device) + watch.columns
+            columns = torch.arange(ids.shape[1], device=ids.device) + watch.seen.columns
             is_end = torch.isin(ids, self._generation.ends.to(ids))
-            is_token = is_token & ~(is_end & (columns >= watch.prompt_columns)).to(stream.device)
+            is_token = is_token & ~(is_end & (columns >= prompt)).to(stream.device)
         if ids is not None and self._bos is not None:
             is_token = is_token & (ids != self._bos).to(stream.device)
         watch.add(stream, is_token)
@@ -104,32 +118,29 @@ class _Feeder:
 
         for name in (n for n, usual in _REORDERING.items() if setting(n) not in (None, usual)):
             raise FarmError(f"A probe cannot follow a generation with `{name}`. Leave that out.")
+        if self._reads_closing_token:
+            raise FarmError(
+                "This probe reads the token that closes a chat, which a generation never shows it. "
+                "Train one at the position all, mean, last-assistant or prompt-end."
+            )
         inputs = [given.get(name) for name in ("inputs_embeds", "input_ids", "inputs")]
-        self._watch.prompt_columns = next((x.shape[1] for x in inputs if x is not None), 1)
+        prompt = next((x.shape[1] for x in inputs if x is not None), 1)
         ends: list[Any] = [setting("eos_token_id"), setting("pad_token_id"), []]
         ids = torch.cat([torch.as_tensor(e).flatten().long().cpu() for e in ends if e is not None])
-        self._generation = _Generation(given.get("attention_mask"), ids)
-        self._watch.resume()
+        self._generation = _Generation(prompt, given.get("attention_mask"), ids)
+        self._watch.start_generating()
         try:
             # Code that was compiled before a hook was added would pass over it.
             with patch.object(self._network, "_valid_auto_compile_criteria", lambda *_: False):
                 output = generate(*args, **kwargs)
         finally:
-            self._generation = None
+            self._generation, self._watch.is_generating = None, False
         if given.get("inputs_embeds") is None:
             self._watch.crop(getattr(output, "sequences", output).shape[1] - 1)
         return output
 
-    def _cached(self, cache: Any) -> int:
-        if cache is None:
-            return 0
-        try:
-            return int(cache.get_seq_length())
-        except ValueError:  # A recurrent model's cache has no length.
-            return self._watch.columns if cache.has_previous_state() else 0
-
     def _mask(self, stream: Tensor) -> Mask:
-        (rows, new), seen = stream.shape[:2], self._watch.columns
+        (rows, new), seen = stream.shape[:2], self._watch.seen.columns
         mask = self._calls[0].get("attention_mask")
         if isinstance(mask, Tensor) and mask.dim() == 2:
             if mask.shape[1] not in (new, seen + new):
@@ -144,3 +155,14 @@ class _Feeder:
         elif mask is not None and not self._generation:
             raise FarmError("A probe needs an `attention_mask` of rows by tokens. Pass one.")
         return is_token[:, seen:]
+
+
+def _cache_among(values: Iterable[object]) -> Cache | None:
+    return next((value for value in values if isinstance(value, Cache)), None)
+
+
+def _length(cache: Any, seen: Seen) -> int:
+    try:
+        return 0 if cache is None else int(cache.get_seq_length())
+    except ValueError:  # A recurrent model's cache has no length.
+        return (seen.columns or 1) if cache.has_previous_state() else 0

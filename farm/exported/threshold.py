@@ -24,7 +24,7 @@ class Benign:
     rows: pl.DataFrame
     """With the columns group_id and score."""
     tested_groups: pl.Series
-    """The groups of test rows that have a text in the file."""
+    """The groups of the study's rows that are related to one of them."""
 
 
 def allowed_groups(fpr: float, rows: int, groups: int, which: str) -> float:
@@ -47,6 +47,9 @@ def set_threshold(
 
     `rows` has the columns dataset, is_own, split, group_id, label and score.
     """
+    rows = (
+        rows.filter(~pl.col("group_id").is_in(benign.tested_groups.implode())) if benign else rows
+    )
     own = rows.filter(is_own=True, split="test")
     test = benign.rows.with_columns(label=0) if benign else own
     negatives = test.filter(label=0).with_columns(size=pl.len().over("group_id"))
@@ -61,10 +64,9 @@ def set_threshold(
     # Midway to the next score, so that rounding flips no row that it was set on.
     threshold = float(edge + scores[scores > edge].min(initial=edge + scores.std())) / 2
     others = rows.filter(is_own=False, split="test").sort("dataset")
-    apart = own.filter(~pl.col("group_id").is_in(benign.tested_groups.implode())) if benign else own
     return threshold, Calibration(
         file=benign.file if benign else None,
-        test=_flagged(apart, threshold) if benign else None,
+        test=_flagged(own, threshold) if benign else None,
         groups=groups,
         fpr_high=_upper_bound(negatives, kept),
         set_on=_flagged(test, threshold),
@@ -117,7 +119,7 @@ def _flagged(rows: pl.DataFrame, threshold: float) -> Flagged:
     def share(label: int) -> tuple[int, int, Rate]:
         own = rows.filter(label=label)
         if not len(hits := own["score"].to_numpy() > threshold):
-            return 0, 0, Rate(value=None, low=None, high=None)
+            return 0, 0, Rate()
         estimate = rate(Bootstrap.over(own["group_id"].to_list()), hits)
         return len(hits), int(hits.sum()), Rate(**asdict(estimate))
 

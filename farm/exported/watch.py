@@ -1,6 +1,6 @@
 """The scores of a batch that a user's own model is reading or generating."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,11 +8,20 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from farm.data.positions import PROMPT_END
-from farm.data.prompt_format import ASSISTANT, LAST_ASSISTANT
+from farm.data.prompt_format import LAST_ASSISTANT
 from farm.errors import FarmError
 from farm.exported.reading import Reading
 
 Mask = Bool[Tensor, "row column"]
+
+
+class Seen(NamedTuple):
+    """What is kept of the tokens that the model has read."""
+
+    parts: tuple[tuple[Float[Tensor, "row column channel"], Mask], ...] = ()
+    columns: int = 0
+    """Padding included."""
+    prompt_columns: int = 0
 
 
 class Watch:
@@ -22,25 +31,26 @@ class Watch:
         reading.refuse_pairs("be attached")
         self._position, self._threshold = reading.position, reading.card.threshold
         is_chat = reading.card.form.kind == "messages" and not reading.is_format_1
-        if (span := self._position.span) and not (is_chat and span in (ASSISTANT, LAST_ASSISTANT)):
+        if (span := self._position.span) and not (is_chat and span == LAST_ASSISTANT):
             raise FarmError(
                 f'This probe reads "{span}", which tokens alone do not show. Attach a probe of '
-                "last, mean, all, prompt-end or an assistant turn."
+                "last, mean, all, prompt-end or last-assistant."
             )
         self._probe, self._device = reading.probe, torch.device("cpu")
-        self._parts: list[tuple[Float[Tensor, "row column channel"], Mask]] = []
-        self._stopped: Bool[Tensor, " row"] | None = None
-        self.columns = self.prompt_columns = 0
-        """How many the model has read, padding included; and how many of those are the prompt."""
+        self._stopped: Float[Tensor, " row"] | None = None
+        """The columns that each row had when it was stopped, or infinity."""
+        self.seen, self.is_generating = Seen(), False
 
     @property
     def scores(self) -> Float[np.ndarray, " row"]:
         """Gives each row's log-odds so far. It is NaN until the row has a token that is read."""
+        self._refuse_lone_prompt()
         return self._scores().cpu().numpy()
 
     @property
     def flagged(self) -> Bool[np.ndarray, " row"]:
         """Tells which rows' scores so far are above the probe's threshold."""
+        self._refuse_lone_prompt()
         return self._flagged().cpu().numpy()
 
     @property
@@ -58,8 +68,10 @@ class Watch:
     def stop_flagged(self, input_ids: Tensor, *_: Any, **__: Any) -> Bool[Tensor, " row"]:
         """Ends each row once it is flagged. Pass it to `generate` among `stopping_criteria`."""
         self.crop(input_ids.shape[1] - 1)
-        self._stopped = self._flagged()
-        return self._stopped.to(input_ids.device)
+        flagged = self._flagged()
+        now = torch.where(flagged, self.seen.columns, torch.inf)
+        self._stopped = now if self._stopped is None else now.minimum(self._stopped)
+        return flagged.to(input_ids.device)
 
     def add(self, stream: Float[Tensor, "row column width"], is_token: Mask) -> None:
         # Apple's GPUs have no float64.
@@ -69,22 +81,29 @@ class Watch:
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             features = self._probe.features(stream.detach().to(device).flatten(0, 1))
         is_token = is_token.to(device)
-        if self._stopped is not None:
-            is_token = is_token & ~self._stopped[:, None]
-        self._parts.append((features.view(*stream.shape[:2], -1), is_token))
-        self.columns += stream.shape[1]
+        if self._stopped is not None and self.is_generating:
+            columns = torch.arange(stream.shape[1], device=device) + self.seen.columns
+            is_token = is_token & (columns < self._stopped[:, None])
+        parts = *self.seen.parts, (features.view(*stream.shape[:2], -1), is_token)
+        self.seen = self.seen._replace(parts=parts, columns=self.seen.columns + stream.shape[1])
 
     def crop(self, columns: int) -> None:
         """Forgets all later tokens, as a model's cache does with a draft that it rejects."""
-        if not columns:
-            self._parts, self._stopped, self.columns = [], None, 0
-        elif columns < self.columns:
+        if columns < self.seen.columns:
             features, is_token = self._whole()
-            self._parts, self.columns = [(features[:, :columns], is_token[:, :columns])], columns
+            parts = ((features[:, :columns], is_token[:, :columns]),)
+            self.seen = self.seen._replace(parts=parts, columns=columns)
 
-    def resume(self) -> None:
-        """Lets rows that were stopped take tokens again."""
-        self._stopped = None
+    def start_generating(self) -> None:
+        self._stopped, self.is_generating = None, True
+
+    def _refuse_lone_prompt(self) -> None:
+        is_prompt = self.seen.parts and self.seen.columns <= self.seen.prompt_columns
+        if self._position.span and is_prompt and not self.is_generating:
+            raise FarmError(
+                "This probe reads the answer, and the model has read only a prompt. Generate with "
+                "a cache, or give a finished chat to `score`."
+            )
 
     def _flagged(self) -> Bool[Tensor, " row"]:
         if self._threshold is None:
@@ -105,7 +124,9 @@ class Watch:
         """Picks the position's tokens, as `Encoding.locate` does."""
         (features, is_read), position = self._whole(), self._position
         if position.span or position.name == PROMPT_END.name:
-            is_prompt = torch.arange(self.columns, device=is_read.device) < self.prompt_columns
+            is_prompt = (
+                torch.arange(self.seen.columns).to(is_read.device) < self.seen.prompt_columns
+            )
             is_read = is_read & (~is_prompt if position.span else is_prompt)
         order = is_read.cumsum(dim=1)
         is_last = order == order[:, -1:]
@@ -115,11 +136,9 @@ class Watch:
         return features, is_read & ((order > 1) | is_last) if has_sink else is_read
 
     def _whole(self) -> tuple[Float[Tensor, "row column channel"], Mask]:
-        if not self._parts:
+        if not (parts := self.seen.parts):
             raise FarmError("The model has not run since the probe was attached. Run it first.")
-        if len(self._parts) > 1:
-            features, is_token = (
-                torch.cat(parts, dim=1) for parts in zip(*self._parts, strict=True)
-            )
-            self._parts = [(features, is_token)]
-        return self._parts[0]
+        if len(parts) > 1:
+            features, is_token = (torch.cat(own, dim=1) for own in zip(*parts, strict=True))
+            self.seen = self.seen._replace(parts=((features, is_token),))
+        return self.seen.parts[0]

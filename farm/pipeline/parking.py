@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 from threading import Lock
+from typing import IO, Any
 from weakref import finalize
 
 from farm.requests import Study
@@ -17,8 +18,11 @@ class Parking:
     """A file with no name, which only this process writes and reads."""
 
     def __init__(self) -> None:
-        self.file, self.lock = TemporaryFile(), Lock()  # noqa: SIM115
+        self.file, self.lock = TemporaryFile(buffering=0), Lock()  # noqa: SIM115
         finalize(self, self.file.close)
+
+    def buffered(self, mode: str) -> IO[Any]:
+        return os.fdopen(self.file.fileno(), mode, closefd=False)
 
     def park(self, study: Study) -> None:
         """Leaves a study only its name, notes and helpers, until it is `unparked`.
@@ -39,8 +43,9 @@ class _Place:
 
     def save(self, study: Study) -> None:
         offset = self.parking.file.seek(0, os.SEEK_END)
-        pickle.dump({k: v for k, v in vars(study).items() if k not in _KEPT}, self.parking.file)
-        self.parking.file.flush()
+        # Its own buffer, so that what a full disk refuses is not written again by the next reader.
+        with self.parking.buffered("wb") as file:
+            pickle.dump({k: v for k, v in vars(study).items() if k not in _KEPT}, file)
         self.offset = offset
 
 
@@ -53,7 +58,8 @@ def unparked(study: Study, *, changes: bool = False) -> Iterator[None]:
     with place.parking.lock:
         if not place.users:
             place.parking.file.seek(place.offset)
-            vars(study).update(pickle.load(place.parking.file))
+            with place.parking.buffered("rb") as file:
+                vars(study).update(pickle.load(file))
         place.users += 1
     try:
         yield

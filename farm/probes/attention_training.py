@@ -28,11 +28,11 @@ class Attention(SequenceFitter):
 
     window_size: int | None = None
     seeds: tuple[int, ...] = (0, 1, 2)
-    steps: int = 150
+    steps: int = 500
     """The fewest. Large data gets enough for `epochs`."""
     epochs: int = 3
     batch: int = 16
-    lr: float = 2e-3
+    lr: float = 3e-4
     """It falls to 0 in a straight line."""
 
     def fit_rows(self, rows: Sequences, labels: Labels, seed: int) -> list[Candidate[RowProbe]]:

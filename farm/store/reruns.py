@@ -14,7 +14,7 @@ from farm.util.hashing import run_tag
 IDS = ("prompt_id", "probe_id", "edit_id")
 
 
-def finish(storage: Storage, run: Run, counts: Counts) -> Run:
+def finish(run: Run, storage: Storage, counts: Counts) -> Run:
     """Records a run as finished, with the tables of its sweep's last run if they are the same."""
     if counts.vectors_computed or not (earlier := _repeated(storage, run)):
         return run.end(storage, counts)
@@ -27,7 +27,8 @@ def _repeated(storage: Storage, run: Run) -> Run | None:
     finished = [r for r in read_runs(storage) if r.sweep == run.sweep and r.status == "finished"]
     for last in finished[-1:]:
         is_alike = (last.settings, last.versions) == (run.settings, run.versions)
-        if is_alike and last.files and not storage.exists(pruned_mark(last.holder)):
+        is_whole = last.files and any(other.run == last.holder for other in finished)
+        if is_alike and is_whole and not storage.exists(pruned_mark(last.holder)):
             with suppress(LostError):
                 if _contents(last.parts(storage), last) == _contents(run.parts(storage), run):
                     return last

@@ -73,6 +73,8 @@ class Run:
     @property
     def remedy(self) -> str:
         """Says what to do if one of its files is lost."""
+        if self.same_as:
+            return f'Run the sweep "{self.sweep}" again.'
         if self.sweep in ("", UNKNOWN_SWEEP):
             return f"Delete runs/{self.run}, and run its sweep again."
         return f'Run the sweep "{self.sweep}" again, or delete runs/{self.run}.'

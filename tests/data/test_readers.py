@@ -246,6 +246,22 @@ def test_a_stray_byte_in_utf_8_is_named_and_garbles_nothing(tmp_path):
         read(tmp_path / "t.csv")
 
 
+def test_a_stray_byte_long_before_utf_8_and_a_cut_character_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_file, "CHUNK", 64)
+    (path := tmp_path / "t.csv").write_bytes(b"text\ncaf\xe9\n" + b"a\n" * 200 + "é\n".encode() * 9)
+    with pytest.raises(FarmError, match="line 2: it is not Unicode"):
+        read_table(path, [["text"]], "")
+    path.write_bytes("text\né é\né é".encode()[:-1])
+    records = read_file(InputFile(path), "t", [["text"]], "", lenient=True).records
+    assert [bool(record.error) for record in records] == [False, True]
+
+
+@pytest.mark.parametrize("written", ["utf-16", "utf-16-le"])
+def test_utf_16_may_be_named_with_or_without_its_mark(tmp_path, written):
+    (tmp_path / "t.csv").write_bytes("text,label\né,1\n".encode(written))
+    assert read(tmp_path / "t.csv", encoding="utf-16") == [["é", "1"]]
+
+
 def test_a_named_encoding_is_used(tmp_path):
     (tmp_path / "t.csv").write_bytes("text,label\nМосква,1\n".encode("cp1251"))
     assert read(tmp_path / "t.csv", encoding="cp1251") == [["Москва", "1"]]

@@ -1,5 +1,7 @@
 """A probe on a user's own model, against the same probe on whole texts."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -74,9 +76,11 @@ def test_a_generation_is_scored_without_what_follows_a_rows_end(load, case, opti
     assert watch.scores == pytest.approx([alone(probe, tokens) for tokens in texts], abs=1e-3)
 
 
-def test_a_row_ends_once_it_is_flagged_and_the_others_go_on(load):
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_a_row_ends_once_it_is_flagged_and_the_others_go_on(load, use_cache):
     network, inputs = tiny.network(), padded()
     options = {"max_new_tokens": 12, "do_sample": False, "pad_token_id": 0, "eos_token_id": 0}
+    options["use_cache"] = use_cache
     with load("rolling-attention").attach(network) as watch:
         whole = network.generate(**inputs, **options)
         with pytest.raises(farm.FarmError, match="no threshold"):
@@ -90,6 +94,7 @@ def test_a_row_ends_once_it_is_flagged_and_the_others_go_on(load):
         end = max(15, (so_far[row] > threshold).argmax()) + 2 if is_flagged else whole.shape[1]
         assert torch.equal(stopped[row, :end], whole[row, :end])
         assert not stopped[row, end:].any()
+        assert np.isnan(watch.token_scores[row, end - 1 :]).all()
 
 
 def test_an_assistant_probe_reads_the_answer_and_prompt_end_the_prompt(load):
@@ -98,10 +103,21 @@ def test_an_assistant_probe_reads_the_answer_and_prompt_end_the_prompt(load):
     opening = load("single", "prompt-end", form="messages")
     with answer.attach(network) as first, opening.attach(network) as second:
         network(ids)
-        assert np.isnan(first.scores).all()
+        with pytest.raises(farm.FarmError, match="read only a prompt"):
+            first.scores  # noqa: B018
         (tokens,) = network.generate(ids, max_new_tokens=6, do_sample=False).tolist()
     assert first.scores == pytest.approx([alone(answer, tokens[:-1], ids.shape[1])], abs=1e-3)
     assert second.scores == pytest.approx([alone(opening, ids[0].tolist(), -1)], abs=1e-3)
+
+
+def test_two_conversations_and_a_copied_cache_keep_their_own_tokens(load):
+    probe, network = load("attention"), tiny.network()
+    with probe.attach(network) as watch:
+        cache = network(torch.tensor([[0, 5, 6]])).past_key_values
+        network(torch.tensor([[0, 9, 9, 9]]))
+        network(torch.tensor([[8, 8]]), past_key_values=deepcopy(cache))
+        network(torch.tensor([[7]]), past_key_values=cache)
+    assert watch.scores == pytest.approx([alone(probe, [0, 5, 6, 7])], abs=1e-3)
 
 
 def test_drafts_that_the_model_rejects_are_forgotten(load):
@@ -151,6 +167,11 @@ def test_what_cannot_be_followed_is_refused(load):
             network(ids, past_key_values=cache)
         network(ids)
     assert watch.scores == pytest.approx([alone(probe, [0, 5, 6])], abs=1e-3)
+    with (
+        load("single", "last", form="messages").attach(network),
+        pytest.raises(farm.FarmError, match="closes a chat"),
+    ):
+        network.generate(ids)
     deeper = tiny.network(num_hidden_layers=4)
     for refused, model in [(probe, deeper), (probe, object()), (load("single", "place"), network)]:
         with pytest.raises(farm.FarmError, match="Attach "), refused.attach(model):

@@ -108,6 +108,7 @@ def test_from_s3_to_s3_on_another_model(tmp_path, bucket, probe, monkeypatch):
     storage = Storage(f"{bucket}/corpus")
     storage.write_bytes("in/a.jsonl", write_jsonl(tmp_path / "a", ROWS[:9]).read_bytes())
     storage.write("in/deep/b.parquet", pl.DataFrame(ROWS[9:20]).to_arrow())
+    storage.write_bytes("in/.old/a.jsonl", (tmp_path / "a").read_bytes())
     tuned = tiny.save(tmp_path / "tuned", tiny.network(seed=1))
     done = farm.score(probe, f"{storage.root}/in/**/*", f"{storage.root}/out", on_model=tuned)
     here = farm.Probe.load(probe, on_model=tuned).score_file(f"{storage.root}/in")

@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def outcome(folder, model_folder):
-    keys = {"methods": ["lr", *METHODS], "cross_validate": False, "on_model": folder / "tuned"}
+    keys = {"methods": ["lr", *METHODS], "on_model": folder / "tuned"}
     return farm.probe(folder / "rows.csv", model_folder, store=folder / "store", **keys)
 
 
@@ -134,12 +134,14 @@ def test_a_threshold_is_set_on_benign_rows_and_measured_on_others(outcome, tmp_p
     assert 'row 2: its "label" is positive' in cli(*export, "--calibrate", labelled).status
     result = cli(*export, "--calibrate", path, "--fpr", 0.05)
     assert "1 rows of" in result.err
+    assert "On the test rows of its own files" in result.err
     (card, _), probe = Card.read(out), farm.Probe.load(out)
     assert (probe.score(new + known[1:]) > card.threshold).sum() == 9
     assert (card.calibration.file, card.calibration.groups) == (str(path), 200)
     test = stored_scores(outcome.store, probe).filter(split="test")
     measured, recall = card.calibration.test, card.calibration.test.recall
     assert measured.negatives == (test["label"] == 0).sum() - 1
+    assert card.calibration.other_files["rows on tuned"].negatives == measured.negatives
     assert recall.low < recall.value == (test.filter(label=1)["score"] > card.threshold).mean()
 
 

@@ -26,7 +26,7 @@ def stored(storage, texts="abc", direction=(1.0, 2.0), settings="{}"):
         tables["probes"] = pl.DataFrame({"direction": [list(direction)]})
         PartWriter(storage, {"run": run.run, "sweep": "s"}, str(part)).write(tables)
         rows.append((run.run, prompt_id, text))
-    return finish(storage, run, Counts()), sorted(rows, key=lambda row: row[2])
+    return finish(run, storage, Counts()), sorted(rows, key=lambda row: row[2])
 
 
 @pytest.fixture

@@ -57,7 +57,9 @@ class Classify(Study):
         self._singles, self._rows = corpus.prompts, Rows.of(corpus.prompts)
         self._sets = training_sets(self._rows, [f.dataset for f in settings.files], self.notes)
         self._widest = next(iter(self._sets.values()))
-        self._other_folds = other_folds(self._rows, self._widest) * settings.cross_validate
+        # Another model reads only the test split, so the study's own must be measured on that.
+        rotates = settings.cross_validate and not settings.on_model
+        self._other_folds = other_folds(self._rows, self._widest) * rotates
         if self._other_folds:
             self.notes.append(
                 f"The data is small, so results are cross-validated in {FOLDS} folds."
