@@ -91,7 +91,8 @@ def many_rows(options: Options) -> None:
         probe = _exported(Path(scratch), model, 1, "lr")
         for count in options.rows:
             write_rows(path := Path(scratch, f"{count}.csv"), count)
-            command = [FARM, "score", probe, path, "--out", out := Path(scratch, f"{count}")]
+            out = Path(scratch, str(count))
+            command: list[Path | str] = [FARM, "score", probe, path, "--out", out]
             for _ in range(kills := KILLS * (count == max(options.rows))):
                 _kill_midway(command, out)
             seconds, peaks = measure(command)

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -233,12 +232,8 @@ class Scope:
     def edit_id(self, model: Model, edit: Edit) -> str:
         return self._id(model.label, edit.name, edit.key, edit.span, edit.tokens)
 
-    @cached_property
-    def _tag(self) -> str:
-        return run_tag(self.run)
-
     def _id(self, *parts: object) -> str:
-        return digest(self.study, *parts)[:16] + self._tag
+        return digest(self.study, *parts)[:16] + run_tag(self.run)
 
 
 class Study(ABC):

@@ -195,8 +195,8 @@ def buried_rows(count=200, seed=0):
     generator, rows = random.Random(seed), []
     for n in range(count):
         words = generator.choices(
-            ["a", "city", "in", "or", "The", *"bcdefghijk"], k=14 + n // 2 % 2 * 16
+            ["a", "city", "in", "or", "The", *"bcdefghijk"], k=8 + n // 2 % 2 * 22
         )
-        words.insert(generator.randrange(1, 9), "Korea" if n % 2 else "Europe")
+        words.insert(generator.randrange(1, 9), "Korea Korea" if n % 2 else "Europe Europe")
         rows.append({"text": " ".join(words), "label": n % 2 ^ (n % 20 in (0, 5)), "group": n})
     return rows

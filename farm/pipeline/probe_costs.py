@@ -27,8 +27,9 @@ class ProbeMemory(NamedTuple):
 
     @classmethod
     def of(cls, request: ProbeLayer[Any], width: int) -> Self:
-        read = sum(len(rows.keys) for rows in request.slices.values())
         shapes = [(_examples(request, f), len(f.sides) * width) for f in request.fits.values()]
+        read = sum(len(rows.keys) for rows in request.slices.values())
+        read = max([read, *(rows for rows, _ in shapes)])
         whole = cls.of_shapes(read, width, max(shapes, key=lambda s: s[0] * s[1], default=(0, 0)))
         lengths = [rows.lengths for rows in request.slices.values() if rows.lengths is not None]
         longest = 4 * width * max((int(tokens.max()) for tokens in lengths), default=0)

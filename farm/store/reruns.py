@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import polars as pl
 
-from farm.store.manifest import LostError, RequiredFile, present_parts, pruned_mark, table_of
+from farm.store.manifest import READS, LostError, RequiredFile, present_parts, pruned_mark, table_of
 from farm.store.runs import Counts, Run, read_runs
 from farm.store.storage import Storage
 from farm.util.hashing import run_tag
@@ -44,6 +44,11 @@ def _contents(parts: Sequence[RequiredFile], run: Run) -> Counter[tuple[str, ...
             for group in range(file.num_row_groups):
                 rows = pl.DataFrame(file.read_row_group(group, use_threads=False)).drop("run")
                 ids = pl.col(name for name in IDS if name in rows.columns)
-                hashes = rows.with_columns(ids.str.strip_suffix(run_tag(run.holder))).hash_rows()
-                sums[table_of(part.name), *rows.columns] += int(hashes.cast(pl.Int128).sum())
+                rows = rows.with_columns(ids.str.strip_suffix(run_tag(run.holder)))
+                columns = rows.columns
+                if table_of(part.name) in READS:
+                    # How a vector's layers are cut into rows depends on what else the store holds.
+                    rest = rows.drop("layers").hash_rows().alias("rest")
+                    rows = rows.select("layers", rest).explode("layers")
+                sums[table_of(part.name), *columns] += int(rows.hash_rows().cast(pl.Int128).sum())
     return sums

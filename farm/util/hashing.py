@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 
 
 def digest(*parts: object) -> str:
@@ -14,6 +15,7 @@ def seed(*parts: object) -> int:
     return int(digest(*parts)[:15], 16)
 
 
+@cache
 def run_tag(run: str) -> str:
     """Gives the ending of all of a run's ids."""
     return digest(run)[:8]

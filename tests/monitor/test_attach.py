@@ -112,7 +112,7 @@ def test_an_assistant_probe_reads_the_answer_and_prompt_end_the_prompt(load):
 
 def test_two_conversations_and_a_copied_cache_keep_their_own_tokens(load):
     probe, network = load("attention"), tiny.network()
-    with probe.attach(network) as watch:
+    with probe.attach(network) as watch, torch.no_grad():
         cache = network(torch.tensor([[0, 5, 6]])).past_key_values
         network(torch.tensor([[0, 9, 9, 9]]))
         network(torch.tensor([[8, 8]]), past_key_values=deepcopy(cache))

@@ -14,7 +14,7 @@ from tests import tiny
 from tests.helpers import UNRULY_NAME, buried_rows, write_csv
 
 METHODS = ["rolling-mean", "attention", "rolling-attention"]
-ROWS = buried_rows(300)
+ROWS = buried_rows(400)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -58,6 +58,7 @@ def test_a_base_and_its_fine_tunes_are_models_of_their_own(farmed):
     models = farmed.store.sql("FROM models WHERE sweep = 'first' AND revision = 'late'")
     assert set(models.select("model", "finetune").rows()) == {
         ("lab/tiny@late", None),
+        ("lab/tiny@late+lab/tiny@early", "full"),
         ("lab/tiny@late+quirky-addition", "lora"),
         ("lab/tiny@late+quirky-nli", "full"),
     }

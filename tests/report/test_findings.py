@@ -127,6 +127,6 @@ def test_own_data_names_only_compared_controls_and_blames_no_test_file(farmed):
         f.evidence for cell in classify.CHAPTER.findings(farmed.store.sql).values() for f in cell
     ]
     controls = [part for part in words if part.startswith("Their AUROC")]
-    assert len(controls) == 2
+    assert len(controls) == 3
     assert all("bag-of-words" in part and "lm-head" not in part for part in controls)
-    assert set() < set(farmed.store.sql(classify.ERRORS.sql)["dataset"]) <= {"a", "b", "c"}
+    assert set() < set(farmed.store.sql(classify.ERRORS.sql)["dataset"]) <= {*"abc", "buried"}

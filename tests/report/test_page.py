@@ -50,7 +50,7 @@ def page(browser, report, request):
 
 def test_it_opens_offline_with_findings_first_and_fits_the_screen(page):
     assert page.trouble == []
-    assert page.locator("article").count() == 10
+    assert page.locator("article").count() == 11
     assert page.locator("article, table, figure").first.evaluate("e => e.tagName") == "ARTICLE"
     assert "belief" in page.locator("article").first.inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]

@@ -18,7 +18,7 @@ from tests.helpers import contents
 from tests.store.damage import flip, sealed_store, unsealed_store
 
 SINCE_FORMAT_1 = {"held_out", "random_directions", "source_layers", "intervention_tests"}
-SINCE_FORMAT_1 |= {"fit_inputs"}
+SINCE_FORMAT_1 |= {"fit_inputs", "by_length", "token_errors"}
 SEEDS = [pytest.param(n, marks=[pytest.mark.slowest] * (n >= 6)) for n in range(200)]
 
 

@@ -74,7 +74,8 @@ def test_the_built_in_studies_fill_every_column(every_run):
 
 def test_one_probe_of_each_study_and_model_is_best_on_validation_rows(farmed):
     best = farmed.store.sql(
-        "SELECT DISTINCT model, trained_on, validation_auroc FROM results WHERE is_best ORDER BY 1"
+        "SELECT DISTINCT model, trained_on, validation_auroc FROM results "
+        "WHERE is_best AND study = 'own' ORDER BY 1"
     )
     expected = farmed.store.sql(
         "SELECT model, trained_on, max(value) FROM metrics WHERE study = 'own' "
@@ -148,8 +149,11 @@ def test_a_second_run_computes_nothing_and_gives_the_same_numbers(farmed):
     clean, edited = 60 * 14 * 2, 12 * 2 * (4 * 2 * 2 + 2)
     quirky = len(farmed.store.sql("FROM prompts WHERE study LIKE 'quirky%'"))
     own = 2 * 590 * (3 * 2 + 1)
+    texts = farmed.store.sql("SELECT text FROM prompts WHERE study = 'monitor'")["text"]
+    # Each token after the first, and the mean of the embeddings.
+    own += sum(len(tiny.tokenizer().encode(text)) for text in texts)
     assert first["vectors_computed"] == 3 * (2 * (clean + edited) + quirky) + own
-    assert again["vectors_computed"] == 0
+    assert (again["vectors_computed"], again["same_as"]) == (0, first["run"])
     assert (first["probes_fitted"] > 0, again["probes_fitted"]) == (True, 0)
     assert again["tokens_computed"] == again["model_loads"] == 0
     assert "is loaded" not in farmed.outputs[2].stderr

@@ -1,13 +1,15 @@
 """The fitter behind each of this study's seven methods."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from farm.probes.batch import BatchFitter, Steps, Training, steps_of
 from farm.probes.ccs import ErasedCCS
 from farm.probes.crc import CRC
 from farm.probes.lda import LDA
 from farm.probes.logistic import Logistic
 from farm.probes.mean_difference import MeanDifference
-from farm.probes.probe import Fitter
+from farm.probes.probe import Candidate, Fitter
 
 SINGLE = ("lr", "mean-diff", "lda")
 UNSUPERVISED = ("ccs", "crc")
@@ -24,3 +26,16 @@ FITTERS: Mapping[str, Fitter] = {
 
 def sides_of(method: str) -> tuple[str, ...]:
     return ("single",) if method in SINGLE else ("pos", "neg")
+
+
+@dataclass(frozen=True)
+class QuirkyFitter(BatchFitter):
+    """Fits one of `FITTERS`, by its name."""
+
+    method: str
+
+    def fit(self, training: Training) -> Steps[list[Candidate]]:
+        return steps_of(FITTERS[self.method], training)
+
+    def gpu_work(self, rows: int, width: int) -> float:
+        return FITTERS[self.method].gpu_work(rows, width)

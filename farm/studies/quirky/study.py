@@ -31,7 +31,7 @@ from farm.studies.quirky import datasets, difficulty
 from farm.studies.quirky.anomalies import anomalies
 from farm.studies.quirky.answers import quirkiness, reflect
 from farm.studies.quirky.items import ANSWER, READ, SIDES, Item, Row
-from farm.studies.quirky.recipe import FITTERS, UNSUPERVISED, sides_of
+from farm.studies.quirky.recipe import FITTERS, UNSUPERVISED, QuirkyFitter, sides_of
 from farm.studies.quirky.scoring import LayerScorer, LayerSummary, is_reflected, reflection
 from farm.studies.quirky.settings import QuirkySettings
 from farm.studies.quirky.slices import TEST_SLICES, TESTED_ON, Slices, members
@@ -167,7 +167,7 @@ class Quirky(Study):
                 sides = tuple(("validation", side) for side in sides_of(method))
                 for name in ["A", "B", "AE", *more]:
                     labels = tuple(train.targets(name)[train[name]].astype(int).tolist())
-                    fit = Fit(FITTERS[method], sides, labels, tuple(train[name].tolist()))
+                    fit = Fit(QuirkyFitter(method), sides, labels, tuple(train[name].tolist()))
                     fits[ProbeName(method, name, READ.name)] = fit
         return fits
 
