@@ -4,12 +4,10 @@ It imports torch only once it runs, so that the driver can start it before its o
 """
 
 import os
-from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 from itertools import count
-from threading import Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ray
 
@@ -17,12 +15,11 @@ from farm.cluster.nodes import require_version
 from farm.util.garbage_collector import freezing_new_objects
 
 if TYPE_CHECKING:
-    from farm.corpus.parts import Cursor, PartTask
-    from farm.data.table import Record
+    from farm.corpus.parts import PartTask
+    from farm.corpus.worker import CorpusWorker
     from farm.models.model import Model
     from farm.models.reference import CheckPrompts
-    from farm.models.tokens import Tokenizer
-    from farm.pipeline.extraction import ShardReceipt, ShardTask
+    from farm.pipeline.extraction import ShardTask
     from farm.pipeline.fit_batches import BatchTask
     from farm.pipeline.tuning import TuningPlan
     from farm.store.storage import Storage
@@ -43,11 +40,8 @@ class ModelActor:
 
         self._replica = Replica(gpus)
         self._tickets = count()
-        self._writes: dict[int, Future[ShardReceipt]] = {}
-        self._parts: dict[int, tuple[PartTask, list[Record]]] = {}
-        self._cursor: Cursor | None = None
-        self._tokenizers: dict[tuple[Model, bool], Tokenizer] = {}
-        self._lock = Lock()
+        self._writes: dict[int, Future[Any]] = {}
+        self._corpus: CorpusWorker | None = None
 
     def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
@@ -66,37 +60,23 @@ class ModelActor:
         self._writes[ticket] = self._replica.extract(task)
         return ticket, self._replica.notes()
 
-    def receipt(self, ticket: int) -> "ShardReceipt":
+    def receipt(self, ticket: int) -> Any:
         return self._writes.pop(ticket).result()
 
     def fit(self, storage: "Storage", task: "BatchTask", cores: int) -> tuple[int, list[str]]:
         return self._replica.fit(storage, task, cores)
 
-    def read_part(self, task: "PartTask") -> int:
-        """Returns a ticket for `score_part`. Calls must not overlap."""
-        from farm.corpus.parts import Cursor
+    def start_part(self, storage: "Storage", model: "Model", task: "PartTask") -> int:
+        """Returns a ticket for the part's counts. Calls must not overlap."""
+        from farm.corpus.worker import CorpusWorker
 
-        self._cursor = self._cursor or Cursor()
-        self._parts[ticket := next(self._tickets)] = task, self._cursor.read(task.source, task.rows)
+        self._corpus, ticket = self._corpus or CorpusWorker(), next(self._tickets)
+        run = partial(self._replica.run, compiled=task.compiled)
+        self._writes[ticket] = self._corpus.start(storage, model, task, run)
         return ticket
 
-    def score_part(
-        self, storage: "Storage", model: "Model", ticket: int
-    ) -> tuple[Counter[str], list[str]]:
-        """Returns the part's counts, and the replica's notes."""
-        from farm.corpus.parts import score_part
-        from farm.exported.models import tokenizer_of
-
-        task, records = self._parts.pop(ticket)
-        is_format_1 = next(iter(task.scorer.readings.values())).is_format_1
-        with self._lock:
-            if (model, is_format_1) not in self._tokenizers:
-                self._tokenizers = {
-                    (model, is_format_1): tokenizer_of(model, is_format_1=is_format_1)
-                }
-        run = partial(self._replica.run, compiled=task.compiled)
-        counts = score_part(storage, task, records, self._tokenizers[model, is_format_1], run)
-        return counts, self._replica.notes()
+    def notes(self) -> list[str]:
+        return self._replica.notes()
 
     def start_tuning(self, plan: "TuningPlan") -> int:
         return self._replica.start_tuning(plan)

@@ -67,9 +67,9 @@ def score_parts(
 
     async def score(task: PartTask, worker: RayWorker) -> None:
         async with in_order[worker]:
-            ticket = await worker.call("read_part", task)
-        counts[task.name], notes = await worker.call("score_part", spec.storage, spec.model, ticket)
-        for note in notes:
+            ticket = await worker.call("start_part", spec.storage, spec.model, task)
+        counts[task.name] = await worker.call("receipt", ticket)
+        for note in await worker.call("notes"):
             pools.progress.say_once(note)
         pools.progress.done("score", len(task.rows))
 

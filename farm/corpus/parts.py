@@ -91,25 +91,20 @@ def encode_rows(
 
 def _score(task: PartTask, records: Sequence[Record], tokenizer: Tokenizer, run: Run) -> pa.Table:
     rows = encode_rows(task.source, task.scorer, records, tokenizer)
-
-    def score(numbers: Sequence[int]) -> Iterator[pa.Table]:
-        """Only an error that names a row, such as NaN or too little memory, is that row's."""
+    names = [printable(f"{record.origin}:") for record in records]
+    tables, waiting = [], [range(len(rows))]
+    while waiting:
+        numbers = waiting.pop()
+        good = {n: row for n in numbers if not isinstance(row := rows[n], str)}
         try:
-            yield task.scorer.score(
-                [row for n in numbers if not isinstance(row := rows[n], str)], run
-            )
+            tables.append(task.scorer.score([*good.values()], run))
         except FarmError as error:
-            named = (
-                n for n in numbers if str(error).startswith(printable(f"{records[n].origin}:"))
-            )
-            if (bad := next(named, None)) is None or isinstance(rows[bad], str):
+            # Only an error that names a row, such as NaN or too little memory, is that row's.
+            if (bad := next((n for n in good if str(error).startswith(names[n])), None)) is None:
                 raise
-            rows[bad], middle = str(error), len(numbers) // 2
-        else:
-            return
-        yield from (table for half in (numbers[:middle], numbers[middle:]) for table in score(half))
-
-    scored = pa.concat_tables([*score(range(len(rows)))])
+            rows[bad] = str(error)
+            waiting += numbers[len(numbers) // 2 :], numbers[: len(numbers) // 2]
+    scored = pa.concat_tables(tables)
     places = iter(range(len(scored)))
     scored = scored.take(
         pa.array([None if isinstance(r, str) else next(places) for r in rows], "int64")

@@ -14,7 +14,7 @@ from farm.util.chunks import in_chunks
 
 ROW_CHARACTERS = 50
 """A row costs as much as so many characters, beside its own."""
-FIRST_PART, LARGEST_PART = 2**17, 2**22
+FIRST_PART, LARGEST_PART = 2**17, 2**21
 """In characters. Parts grow, so that a small corpus has several and a large one not too many."""
 SAMPLES = 16
 

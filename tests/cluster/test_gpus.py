@@ -40,7 +40,10 @@ def test_extractors_and_interveners_share_one_gpu_and_one_load_of_each_model(
     assert len(store.sql("SELECT DISTINCT study, model FROM interventions")) == 6
 
 
-@pytest.mark.parametrize("intervene", [False, pytest.param(brief_edits(1), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "intervene", [False, pytest.param(brief_edits(1), marks=pytest.mark.slowest)]
+)
 def test_a_gpu_fits_batches_of_layers_with_the_pools_results(
     intervene, tmp_path, model_folder, monkeypatch
 ):

@@ -103,6 +103,7 @@ def test_a_bad_row_gets_an_error_and_stops_nothing(tmp_path):
     assert rows["tokens"][1::2].list.join("").to_list() == [row["text"] for row in ROWS[:6]]
 
 
+@pytest.mark.slow
 def test_from_s3_to_s3_on_another_model(tmp_path, bucket, probe, monkeypatch):
     monkeypatch.setattr(corpus, "SMALL_BYTES", 0)
     storage = Storage(f"{bucket}/corpus")

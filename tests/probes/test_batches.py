@@ -61,6 +61,7 @@ def test_a_batch_of_layers_equals_each_layer_alone():
     assert_a_batch_equals_each_alone(torch.device("cpu"))
 
 
+@pytest.mark.slow
 def test_every_fitter_that_asks_for_a_gpu_keeps_its_tensors_there():
     assert all(one.gpu_work(100, 10) for one in FITTERS)
     with OtherDevice():
