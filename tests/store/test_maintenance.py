@@ -12,7 +12,7 @@ import farm
 from farm.store import leases
 from farm.store.duckdb_filesystem import PREFIX
 from farm.store.index import Index
-from farm.store.runs import Counts, Run
+from farm.store.runs import Counts, Run, read_runs
 from farm.store.shards import write_shard
 from farm.store.storage import Storage
 from farm.store.tables import PartWriter
@@ -133,19 +133,23 @@ def test_many_threads_read_large_shards_from_s3_exactly(bucket):
 
 def test_older_runs_and_unused_fits_go_only_under_their_own_flag(farmed, tmp_path, cli):
     path = shutil.copytree(farmed.path, tmp_path / "store")
-    store, (old, *latest) = farm.Store(path), (run["run"] for run in farmed.runs)
+    store, storage = farm.Store(path), Storage(path)
+    # Two later runs share the first one's files, so it stays when the older of them goes.
+    first, second, again = read_runs(storage)
+    newest = Run.start(storage, again.sweep, again.settings).end(storage, Counts(), like=again)
+    old, latest = again.run, [first.run, second.run, newest.run]
     before, fits = tables(store), set(path.glob("fits/*/*"))
     orphan = shutil.copytree(min(fits).parent, path / "fits/unused")
     cli("store", "prune", "--store", path, "--yes")
     cli("store", "prune", "--store", path, "--superseded", "--keep", old, "--yes")
-    assert len(store.sql("FROM runs")) == 3
+    assert len(store.sql("FROM runs")) == 4
     assert set(path.glob("fits/*/*")) == fits
     shutil.copytree(min(fits).parent, orphan, dirs_exist_ok=True)
     cli("store", "prune", "--store", path, "--yes")
     assert any(orphan.iterdir())
 
     assert f"Run {old} " in cli("store", "prune", "--store", path, "--superseded").out
-    assert len(store.sql("FROM runs")) == 3
+    assert len(store.sql("FROM runs")) == 4
     cli("store", "prune", "--store", path, "--superseded", "--yes")
     assert store.sql("FROM runs ORDER BY started")["run"].to_list() == latest
     assert set(path.glob("fits/*/*")) == fits

@@ -4,6 +4,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -23,7 +24,8 @@ from farm.models.reference import make_check_pass
 from farm.models.tokens import Tokenizer
 from farm.prompts import Span
 from tests import literal, tiny
-from tests.helpers import brief_edits, command, prompts, write_sweep
+from tests.helpers import brief_edits, buried_rows, command, prompts, write_jsonl, write_sweep
+from tests.monitor.made_up import exported
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("vllm"), reason="`make test-vllm` runs these"),
@@ -212,3 +214,13 @@ def test_a_whole_sweep_gives_the_numbers_of_transformers(tmp_path):
         ours, theirs = (store.sql(f"SELECT {rows}", [m["label"]]).to_numpy() for m in models)
         assert len(ours) > 0
         assert ours == pytest.approx(theirs, abs=2e-3)
+
+
+def test_a_corpus_gets_the_scores_of_transformers_for_every_token(tmp_path):
+    probe, rows = exported(tmp_path / "probe", SMOL, "attention"), buried_rows(12)
+    path, out = write_jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "out"
+    result = command("farm", "score", probe, path, "--out", out, "--backend", "vllm", "--tokens")
+    assert result.returncode == 0, result.stderr
+    ours = pl.read_parquet(out / "*.parquet")["token_scores"].explode().drop_nulls()
+    theirs = farm.Probe.load(probe).score_file(path, tokens=True)["token_scores"]
+    assert ours.to_numpy() == pytest.approx(theirs.explode().drop_nulls().to_numpy(), abs=1e-3)
