@@ -35,7 +35,8 @@ def measure(command: list[str | Path]) -> tuple[float, Counter[str]]:
         while driver.poll() is None:
             with suppress(psutil.Error):
                 for process in [driver, *driver.children(recursive=True)]:
-                    role = "driver" if process is driver else ROLES.get(process.name(), "other")
+                    kind = process.name().partition(".")[0]  # Ray adds the method that is running.
+                    role = "driver" if process is driver else ROLES.get(kind, "other")
                     peaks[role] = max(peaks[role], _peak_bytes(process))
             time.sleep(1)
     if driver.returncode:
