@@ -40,7 +40,7 @@ class OutputFolder:
         self._stamps = {name: file.stamp() for name, file in files.items()}
         for name, known in record.files.items():
             if self._stamps.get(name) != known.stamp:
-                fault = "has changed" if name in files else "is no longer among the files"
+                fault = "has changed" if name in files else "has dropped out of the input"
                 raise FarmError(f"{name} {fault} since {storage.root} was started. {_ANEW}")
         self._numbers = {name: n for n, name in enumerate({**record.files, **files})}
         self.counts = storage.read_intact("", _count_file)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from farm.corpus.parts import Cursor, PartTask, score_part
 from farm.exported.models import tokenizer_of
@@ -29,4 +29,4 @@ class CorpusWorker:
         is_format_1 = next(iter(task.scorer.readings.values())).is_format_1
         tokenizer = self._tokenizer_of(model, is_format_1=is_format_1)
         records = self._reader.submit(self._cursor.read, task.source, task.rows).result()
-        return self._scorers.submit(partial(score_part, storage, task, records, tokenizer, run))
+        return self._scorers.submit(score_part, storage, task, records, tokenizer, run)

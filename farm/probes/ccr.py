@@ -57,7 +57,7 @@ class PlattScaledCCR(BatchFitter):
         pairs = training.shared(CentredPairs)
         ((direction, _),) = yield from CentredCCR().directions(pairs)
         scores = ((pairs.pos - pairs.neg) @ direction).double()
-        ((slope, bias),) = yield from platt_scaling(scores[None], training.labels, penalty=1e-3)
+        ((slope, bias),) = yield from platt_scaling(scores[None], training.labels)
         scaled = direction * slope
         bias -= float(torch.sub(*pairs.means) @ scaled.double())
         return [Candidate(Probe(scaled, bias, -scaled, combine="sum"))]

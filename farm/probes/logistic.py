@@ -63,7 +63,7 @@ class StandardisedLogistic(BatchFitter):
 
 
 def platt_scaling(
-    scores: Float[Tensor, "direction row"], labels: Labels, penalty: float
+    scores: Float[Tensor, "direction row"], labels: Labels, penalty: float = 1e-3
 ) -> Steps[list[tuple[float, float]]]:
     """Gives the slope and bias that turn each direction's scores into log-odds."""
     spreads, means = [s or 1.0 for s in scores.std(dim=1).tolist()], scores.mean(dim=1).tolist()

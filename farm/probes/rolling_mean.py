@@ -22,7 +22,6 @@ from farm.probes.sequences import SequenceFitter, Sequences
 from farm.probes.windows import by_row, for_each_token, places, windows
 
 WINDOWS = (1, 16, 40)
-PLATT_PENALTY = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ class RollingMeanProbe(RowProbe):
         return by_row(means.where(is_full, -torch.inf), "max", lengths)
 
     def calibrated(self, scores: LogOdds, labels: Labels) -> tuple[Self, float, float]:
-        ((slope, shift),) = solved(platt_scaling(scores[None], labels, PLATT_PENALTY))
+        ((slope, shift),) = solved(platt_scaling(scores[None], labels))
         if not slope > 0:
             # Reversed, the maximum would be a minimum.
             slope, shift = 1.0, -float(scores.mean())
