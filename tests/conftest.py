@@ -8,6 +8,7 @@ from huggingface_hub.constants import HF_HOME
 
 import farm
 from farm.cli import main
+from farm.cluster.connection import embedded
 from tests import s3, tiny
 from tests.helpers import (
     UNRULY_NAME,
@@ -42,6 +43,12 @@ def _apart_from_the_user(tmp_path_factory):
             patch.delenv(name)
         for name, value in s3.environment().items():
             patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="module")
+def embedded_ray():
+    with embedded(num_cpus=2, num_gpus=0):
         yield
 
 

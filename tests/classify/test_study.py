@@ -12,7 +12,6 @@ from transformers import AutoTokenizer
 
 import farm
 from farm.api.sweep_names import name_in_store
-from farm.cluster.connection import embedded
 from farm.errors import printable_lines
 from farm.models.tokens import Tokenizer
 from farm.store.runs import Run
@@ -24,11 +23,7 @@ from tests.helpers import ROOT, labelled_rows, write_csv, write_jsonl
 METHODS = ["lr", "mean-diff", "lda", "lr-pair", "mean-diff-pair", "ccs", "ccr", "crc"]
 POSITIONS = ["last", "mean", "place", "all"]
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _ray():
-    with embedded(num_cpus=2, num_gpus=0):
-        yield
+pytestmark = pytest.mark.usefixtures("embedded_ray")
 
 
 @pytest.fixture(scope="module")

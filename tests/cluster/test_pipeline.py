@@ -15,7 +15,6 @@ import ray
 
 import farm
 from farm.api import startup
-from farm.cluster.connection import embedded
 from farm.cluster.workers import RayWorker
 from farm.models.edits import Edit
 from farm.models.tokens import Tokenizer
@@ -25,11 +24,7 @@ from tests import tiny
 from tests.cluster.studies import run_together
 from tests.helpers import brief_edits, prompts, snli_rows, write_jsonl, write_sweep
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _ray():
-    with embedded(num_cpus=2, num_gpus=0):
-        yield
+pytestmark = pytest.mark.usefixtures("embedded_ray")
 
 
 @pytest.mark.slow

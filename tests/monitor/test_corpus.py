@@ -11,7 +11,6 @@ import torch
 
 import farm
 from farm.cluster import corpus
-from farm.cluster.connection import embedded
 from farm.corpus import survey
 from farm.store.storage import Storage
 from tests import tiny
@@ -20,11 +19,7 @@ from tests.monitor.made_up import exported
 
 ROWS = buried_rows(60)
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _ray():
-    with embedded(num_cpus=2, num_gpus=0):
-        yield
+pytestmark = pytest.mark.usefixtures("embedded_ray")
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import farm
-from farm.cluster.connection import embedded
 from farm.exported.card import Card
 from tests import tiny
 from tests.helpers import UNRULY_NAME, buried_rows, write_csv
@@ -16,11 +15,7 @@ from tests.helpers import UNRULY_NAME, buried_rows, write_csv
 METHODS = ["rolling-mean", "attention", "rolling-attention"]
 ROWS = buried_rows(400)
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _ray():
-    with embedded(num_cpus=2, num_gpus=0):
-        yield
+pytestmark = pytest.mark.usefixtures("embedded_ray")
 
 
 @pytest.fixture(scope="module")
